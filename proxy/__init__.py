@@ -1,0 +1,1 @@
+"""The shardwatch proxy. Private: its interface is the command line and HTTP."""

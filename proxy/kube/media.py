@@ -1,0 +1,85 @@
+"""Content negotiation: which of the formats in an Accept header the proxy can write."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
+
+JSON = "application/json"
+PROTOBUF = "application/vnd.kubernetes.protobuf"
+_YAML = "application/yaml"
+
+
+class Shape(Enum):
+    OBJECT = "object"
+    METADATA = "metadata"
+    TABLE = "table"
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    encoding: str
+    shape: Shape
+    version: str = "v1"
+    """Of meta.k8s.io, for a table."""
+
+    def content_type(self, *, watch: bool) -> str:
+        parameters = ""
+        if self.shape is not Shape.OBJECT:
+            parameters = f";as={_kind(self.shape, watch)};g=meta.k8s.io;v={self.version}"
+        streamed = ";stream=watch" if watch and self.encoding == PROTOBUF else ""
+        return self.encoding + parameters + streamed
+
+
+@lru_cache(maxsize=256)
+def negotiate(accept: str, *, watch: bool, protobuf: bool, must_write: bool) -> Format | None:
+    """Pick the client's best format that the proxy can write.
+
+    None means that the API server should answer: the client prefers something else, such as
+    YAML. With `must_write`, such a preference is passed over for a later one. Protobuf always is
+    when it is not on offer, as clients choose their decoder by the reply's Content-Type.
+    """
+    for media_type, parameters in _by_preference(accept or JSON):
+        encoding = JSON if media_type in ("*/*", "application/*") else media_type
+        if encoding not in (JSON, _YAML) and not (encoding == PROTOBUF and protobuf):
+            continue
+        shape = _shape(parameters, watch)
+        if shape and (encoding == JSON or (encoding == PROTOBUF and shape is not Shape.TABLE)):
+            return Format(encoding, shape, parameters["v"] if shape is Shape.TABLE else "v1")
+        if not must_write:
+            break
+    return None
+
+
+def _kind(shape: Shape, watch: bool) -> str:
+    if shape is Shape.TABLE:
+        return "Table"
+    return "PartialObjectMetadata" if watch else "PartialObjectMetadataList"
+
+
+def _shape(parameters: dict[str, str], watch: bool) -> Shape | None:
+    if "sv" in parameters or parameters.get("stream", "watch") != "watch":
+        return None
+    match parameters.get("as"), parameters.get("g"), parameters.get("v"):
+        case None, None, None:
+            return Shape.OBJECT
+        case "Table", "meta.k8s.io", "v1" | "v1beta1":
+            return Shape.TABLE
+        case kind, "meta.k8s.io", "v1" if kind == _kind(Shape.METADATA, watch):
+            return Shape.METADATA
+    return None
+
+
+def _by_preference(accept: str) -> list[tuple[str, dict[str, str]]]:
+    clauses = []
+    for clause in accept.split(","):
+        media_type, *rest = (part.strip() for part in clause.split(";"))
+        pairs = (part.partition("=") for part in rest)
+        clauses.append((media_type, {name.strip(): value.strip() for name, _, value in pairs}))
+    return sorted(clauses, key=lambda clause: (-_quality(clause[1]), clause[0].count("*")))
+
+
+def _quality(parameters: dict[str, str]) -> float:
+    with suppress(ValueError):
+        return float(parameters.get("q", 1))
+    return 0

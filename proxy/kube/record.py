@@ -1,0 +1,63 @@
+"""An object as the proxy holds it, and a change from one state of it to the next."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+
+class EventType(StrEnum):
+    ADDED = "ADDED"
+    MODIFIED = "MODIFIED"
+    DELETED = "DELETED"
+    BOOKMARK = "BOOKMARK"
+    ERROR = "ERROR"
+
+
+class Record(msgspec.Struct, eq=False, gc=False):
+    """An object's bytes, as an item of a list, and the few values that filters read.
+
+    Nothing changes a record, except that its last two fields are filled when first needed.
+    """
+
+    key: str
+    """`namespace/name`, or the bare name. Lists are in the order of this key."""
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    labels: dict[str, str]
+    owner: str
+    """The UID of the controlling owner, if there is one."""
+    fields: tuple[Any, ...]
+    """The values of `Resource.fields`."""
+    body: bytes
+    uid_hash: int | None = None
+    paused: bool | None = None
+
+    @property
+    def node(self) -> str:
+        node = self.fields[0]
+        return node if type(node) is str else ""
+
+
+class Change(msgspec.Struct, eq=False, gc=False):
+    """One write. `old` is None for a creation and `new` for a deletion."""
+
+    rv: int
+    old: Record | None
+    new: Record | None
+    differs: dict[object, bool] | None = None
+    """For each path that a filter has compared so far: whether this write changed it."""
+
+
+class Event(msgspec.Struct, gc=False):
+    """What one filter makes of a change. A DELETED event holds the state before it."""
+
+    type: EventType
+    record: Record
+    rv: int
+
+
+def object_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name

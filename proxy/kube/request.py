@@ -1,0 +1,105 @@
+"""What a request asks for, derived from its method and URL as the API server derives it.
+
+Authorization rests on these attributes, so a difference from the API server is a security bug.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from proxy.kube.fields import parse_fields, required_value
+from proxy.kube.query import Query
+from proxy.kube.resource import qualified_name
+
+_VERBS = {
+    "GET": "get",
+    "HEAD": "get",
+    "POST": "create",
+    "PUT": "update",
+    "PATCH": "patch",
+    "DELETE": "delete",
+}
+_NAMESPACE_SUBRESOURCES = ("status", "finalize")
+_DOTS = (".", "..")
+
+
+@dataclass(frozen=True, slots=True)
+class RequestInfo:
+    method: str
+    verb: str
+    group: str = ""
+    version: str = ""
+    plural: str = ""
+    """Empty for a request that is not for a resource, such as discovery."""
+    namespace: str = ""
+    name: str = ""
+    subresource: str = ""
+    legacy_watch: bool = False
+    label_selector: str = ""
+    field_selector: str = ""
+    """The selectors that an authorizer sees: none on a legacy watch path."""
+    canonical: bool = True
+    """False where empty or dot segments leave the path open to more than one reading."""
+
+    @property
+    def resource(self) -> str:
+        return qualified_name(self.plural, self.group)
+
+    @property
+    def reads_collection(self) -> bool:
+        return self.method == "GET" and self.verb in ("list", "watch") and not self.subresource
+
+
+def parse_request(method: str, raw_path: str, query: Query) -> RequestInfo:
+    parts = unquote(raw_path).strip("/").split("/")
+    # What follows a subresource, such as the path of a proxied Pod, is not ours to judge.
+    canonical = raw_path == "/" or not (
+        raw_path.startswith("//") or "" in parts[:8] or any(dots in parts for dots in _DOTS)
+    )
+    match parts:
+        case ["api", version, *rest] if rest:
+            group = ""
+        case ["apis", group, version, *rest] if rest:
+            pass
+        case _:
+            return RequestInfo(method, method.lower(), canonical=canonical)
+
+    verb = _VERBS.get(method, "")
+    if verb_in_path := rest[0] in ("watch", "proxy") and len(rest) > 1:
+        verb, *rest = rest
+    namespace = ""
+    if rest[0] == "namespaces" and len(rest) > 1:
+        namespace = rest[1]
+        if len(rest) > 2 and rest[2] not in _NAMESPACE_SUBRESOURCES:
+            rest = rest[2:]
+    plural, name, subresource = [*rest, "", ""][:3]
+
+    label_selector = field_selector = ""
+    if not name and verb == "get":
+        verb = "watch" if query.flag("watch") else "list"
+        label_selector, field_selector = query.get("labelSelector"), query.get("fieldSelector")
+        name = _selected_name(field_selector)
+    elif not name and verb == "delete":
+        verb = "deletecollection"
+    return RequestInfo(
+        method=method,
+        verb=verb,
+        group=group,
+        version=version,
+        plural=plural,
+        namespace=namespace,
+        name=name,
+        subresource=subresource,
+        legacy_watch=verb_in_path and verb == "watch",
+        label_selector=label_selector,
+        field_selector=field_selector,
+        canonical=canonical,
+    )
+
+
+def _selected_name(field_selector: str) -> str:
+    with suppress(ValueError):
+        name = required_value(parse_fields(field_selector), "metadata.name")
+        if name not in _DOTS and "/" not in name and "%" not in name:
+            return name
+    return ""

@@ -1,0 +1,152 @@
+"""JSON from the API server to records, decoding only the values that filters read."""
+
+from collections.abc import Iterable
+from functools import lru_cache, reduce
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from proxy.kube.record import EventType, Record, object_key
+from proxy.kube.resource import Origin, Resource
+from proxy.kube.selectable import FieldValue
+from proxy.kube.status import ApiError
+from proxy.wire.codec import Frame, ListMeta, Page, WireError
+
+_EVENT_STARTS = {f'{{"type":"{each}","object":'.encode(): each for each in EventType}
+_NOT_AN_OBJECT = str | int | float | bool | list[msgspec.Raw] | None
+_UNREADABLE = (msgspec.DecodeError, RecursionError)
+
+
+class _Owner(msgspec.Struct, gc=False):
+    uid: str = ""
+    controller: bool | None = None
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] | None = None
+    owner_references: list[_Owner] | None = None
+
+
+class ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "next_page": "continue"}):
+    version: str = ""
+    next_page: str = ""
+
+
+class _List(msgspec.Struct):
+    metadata: ListMetadata = msgspec.field(default_factory=ListMetadata)
+    items: list[msgspec.Raw] | None = None
+
+
+class WatchEvent(msgspec.Struct):
+    type: EventType
+    object: msgspec.Raw
+
+
+class JsonReader:
+    def __init__(self, resource: Resource) -> None:
+        paths = [(field.path.split("."), field.zero) for field in resource.fields]
+        self._attributes = [[_attribute(key) for key in keys] for keys, _ in paths]
+        metadata = ("metadata", _Metadata, msgspec.field(default_factory=_Metadata))
+        self._decode = msgspec.json.Decoder(_partial_type(paths, metadata)).decode
+        self._read_fields = attrgetter("metadata", *(".".join(each) for each in self._attributes))
+        self._type_prefix = type_prefix(resource)
+
+    def page(self, body: bytes) -> Page:
+        try:
+            page = msgspec.json.decode(body, type=_List)
+            records = [self.record(bytes(item)) for item in page.items or ()]
+        except _UNREADABLE as problem:
+            raise WireError(problem) from problem
+        return Page(ListMeta(page.metadata.version, page.metadata.next_page), records)
+
+    def frames(self, data: bytes) -> tuple[list[Frame], bytes]:
+        frames: list[Frame] = []
+        start = 0
+        try:
+            while (end := data.find(b"\n", start)) >= 0:
+                event_type, body = _open_event(data, start, end)
+                failed = event_type is EventType.ERROR
+                frames.append(
+                    ApiError.from_status(body) if failed else (event_type, self.record(body))
+                )
+                start = end + 1
+        except _UNREADABLE as problem:
+            raise WireError(problem) from problem
+        return frames, data[start:]
+
+    def record(self, body: bytes) -> Record:
+        if self._type_prefix and body.startswith(self._type_prefix):
+            body = b"{" + body[len(self._type_prefix) :]
+        decoded = self._decode(body)
+        try:
+            fields = self._read_fields(decoded)[1:]
+        except AttributeError:  # A custom resource's spec may be any JSON value.
+            fields = tuple(reduce(_attribute_or_none, path, decoded) for path in self._attributes)
+        meta: _Metadata = decoded.metadata
+        owner = ""
+        for reference in meta.owner_references or ():
+            if reference.controller:
+                owner = reference.uid
+        return Record(
+            object_key(meta.namespace, meta.name),
+            meta.namespace,
+            meta.name,
+            meta.uid,
+            meta.resource_version,
+            meta.labels or {},
+            owner,
+            fields,
+            body,
+        )
+
+
+@lru_cache(maxsize=4)
+def document(record: Record) -> Any:
+    """Decode a whole object. The cache spans one change, whichever filters ask."""
+    return msgspec.json.decode(record.body)
+
+
+def type_prefix(resource: Resource) -> bytes:
+    """How a built-in object starts in a watch. In a list it has no kind and apiVersion."""
+    if resource.origin is not Origin.BUILT_IN:
+        return b""
+    return f'{{"kind":"{resource.kind}","apiVersion":"{resource.api_version}",'.encode()
+
+
+def _open_event(data: bytes, start: int, end: int) -> tuple[EventType, bytes]:
+    # Cutting off the envelope as Go writes it saves a second pass over the object.
+    opening = data[start : data.find(b'"object":', start, start + 32) + len(b'"object":')]
+    if (event_type := _EVENT_STARTS.get(opening)) and data[end - 2 : end] == b"}}":
+        return event_type, data[start + len(opening) : end - 1]
+    event = msgspec.json.decode(data[start:end], type=WatchEvent)
+    return event.type, bytes(event.object)
+
+
+def _attribute(key: str) -> str:
+    """Any JSON key as a Python name."""
+    return "key_" + key.encode().hex()
+
+
+def _attribute_or_none(value: object, name: str) -> Any:
+    return getattr(value, name, None)
+
+
+def _partial_type(paths: Iterable[tuple[list[str], FieldValue]], *more: Any) -> Any:
+    """Build a struct that holds only these paths, each with its value for when it is absent."""
+    branches: dict[str, list[tuple[list[str], FieldValue]]] = {}
+    for (key, *rest), zero in paths:
+        branches.setdefault(key, []).append((rest, zero))
+    fields = list(more)
+    for key, below in branches.items():
+        if deeper := [(rest, zero) for rest, zero in below if rest]:
+            branch = _partial_type(deeper)
+            spec = branch | _NOT_AN_OBJECT, msgspec.field(default_factory=branch, name=key)
+        else:
+            spec = Any, msgspec.field(default=below[0][1], name=key)
+        fields.append((_attribute(key), *spec))
+    return msgspec.defstruct("Partial", fields, gc=False)

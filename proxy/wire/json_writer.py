@@ -1,0 +1,84 @@
+"""Records to JSON watch events and lists. Objects are copied, never encoded again."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from proxy.kube.record import Event, EventType, Record
+from proxy.kube.resource import Resource
+from proxy.kube.status import ApiError
+from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces
+from proxy.wire.json_reader import type_prefix
+
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_encode = msgspec.json.encode
+
+
+class JsonWriter:
+    def __init__(self, resource: Resource, *, metadata_only: bool) -> None:
+        self._metadata_only = metadata_only
+        if metadata_only:
+            self._kind, self._list_kind = "PartialObjectMetadata", "PartialObjectMetadataList"
+            self._api_version = "meta.k8s.io/v1"
+        else:
+            self._kind, self._list_kind = resource.kind, resource.list_kind
+            self._api_version = resource.api_version
+        opening = b"{" if metadata_only else type_prefix(resource) or b"{"
+        self._starts = {
+            each: f'{{"type":"{each}","object":'.encode() + opening for each in EventType
+        }
+
+    def event(self, event: Event) -> bytes:
+        record = event.record
+        body = partial_object(record) if self._metadata_only else record.body
+        if event.type is EventType.DELETED and record.version != str(event.rv):
+            body = _with_version(body, event.rv)
+        return b"".join((self._starts[event.type], memoryview(body)[1:], b"}\n"))
+
+    def bookmark(self, rv: int, *, ends_initial_events: bool = False) -> bytes:
+        metadata: dict[str, Any] = {"resourceVersion": str(rv)}
+        if ends_initial_events:
+            metadata["annotations"] = {INITIAL_EVENTS_END: "true"}
+        marker = {"kind": self._kind, "apiVersion": self._api_version, "metadata": metadata}
+        return json_frame(EventType.BOOKMARK, marker)
+
+    def error(self, error: ApiError) -> bytes:
+        return json_frame(EventType.ERROR, error.to_status())
+
+    def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
+        head = {"kind": self._list_kind, "apiVersion": self._api_version}
+        yield _encode(head | {"metadata": list_metadata(meta)})[:-1] + b',"items":['
+        separator: list[bytes] = []
+        for piece in list_pieces(records):
+            bodies = map(partial_object, piece) if self._metadata_only else [r.body for r in piece]
+            yield b",".join([*separator, *bodies])
+            separator = [b""]
+        yield b"]}\n"
+
+
+def json_frame(event_type: EventType, body: object) -> bytes:
+    return _encode({"type": event_type, "object": body}) + b"\n"
+
+
+def list_metadata(meta: ListMeta) -> dict[str, Any]:
+    members = {
+        "resourceVersion": meta.version,
+        "continue": meta.next_page,
+        "shardInfo": meta.shard_selector and {"selector": meta.shard_selector},
+    }
+    return {name: value for name, value in members.items() if value}
+
+
+@lru_cache(maxsize=64)
+def partial_object(record: Record, version: str = "v1") -> bytes:
+    head = b'{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/%b","metadata":'
+    return b"".join((head % version.encode(), _members(record.body)["metadata"], b"}"))
+
+
+def _with_version(body: bytes, rv: int) -> bytes:
+    # Not a textual replacement: a label or a spec may hold the same key and value.
+    members = _members(body)
+    metadata = _members(members["metadata"]) | {"resourceVersion": str(rv)}
+    return _encode(members | {"metadata": metadata})

@@ -1,0 +1,98 @@
+"""Records to protobuf watch events and lists.
+
+Envelopes are written by hand: the library could only build a list whole, and in memory.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from proxy.kube.record import Event, EventType, Record
+from proxy.kube.resource import Resource
+from proxy.kube.status import ApiError
+from proxy.wire import messages
+from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces
+
+
+class ProtobufWriter:
+    def __init__(self, resource: Resource, *, metadata_only: bool) -> None:
+        self._metadata_only = metadata_only
+        if metadata_only:
+            self._object_start = _envelope_start("meta.k8s.io/v1", "PartialObjectMetadata")
+            self._list_start = _envelope_start("meta.k8s.io/v1", "PartialObjectMetadataList")
+        else:
+            self._object_start = _envelope_start(resource.api_version, resource.kind)
+            self._list_start = _envelope_start(resource.api_version, resource.list_kind)
+
+    def event(self, event: Event) -> bytes:
+        record = event.record
+        body = _partial_object(record) if self._metadata_only else record.body
+        if event.type is EventType.DELETED and record.version != str(event.rv):
+            versioned = messages.Versioned.FromString(body)
+            versioned.metadata.resourceVersion = str(event.rv)
+            body = versioned.SerializeToString()
+        return _frame(event.type, self._object_start, body)
+
+    def bookmark(self, rv: int, *, ends_initial_events: bool = False) -> bytes:
+        marker = messages.Versioned(metadata={"resourceVersion": str(rv)})
+        if ends_initial_events:
+            marker.metadata.annotations.add(key=INITIAL_EVENTS_END, value="true")
+        return _frame(EventType.BOOKMARK, self._object_start, marker.SerializeToString())
+
+    def error(self, error: ApiError) -> bytes:
+        status = messages.Status(
+            status="Failure",
+            message=error.message,
+            reason=error.reason,
+            code=error.code,
+            details={"causes": error.details.get("causes"), "retryAfterSeconds": error.retry_after},
+        )
+        return _frame(EventType.ERROR, _envelope_start("v1", "Status"), status.SerializeToString())
+
+    def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
+        head = messages.List(
+            metadata={
+                "resourceVersion": meta.version,
+                "nextPage": meta.next_page,
+                "shardInfo": {"selector": meta.shard_selector} if meta.shard_selector else None,
+            }
+        ).SerializeToString()
+        # The envelope states its length first, so the items are measured before any is sent.
+        size = len(head)
+        pieces = []
+        for piece in list_pieces(records):
+            bodies = map(_partial_object, piece) if self._metadata_only else (r.body for r in piece)
+            parts = [part for body in bodies for part in (_field_start(2, len(body)), body)]
+            size += sum(map(len, parts))
+            pieces.append(parts)
+            yield b""
+        yield self._list_start + _field_start(2, size) + head
+        yield from map(b"".join, pieces)
+
+
+@lru_cache(maxsize=16384)
+def _field_start(number: int, length: int) -> bytes:
+    """The tag and the varint length that precede a field of bytes."""
+    start = bytearray([number << 3 | 2])
+    while length > 0x7F:
+        start.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*start, length])
+
+
+def _envelope_start(api_version: str, kind: str) -> bytes:
+    envelope = messages.Envelope(typeMeta={"apiVersion": api_version, "kind": kind})
+    return messages.MAGIC + bytes(envelope.SerializeToString())
+
+
+def _frame(event_type: EventType, envelope_start: bytes, body: bytes) -> bytes:
+    start = envelope_start + _field_start(2, len(body))  # Unknown.raw
+    start = _field_start(1, len(start) + len(body)) + start  # RawExtension.raw
+    start = _field_start(2, len(start) + len(body)) + start  # WatchEvent.object
+    start = _field_start(1, len(event_type)) + event_type.encode() + start  # WatchEvent.type
+    return b"".join(((len(start) + len(body)).to_bytes(4), start, body))
+
+
+@lru_cache(maxsize=64)
+def _partial_object(record: Record) -> bytes:
+    metadata: bytes = messages.OpaqueMetadata.FromString(record.body).metadata
+    return _field_start(1, len(metadata)) + metadata
