@@ -1,0 +1,85 @@
+"""Finding the groups that a change may concern, without visiting the others.
+
+Each group is filed under values of which a matching object must have one. The index may return
+too many groups, never too few: the group's own filter decides.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+from proxy.cache.group import Group
+from proxy.filters.filter import Filter
+from proxy.filters.shard import ShardTerm
+from proxy.kube.labels import LabelTerm
+from proxy.kube.record import Change, Record
+
+_BUCKET_SHIFT = 64 - 8
+"""Hash ranges are filed under the first byte of each hash in them."""
+
+_EVERYTHING = ("everything",)
+_OWNERLESS = ("ownerless",)
+
+
+class GroupIndex:
+    def __init__(self) -> None:
+        self._groups: dict[Hashable, set[Group]] = {}
+        self._hashed: Counter[ShardTerm] = Counter()
+        self._one_term_per_key: dict[str, ShardTerm] = {}
+
+    def add(self, group: Group) -> None:
+        values, shard = _anchor(group.filter)
+        for value in values:
+            self._groups.setdefault(value, set()).add(group)
+        if shard:
+            self._hashed[shard] += 1
+            self._one_term_per_key[shard.key] = shard
+
+    def remove(self, group: Group) -> None:
+        values, shard = _anchor(group.filter)
+        for value in values:
+            self._groups[value].remove(group)
+            if not self._groups[value]:
+                del self._groups[value]
+        if shard:
+            self._hashed -= Counter([shard])
+            self._one_term_per_key = {term.key: term for term in self._hashed}
+
+    def candidates(self, change: Change) -> set[Group]:
+        found: set[Group] = set()
+        if self._groups:
+            for record in (change.old, change.new):
+                if record:
+                    found.update(*filter(None, map(self._groups.get, self._values(record))))
+        return found
+
+    def _values(self, record: Record) -> Iterator[Hashable]:
+        yield _EVERYTHING
+        yield "name", record.name, None
+        yield "node", record.node, None
+        yield "namespace", record.namespace, None
+        yield from record.labels.items()
+        for key, term in self._one_term_per_key.items():
+            yield "hash", key, term.hash(record) >> _BUCKET_SHIFT
+        if not record.owner:
+            yield _OWNERLESS
+
+
+def _anchor(wanted: Filter) -> tuple[set[Hashable], ShardTerm | None]:
+    """Choose the filter's most selective term. Labels are pairs, so no other value may be."""
+    if name := wanted.name:
+        return {("name", name, None)}, None
+    if node := wanted.node:
+        return {("node", node, None)}, None
+    for label in wanted.of_type(LabelTerm):
+        if label.operator == "in":
+            return {(label.key, value) for value in label.values}, None
+    if namespace := wanted.namespace:
+        return {("namespace", namespace, None)}, None
+    for shard in wanted.of_type(ShardTerm):
+        buckets: set[Hashable] = {
+            ("hash", shard.key, bucket)
+            for each in shard.ranges
+            for bucket in range(each.start >> _BUCKET_SHIFT, (each.end - 1 >> _BUCKET_SHIFT) + 1)
+        }
+        return buckets | ({_OWNERLESS} if shard.share_ownerless else set()), shard
+    return {_EVERYTHING}, None

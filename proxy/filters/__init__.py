@@ -1,0 +1,1 @@
+"""Which objects and which updates a client is sent. No I/O."""

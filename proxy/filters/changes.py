@@ -1,0 +1,123 @@
+"""`onChange`: dropping the updates that leave certain values as they were.
+
+An update is compared with its predecessor upstream, never with what a client was last sent, so
+that a resumed watch gets the same events as one that stayed connected.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from proxy.filters.jsonpath import JsonPath
+from proxy.kube.record import Change
+from proxy.wire.json_reader import document
+
+MAX_PATHS = 32
+
+
+def _paths(*texts: str) -> frozenset[JsonPath]:
+    return frozenset(map(JsonPath.parse, texts))
+
+
+LIFECYCLE = _paths("metadata.deletionTimestamp", "metadata.finalizers", "metadata.ownerReferences")
+"""A controller that missed one of these would leave an object stuck, so they always pass."""
+
+GENERATION = _paths("metadata.generation")
+
+_PROGRESS = GENERATION | _paths("status.observedGeneration")
+_CONDITIONS = _PROGRESS | _paths("status.conditions[*].type", "status.conditions[*].status")
+
+
+def _rollout(*status_fields: str) -> frozenset[JsonPath]:
+    return _CONDITIONS | _paths(*(f"status.{field}" for field in status_fields))
+
+
+_REPLICAS = ("replicas", "readyReplicas", "availableReplicas", "updatedReplicas")
+
+PRESETS: dict[str, dict[str, frozenset[JsonPath]]] = {
+    "@resize": {
+        "pods": _PROGRESS
+        | _paths(
+            "spec.containers[*].resources",
+            "spec.initContainers[*].resources",
+            *(
+                f"status.{statuses}[*].{field}"
+                for statuses in ("containerStatuses", "initContainerStatuses")
+                for field in ("resources", "allocatedResources")
+            ),
+            *(
+                f'status.conditions[?(@.type=="{condition}")].{field}'
+                for condition in ("PodResizePending", "PodResizeInProgress")
+                for field in ("status", "reason")
+            ),
+        ),
+    },
+    "@scheduling": {
+        "nodes": _paths(
+            "metadata.labels",
+            "spec.taints",
+            "spec.unschedulable",
+            "status.allocatable",
+            'status.conditions[?(@.type=="Ready")].status',
+        ),
+        "pods": _paths("metadata.labels", "spec.nodeName", "status.phase"),
+    },
+    "@rollout": {
+        "deployments.apps": _rollout(*_REPLICAS, "unavailableReplicas", "terminatingReplicas"),
+        "statefulsets.apps": _rollout(*_REPLICAS, "currentReplicas"),
+        "daemonsets.apps": _rollout(
+            "desiredNumberScheduled",
+            "currentNumberScheduled",
+            "updatedNumberScheduled",
+            "numberMisscheduled",
+            "numberReady",
+            "numberAvailable",
+            "numberUnavailable",
+        ),
+        "jobs.batch": _rollout("active", "ready", "succeeded", "failed", "terminating"),
+        "pods": _rollout("phase"),
+    },
+}
+
+
+@dataclass(frozen=True, slots=True)
+class OnChange:
+    paths: frozenset[JsonPath]
+
+    def passes(self, change: Change) -> bool:
+        return any_differs(change, self.paths) or any_differs(change, LIFECYCLE)
+
+
+def parse_watched(text: str) -> JsonPath | str:
+    """Read a path, or the name of a preset."""
+    if not text.startswith("@"):
+        return JsonPath.parse(text)
+    if text not in PRESETS:
+        raise ValueError(f"{text!r} is not one of the presets {', '.join(PRESETS)}")
+    return text
+
+
+def on_change(watched: Iterable[JsonPath | str], resource: str) -> OnChange | None:
+    """Expand presets for a resource. None where they say nothing about it."""
+    paths: set[JsonPath] = set()
+    for each in watched:
+        paths |= PRESETS[each].get(resource, frozenset()) if isinstance(each, str) else {each}
+    return OnChange(frozenset(paths)) if paths else None
+
+
+def any_differs(change: Change, paths: Iterable[JsonPath]) -> bool:
+    """Each path is evaluated once for a change, however many filters ask."""
+    if change.differs is None:
+        change.differs = {}
+    for path in paths:
+        differs = change.differs.get(path)
+        if differs is None:
+            before, after = (
+                msgspec.json.encode(record and path.values(document(record)))
+                for record in (change.old, change.new)
+            )
+            differs = change.differs[path] = before != after
+        if differs:
+            return True
+    return False

@@ -1,0 +1,69 @@
+"""`paused`: recognising a paused object, and hiding or muting it."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from proxy.filters.changes import GENERATION, LIFECYCLE, any_differs
+from proxy.filters.fields import as_text
+from proxy.filters.jsonpath import JsonPath
+from proxy.kube.record import Change, Record
+from proxy.wire.json_reader import document
+
+PAUSE_MODES = ("exclude", "only", "mute")
+
+
+@dataclass(frozen=True, slots=True)
+class PauseRule:
+    path: JsonPath
+    value: str | None = None
+    """None: any value pauses."""
+    resources: tuple[str, ...] = ("*",)
+
+    def holds(self, record: Record) -> bool:
+        found = self.path.values(document(record))
+        return any(self.value in (None, as_text(each)) for each in found)
+
+
+DEFAULT_PAUSE_RULES = (
+    PauseRule(JsonPath.of_keys("metadata", "annotations", "cluster.x-k8s.io/paused")),
+    PauseRule(JsonPath.of_keys("metadata", "annotations", "crossplane.io/paused"), "true"),
+    PauseRule(JsonPath.of_keys("spec", "paused"), "true"),
+    PauseRule(JsonPath.of_keys("spec", "suspend"), "true"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class PausedTerm:
+    rules: tuple[PauseRule, ...]
+    wanted: bool
+
+    def matches(self, record: Record) -> bool:
+        return _is_paused(record, self.rules) is self.wanted
+
+
+@dataclass(frozen=True, slots=True)
+class Mute:
+    rules: tuple[PauseRule, ...]
+
+    def passes(self, change: Change) -> bool:
+        states = (change.old, change.new)
+        if not all(record and _is_paused(record, self.rules) for record in states):
+            return True
+        return any_differs(change, GENERATION) or any_differs(change, LIFECYCLE)
+
+
+def parse_pause_mode(text: str) -> str:
+    if text not in PAUSE_MODES:
+        raise ValueError(f"{text!r} is not one of {', '.join(PAUSE_MODES)}")
+    return text
+
+
+def rules_for(resource: str, rules: tuple[PauseRule, ...]) -> tuple[PauseRule, ...]:
+    return tuple(rule for rule in rules if any(fnmatchcase(resource, p) for p in rule.resources))
+
+
+def _is_paused(record: Record, rules: tuple[PauseRule, ...]) -> bool:
+    # Safe to keep on the record: one type has one set of rules for the life of the process.
+    if record.paused is None:
+        record.paused = any(rule.holds(record) for rule in rules)
+    return record.paused
