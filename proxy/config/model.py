@@ -1,0 +1,46 @@
+"""What the config file can set, and the defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule
+from proxy.filters.views import BUILT_IN_VIEWS, View
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    watchers: int = 20_000
+    watchers_per_user: int = 10_000
+    feeds: int = 256
+    history_bytes: int = 64 * 2**20
+    selector_length: int = 16_384
+    selector_terms: int = 256
+
+
+@dataclass(frozen=True, slots=True)
+class CacheSettings:
+    allow: tuple[str, ...] = ("*",)
+    deny: tuple[str, ...] = ()
+    secrets: bool = False
+    idle_timeout: float = 30
+    history_age: float = 600
+    bookmark_interval: float = 30
+    upstream_watch_timeout: float = 30
+
+    def permits(self, resource: str) -> bool:
+        if any(fnmatchcase(resource, pattern) for pattern in self.deny):
+            return False
+        if resource == "secrets":
+            return self.secrets or resource in self.allow
+        return any(fnmatchcase(resource, pattern) for pattern in self.allow)
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    views: Mapping[str, View] = field(default_factory=BUILT_IN_VIEWS.copy)
+    pause_rules: tuple[PauseRule, ...] = DEFAULT_PAUSE_RULES
+    cache: CacheSettings = CacheSettings()
+    limits: Limits = Limits()
+    patterns: tuple[tuple[str, str], ...] = ()
+    """Each resource pattern in the file, after its place, to be checked against the cluster."""
