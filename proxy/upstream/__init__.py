@@ -1,0 +1,1 @@
+"""The proxy as a client of the API server."""

@@ -1,0 +1,159 @@
+"""HTTP to the API server: under the proxy's identity, or carrying a caller's."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import msgspec
+from multidict import CIMultiDict
+from yarl import URL
+
+from proxy.kube.media import JSON
+from proxy.kube.status import ApiError
+from proxy.upstream.credentials import Credentials
+
+T = TypeVar("T")
+Parameters = Mapping[str, str | int]
+
+QUICK_SECONDS = 10
+"""For requests that the API server answers at once unless something is wrong."""
+LIST_SECONDS = 70
+"""A little more than the API server allows itself."""
+MAX_HEADER_BYTES = 2**20
+MAX_HEADERS = 2048
+
+_UNWANTED_DEFAULTS = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
+
+
+class Unreachable(ApiError):
+    """The API server gave no answer, or no whole one."""
+
+    def __init__(self, cause: BaseException, *, safe_to_retry: bool = True) -> None:
+        self.cause = str(cause) or ("timed out" if isinstance(cause, TimeoutError) else "cut off")
+        super().__init__(
+            503,
+            "ServiceUnavailable",
+            "shardwatch got no answer from the API server",
+            {"retryAfterSeconds": 1} if safe_to_retry else None,
+        )
+
+
+@contextmanager
+def reaching() -> Iterator[None]:
+    """Turn each way in which an exchange with the API server can break into `Unreachable`."""
+    try:
+        yield
+    except (aiohttp.ClientError, TimeoutError) as problem:
+        raise Unreachable(problem) from problem
+
+
+class Client:
+    """One pool of connections."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_probed_socket),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=QUICK_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=_UNWANTED_DEFAULTS,
+            auto_decompress=False,
+            read_bufsize=2**19,
+            max_field_size=MAX_HEADER_BYTES,
+            max_headers=MAX_HEADERS,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def send(
+        self, method: str, target: str, headers: CIMultiDict[str], body: Any, *, as_proxy: bool
+    ) -> aiohttp.ClientResponse:
+        """Send a request exactly as given, and return once the reply's headers have come."""
+        credentials = self.credentials
+        await credentials.refresh()
+        if as_proxy and credentials.authorization:
+            headers = headers.copy()
+            headers["Authorization"] = credentials.authorization
+        with reaching():
+            reply = await self._session.request(
+                method,
+                URL(credentials.server + target, encoded=True),
+                headers=headers,
+                data=body,
+                allow_redirects=False,
+                ssl=credentials.own_tls if as_proxy else credentials.caller_tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy_url,
+                middlewares=() if method == "GET" else (_never_resend,),
+            )
+        if as_proxy and reply.status == 401:
+            await credentials.refresh(rejected=True)
+        return reply
+
+    @asynccontextmanager
+    async def open(
+        self, path: str, parameters: Parameters, *, accept: str = JSON, post: object = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Ask as the proxy. Anything but success raises ApiError."""
+        headers = CIMultiDict({"Accept": accept, "Content-Type": JSON, "User-Agent": "shardwatch"})
+        method, body = ("POST", msgspec.json.encode(post)) if post else ("GET", None)
+        target = f"{quote(path)}?{urlencode(parameters)}"
+        reply = await self.send(method, target, headers, body, as_proxy=True)
+        if reply.status == 401:  # The credentials have just been read again.
+            reply.close()
+            reply = await self.send(method, target, headers, body, as_proxy=True)
+        with reaching():
+            async with reply:
+                if reply.status >= 300:
+                    raise await failure(reply)
+                yield reply
+
+    async def fetch(self, path: str, reply_type: type[T], *, post: object = None) -> T:
+        with reaching():
+            async with asyncio.timeout(QUICK_SECONDS), self.open(path, {}, post=post) as reply:
+                body = await reply.read()
+        try:
+            return msgspec.json.decode(body, type=reply_type)
+        except msgspec.DecodeError as problem:
+            raise Unreachable(problem) from problem
+
+
+async def failure(reply: aiohttp.ClientResponse) -> ApiError:
+    body = await reply.read()
+    if reply.content_type == JSON or reply.content_type.startswith("text/"):
+        error = ApiError.from_status(body, reply.status)
+    else:
+        error = ApiError(reply.status, "", reply.reason or "")
+    if (delay := reply.headers.get("Retry-After", "")).isdecimal():
+        error.details["retryAfterSeconds"] = int(delay)
+    return error
+
+
+async def _never_resend(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """A write that was cut off may have been carried out. Only its caller may repeat it."""
+    try:
+        return await handler(request)
+    except aiohttp.ClientError as problem:
+        unsent = isinstance(problem, aiohttp.ClientConnectorError)
+        raise Unreachable(problem, safe_to_retry=unsent) from problem
+
+
+def enable_keepalive(connection: socket.socket) -> None:
+    """Notice a vanished peer in about a minute, where Linux's default takes two hours."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    connection = socket.socket(*address[:3])
+    enable_keepalive(connection)
+    return connection

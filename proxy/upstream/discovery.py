@@ -1,0 +1,164 @@
+"""Finding out what a resource type is, and whether the API server itself serves it."""
+
+import asyncio
+from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
+
+from proxy.kube.labels import is_subdomain
+from proxy.kube.resource import Origin, Resource, api_root, qualified_name
+from proxy.kube.selectable import BUILT_IN_FIELDS, SelectableField
+from proxy.kube.status import ApiError
+from proxy.upstream.client import Client
+from proxy.upstream.memo import Memo
+
+T = TypeVar("T")
+
+_LIFETIME = 10
+_DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_BUILT_IN_GROUPS = frozenset(
+    ["", "apps", "autoscaling", "batch", "policy", "rbac.authorization.k8s.io"]
+    + [f"{name}.apiserver.k8s.io" for name in ("flowcontrol", "internal")]
+    + [
+        f"{name}.k8s.io"
+        for name in (
+            *("admissionregistration", "apiextensions", "apiregistration", "authentication"),
+            *("authorization", "certificates", "coordination", "discovery", "events"),
+            *("networking", "node", "resource", "scheduling", "storage", "storagemigration"),
+        )
+    ]
+)
+
+
+class _Listed(msgspec.Struct):
+    name: str
+    kind: str
+    namespaced: bool
+    verbs: list[str] | None = None
+
+
+class _ResourceList(msgspec.Struct):
+    resources: list[_Listed] | None = None
+
+
+class _Selectable(msgspec.Struct, rename="camel"):
+    json_path: str
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    name: str = ""
+    version: str = ""
+    served: bool = True
+    selectable_fields: list[_Selectable] = []
+
+
+class _Group(msgspec.Struct):
+    name: str
+    versions: list[_Version]
+
+
+class _GroupList(msgspec.Struct):
+    groups: list[_Group]
+
+
+class _Names(msgspec.Struct, rename="camel"):
+    kind: str
+    list_kind: str
+
+
+class _DefinitionSpec(msgspec.Struct):
+    scope: str
+    names: _Names
+    versions: list[_Version]
+
+
+class _Revision(msgspec.Struct):
+    uid: str
+    generation: int
+
+
+class _Definition(msgspec.Struct):
+    metadata: _Revision
+    spec: _DefinitionSpec
+
+
+class Discovery:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._memo = Memo[Resource | None](lifetime=lambda found: _LIFETIME if found else 0)
+
+    async def find(self, group: str, version: str, plural: str) -> Resource | None:
+        if not (is_subdomain(qualified_name(plural, group)) and is_subdomain(version)):
+            return None
+        key = group, version, plural
+        return await self._memo.get(key, lambda: self._look_up(*key))
+
+    async def find_again(self, resource: Resource) -> Resource | None:
+        key = resource.group, resource.version, resource.plural
+        self._memo.forget(key)
+        return await self.find(*key)
+
+    async def names(self) -> set[str]:
+        """Name every resource in the cluster, but for those of groups that do not answer."""
+        groups = (await self._client.fetch("/apis", _GroupList)).groups
+        versions = [("", "v1"), *((g.name, v.version) for g in groups for v in g.versions)]
+
+        async def names_in(group: str, version: str) -> set[str]:
+            with suppress(ApiError):
+                listed = await self._listed(group, version)
+                return {qualified_name(each.name, group) for each in listed if "/" not in each.name}
+            return set()
+
+        return set().union(*await asyncio.gather(*(names_in(*each) for each in versions)))
+
+    async def _look_up(self, group: str, version: str, plural: str) -> Resource | None:
+        built_in = group in _BUILT_IN_GROUPS
+        name = qualified_name(plural, group)
+        # The definition comes first: discovery lags it, and lacks its selectable fields.
+        if not built_in and (crd := await self._if_readable(f"{_DEFINITIONS}/{name}", _Definition)):
+            return _custom_resource(crd, group, version, plural)
+        for listed in await self._listed(group, version):
+            if listed.name == plural:
+                return Resource(
+                    group=group,
+                    version=version,
+                    plural=plural,
+                    kind=listed.kind,
+                    list_kind=f"{listed.kind}List",
+                    namespaced=listed.namespaced,
+                    origin=Origin.BUILT_IN if built_in else Origin.AGGREGATED,
+                    watchable={"list", "watch"} <= set(listed.verbs or ()),
+                    selectable=BUILT_IN_FIELDS.get(name, ()),
+                )
+        return None
+
+    async def _listed(self, group: str, version: str) -> list[_Listed]:
+        listing = await self._if_readable(api_root(group, version), _ResourceList)
+        return (listing and listing.resources) or []
+
+    async def _if_readable(self, path: str, reply_type: type[T]) -> T | None:
+        try:
+            return await self._client.fetch(path, reply_type)
+        except ApiError as error:
+            if error.code not in (403, 404):
+                raise
+        return None
+
+
+def _custom_resource(crd: _Definition, group: str, version: str, plural: str) -> Resource | None:
+    for each in crd.spec.versions:
+        if each.name == version and each.served:
+            paths = (field.json_path for field in each.selectable_fields)
+            return Resource(
+                group=group,
+                version=version,
+                plural=plural,
+                kind=crd.spec.names.kind,
+                list_kind=crd.spec.names.list_kind,
+                namespaced=crd.spec.scope == "Namespaced",
+                origin=Origin.CUSTOM,
+                selectable=tuple(SelectableField(path.removeprefix(".")) for path in paths),
+                definition=f"{crd.metadata.uid}/{crd.metadata.generation}",
+            )
+    return None

@@ -1,0 +1,48 @@
+"""Answers of the API server, shared by concurrent askers and remembered for a while."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+from cachetools import TLRUCache
+
+T = TypeVar("T")
+
+
+class Memo(Generic[T]):
+    """Errors are shared with those already waiting, and never remembered."""
+
+    def __init__(self, *, lifetime: Callable[[T], float], size: int = 16384) -> None:
+        self._answers: TLRUCache[Hashable, tuple[T]] = TLRUCache(
+            size, lambda _, answer, now: now + lifetime(answer[0])
+        )
+        self._asking: dict[Hashable, asyncio.Task[T]] = {}
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._answers or key in self._asking
+
+    def forget(self, key: Hashable) -> None:
+        self._answers.pop(key, None)
+
+    async def get(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
+        if known := self._answers.get(key):
+            return known[0]
+        if key not in self._asking:
+            self._asking[key] = shared_task(self._ask(key, ask))
+        # One asker's disconnect must not cancel the answer for the others.
+        return await asyncio.shield(self._asking[key])
+
+    async def _ask(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
+        try:
+            answer = await ask()
+        finally:
+            del self._asking[key]
+        self._answers[key] = (answer,)
+        return answer
+
+
+def shared_task(work: Awaitable[T]) -> asyncio.Task[T]:
+    """Start a task whose failure is no news if all who waited for it have gone."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
