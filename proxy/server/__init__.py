@@ -1,0 +1,1 @@
+"""The proxy as a server: routing each request, and the three routes."""

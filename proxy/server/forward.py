@@ -1,0 +1,136 @@
+"""The forward route, and the one place where a caller's request is sent on under its identity."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict, MultiMapping
+
+from proxy.kube.media import JSON
+from proxy.kube.status import ApiError, bad_request, unavailable
+from proxy.server.call import Call
+from proxy.server.tunnel import tunnel
+from proxy.upstream.client import Client, failure, reaching
+
+_HOP_BY_HOP = {
+    *("connection", "expect", "host", "keep-alive", "te", "trailer", "transfer-encoding"),
+    *("proxy-authenticate", "proxy-authorization", "proxy-connection", "upgrade"),
+}
+_SAFE_AS_PROXY = (
+    *("accept", "audit-id", "cache-control", "content-", "if-", "kubectl-", "range"),
+    *("sec-websocket-", "trace", "user-agent", "x-forwarded-for", "x-stream-protocol-version"),
+)
+"""Under the proxy's credentials a header could claim an identity, so only these prefixes pass."""
+_BEARER_SUBPROTOCOL = "base64url.bearer.authorization.k8s.io."
+_WHOLE_REPLY_BYTES = 64 * 1024
+
+
+class Forwarder:
+    def __init__(self, client: Client, *, asks_for_certificates: bool) -> None:
+        self._client = client
+        self._asks_for_certificates = asks_for_certificates
+
+    async def forward(self, call: Call) -> web.StreamResponse:
+        body = call.http.content if call.http.body_exists else None
+        headers = caller_headers(call)
+        if upgrade := call.http.headers.get("Upgrade"):
+            headers.update(Connection="Upgrade", Upgrade=upgrade)
+        reply = await self.send(call, call.http.method, call.target, headers, body)
+        return await self.pass_on(call, reply)
+
+    async def send(
+        self, call: Call, method: str, target: str, headers: CIMultiDict[str], body: Any = None
+    ) -> aiohttp.ClientResponse:
+        """Send a request as the caller. `headers` must come from `caller_headers`."""
+        impersonates = call.caller.certified is not None
+        reply = await self._client.send(method, target, headers, body, as_proxy=impersonates)
+        if impersonates and reply.status == 401:
+            reply.close()
+            raise unavailable("the API server refused shardwatch's own credentials")
+        return reply
+
+    async def pass_on(self, call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
+        """Give the client the API server's reply as it is."""
+        headers = _end_to_end(reply.headers)
+        if call.viewpoint and (location := headers.get("Location", "")).startswith("/"):
+            headers["Location"] = call.viewpoint.prefix + location
+        if reply.status == 101:
+            return await tunnel(call, reply, headers)
+        async with reply:
+            with reaching():
+                if self._lacks_certificate(call, reply.status) and reply.content_type == JSON:
+                    raise await failure(reply)
+                if reply.content_length is not None and reply.content_length <= _WHOLE_REPLY_BYTES:
+                    return web.Response(
+                        status=reply.status, headers=headers, body=await reply.read()
+                    )
+                call.response = web.StreamResponse(status=reply.status, headers=headers)
+                await call.response.prepare(call.http)
+                await _copy(call, reply, call.response)
+                return call.response
+
+    def explained(self, call: Call, error: ApiError) -> ApiError:
+        """A certificate that was never asked for leaves its owner anonymous, and puzzled."""
+        if not self._lacks_certificate(call, error.code):
+            return error
+        hint = "if you use a client certificate, start shardwatch serve with --client-certs"
+        return ApiError(error.code, error.reason, f"{error.message} ({hint})", error.details)
+
+    def _lacks_certificate(self, call: Call, code: int) -> bool:
+        return code in (401, 403) and call.caller.anonymous and not self._asks_for_certificates
+
+
+def caller_headers(call: Call, replaced: Mapping[str, str | None] = {}) -> CIMultiDict[str]:
+    """The request's headers as they may go upstream, with some replaced or, by None, removed."""
+    headers = _end_to_end(call.http.headers)
+    user = call.caller.certified
+    for name in {name.lower() for name in headers}:
+        if name.startswith("x-remote-") or (user and not name.startswith(_SAFE_AS_PROXY)):
+            del headers[name]
+    if not all(value.isprintable() or _is_text(value) for value in headers.values()):
+        raise bad_request("a request header is not UTF-8 text")
+    if user:
+        offered = ",".join(headers.popall("Sec-WebSocket-Protocol", [])).split(",")
+        if kept := [each for each in offered if each and _BEARER_SUBPROTOCOL not in each]:
+            headers["Sec-WebSocket-Protocol"] = ",".join(kept).strip()
+        headers["Impersonate-User"] = user.name
+        headers.extend(("Impersonate-Group", group) for group in user.groups)
+    addresses = [*headers.getall("X-Forwarded-For", []), call.http.remote or ""]
+    headers["X-Forwarded-For"] = ", ".join(addresses)
+    for name, value in replaced.items():
+        headers.popall(name, None)
+        if value is not None:
+            headers[name] = value
+    return headers
+
+
+def own_request_headers(call: Call, accept: str = JSON) -> CIMultiDict[str]:
+    """The caller's identity on a request of the proxy's making, whose reply it will read."""
+    dropped = dict.fromkeys(("Accept-Encoding", "Content-Length", "Content-Encoding"))
+    return caller_headers(call, {**dropped, "Accept": accept, "Content-Type": JSON})
+
+
+def _is_text(value: str) -> bool:
+    return value.encode(errors="ignore").decode() == value
+
+
+def _end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
+    # What `Connection` lists stays, as the API server would read it. One spelling for each name
+    # keeps aiohttp from dropping repeats.
+    return CIMultiDict(
+        (name.title(), value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP
+    )
+
+
+async def _copy(call: Call, reply: aiohttp.ClientResponse, response: web.StreamResponse) -> None:
+    between_lines = True
+    try:
+        while data := await reply.content.read(_WHOLE_REPLY_BYTES):
+            between_lines = data.endswith(b"\n")
+            await response.write(data)
+    except asyncio.CancelledError:
+        if not between_lines:  # A watch that is stopped must not seem to end in half an event.
+            call.abort()
+        raise

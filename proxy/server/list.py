@@ -1,0 +1,48 @@
+"""A LIST from the cache."""
+
+import asyncio
+
+from aiohttp import web
+
+from proxy.filters.filter import Filter
+from proxy.kube.media import Format
+from proxy.kube.record import Record
+from proxy.server.call import Call, Read
+from proxy.server.stream import Stream
+from proxy.upstream.feed import NoFeed
+from proxy.upstream.pool import PooledFeed
+from proxy.wire.codec import ListMeta
+from proxy.wire.formats import writer_for
+
+_RECORDS_A_TURN = 500
+
+
+async def serve_list(
+    call: Call, read: Read, output: Format, pooled: PooledFeed
+) -> web.StreamResponse:
+    """Answer what fits one page. Longer lists are paged by the API server, for any replica."""
+    feed, wanted, limit = pooled.feed, read.selection.filter, read.options.limit
+    if limit:  # Find out before paying for freshness.
+        await select(wanted, feed.cache.store.candidates(wanted), limit)
+    snapshot = await pooled.freshness.snapshot(
+        read.selection, read.options.rv, arrived=call.arrived
+    )
+    records = await select(wanted, snapshot.candidates, limit)
+    meta = ListMeta(str(snapshot.rv), shard_selector=wanted.shard_selector)
+    stream = Stream(call, output.content_type(watch=False))
+    await stream.begin(feed.source.warnings)
+    await stream.write_all(writer_for(read.resource, output).list(meta, records))
+    feed.cache.traffic.bytes_out += stream.bytes
+    return stream.response
+
+
+async def select(wanted: Filter, candidates: list[Record], limit: int = 0) -> list[Record]:
+    """Filter a snapshot without stalling the event loop."""
+    selected: list[Record] = []
+    for start in range(0, len(candidates), _RECORDS_A_TURN):
+        if start:
+            await asyncio.sleep(0)
+        selected += wanted.select(candidates[start : start + _RECORDS_A_TURN])
+        if limit and len(selected) > limit:
+            raise NoFeed("several_pages")
+    return selected

@@ -1,0 +1,122 @@
+"""What a replica is doing at this moment: the document behind /statusz and most metrics."""
+
+import time
+from collections.abc import Iterable
+
+import msgspec
+
+from hashring import SPACE, HashRange, coverage, gaps, overlaps
+from proxy.kube.media import PROTOBUF
+from proxy.server.watches import Watches
+from proxy.upstream.pool import Pool
+
+SLICES = 64
+
+
+class FeedReport(msgspec.Struct, rename="camel"):
+    resource: str
+    version: str
+    encoding: str
+    ready: bool
+    objects: int
+    bytes: int
+    history_bytes: int
+    staleness_seconds: float
+    watchers: int
+    lagging_watchers: int
+    max_lag_events: int
+
+
+class WatchersReport(msgspec.Struct):
+    resource: str
+    route: str
+    count: int
+
+
+class RangeReport(msgspec.Struct):
+    start: str
+    end: str
+    """In hex, since JSON numbers lose the low bits."""
+    watchers: int
+
+    @classmethod
+    def of(cls, hashes: HashRange, watchers: int) -> "RangeReport":
+        return cls(f"0x{hashes.start:016x}", f"0x{hashes.end:016x}", watchers)
+
+    @property
+    def hashes(self) -> HashRange:
+        return HashRange(int(self.start, 16), int(self.end, 16))
+
+
+class ShardSetReport(msgspec.Struct):
+    resource: str
+    view: str
+    key: str
+    ranges: list[RangeReport]
+
+    def gaps(self) -> list[HashRange]:
+        return gaps(each.hashes for each in self.ranges)
+
+    def overlaps(self) -> list[HashRange]:
+        return overlaps(each.hashes for each in self.ranges for _ in range(min(each.watchers, 2)))
+
+    def uncovered_ratio(self) -> float:
+        return coverage(self.gaps())
+
+    def overlap_ratio(self) -> float:
+        return coverage(self.overlaps())
+
+    def slice_depths(self) -> list[float]:
+        """The mean number of watchers in each slice. Unlike the ratios, these add up."""
+        width = SPACE // SLICES
+        covered = [0] * SLICES
+        for each in self.ranges:
+            start, end = each.hashes.start, each.hashes.end
+            for index in range(start // width, (end - 1) // width + 1):
+                shared = min(end, (index + 1) * width) - max(start, index * width)
+                covered[index] += shared * each.watchers
+        return [hashes / width for hashes in covered]
+
+
+class Report(msgspec.Struct, rename="camel"):
+    draining: bool
+    feeds: list[FeedReport]
+    watchers: list[WatchersReport]
+    shard_sets: list[ShardSetReport]
+
+
+def report(pool: Pool, watches: Watches) -> Report:
+    feeds = []
+    for pooled in pool:
+        feed, cache = pooled.feed, pooled.feed.cache
+        lags = cache.lags()
+        feeds.append(
+            FeedReport(
+                resource=feed.source.resource.name,
+                version=feed.source.resource.version,
+                encoding="protobuf" if feed.source.encoding == PROTOBUF else "json",
+                ready=feed.ready,
+                objects=len(cache.store),
+                bytes=cache.store.bytes,
+                history_bytes=cache.history.bytes,
+                staleness_seconds=round(time.monotonic() - feed.heard_at, 3),
+                watchers=len(lags),
+                lagging_watchers=sum(map(bool, lags)),
+                max_lag_events=max(lags, default=0),
+            )
+        )
+    watchers = [WatchersReport(*labels, count) for labels, count in watches.counts.items()]
+    shard_sets = [
+        ShardSetReport(*key, [RangeReport.of(*each) for each in sorted(ranges.items())])
+        for key, ranges in watches.shard_sets.current().items()
+    ]
+    return Report(watches.draining, feeds, watchers, shard_sets)
+
+
+def merge_shard_sets(reports: Iterable[Report]) -> list[ShardSetReport]:
+    """A replica sees only its own clients, so a set is whole only over all of them."""
+    merged: dict[tuple[str, str, str], ShardSetReport] = {}
+    for each in (shard_set for replica in reports for shard_set in replica.shard_sets):
+        key = each.resource, each.view, each.key
+        merged.setdefault(key, ShardSetReport(*key, [])).ranges += each.ranges
+    return [merged[key] for key in sorted(merged)]

@@ -1,0 +1,95 @@
+"""A response body that is written straight to the socket, in chunks that many clients share."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from aiohttp import web
+
+from proxy.cache.watcher import http_chunks
+from proxy.server.call import Call
+from proxy.upstream.memo import shared_task
+
+_BUFFER_BYTES = 64 * 1024
+_STALL_SECONDS = 60
+
+
+class Stalled(Exception):
+    """The client has stopped reading, or has gone."""
+
+
+class Stream:
+    """Chunks are sent whole and in order, wherever the code that sends them is cancelled."""
+
+    def __init__(self, call: Call, content_type: str) -> None:
+        self.response = web.StreamResponse(
+            headers={"Content-Type": content_type, "Cache-Control": "no-cache, private"}
+        )
+        self.bytes = 0
+        self._call = call
+        self._protocol = call.http.protocol
+        self._chunked = call.http.version >= (1, 1)
+        self._backlog: deque[bytes] | None = None
+        self._emptying: asyncio.Task[None] | None = None
+
+    async def begin(self, warnings: Iterable[str]) -> None:
+        self.response.headers.extend(("Warning", text) for text in warnings)
+        self._call.response = self.response
+        await self.response.prepare(self._call.http)
+        if transport := self._protocol.transport:
+            transport.set_write_buffer_limits(_BUFFER_BYTES)
+
+    def send(self, chunks: Sequence[bytes]) -> bool:
+        protocol = self._protocol
+        transport = protocol.transport
+        if transport is None or transport.is_closing():
+            return False
+        for chunk in chunks:
+            if not self._chunked:
+                chunk = chunk[chunk.index(b"\n") + 1 : -2]
+            if self._backlog:
+                self._backlog.append(chunk)
+            elif protocol.writing_paused:
+                self._backlog = deque([chunk])
+            else:
+                transport.write(chunk)
+        return not (self._backlog or protocol.writing_paused)
+
+    def write(self, data: bytes) -> bool:
+        self.bytes += len(data)
+        return self.send(http_chunks(data))
+
+    async def write_all(self, pieces: Iterable[bytes]) -> None:
+        """Write as fast as the client reads, and let the event loop run between pieces."""
+        gathered: list[bytes] = []
+        size = 0
+        for piece in pieces:
+            gathered.append(piece)
+            size += len(piece)
+            if size >= _BUFFER_BYTES:
+                self.write(b"".join(gathered))
+                gathered, size = [], 0
+                await self.drain()
+            await asyncio.sleep(0)
+        self.write(b"".join(gathered))
+        await self.drain()
+
+    async def drain(self, patience: float = _STALL_SECONDS) -> None:
+        if not await self.drained(patience):
+            raise Stalled
+
+    async def drained(self, patience: float) -> bool:
+        """Wait for room to write. Return False if the client reads nothing for `patience`."""
+        while True:
+            transport = self._protocol.transport
+            if transport is None or transport.is_closing():
+                raise Stalled
+            while self._backlog and not self._protocol.writing_paused:
+                transport.write(self._backlog.popleft())
+            if not self._protocol.writing_paused:
+                return True
+            # In a task, because a cancelled wait leaves aiohttp unable to wait again.
+            if not self._emptying or self._emptying.done():
+                self._emptying = shared_task(self._call.http.writer.drain())
+            if not (await asyncio.wait([self._emptying], timeout=patience))[0]:
+                return False

@@ -1,0 +1,97 @@
+"""Every open watch, on any route: limited in number and in time, and ended gently on shutdown."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from proxy import metrics
+from proxy.config.model import Limits
+from proxy.kube.status import ApiError, too_many_requests
+from proxy.server.call import Call, Read
+from proxy.server.shard_sets import ShardSets
+
+_DEFAULT_SECONDS = (1800, 3600)
+_LONGEST_SECONDS = 365 * 86400
+_WIDEST_DRAIN_GAP = 0.1
+
+
+def shutting_down() -> ApiError:
+    return too_many_requests("this replica of shardwatch is shutting down")
+
+
+class OpenWatch:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._deadline: asyncio.Timeout | None = None
+        self._stopped = False
+
+    @asynccontextmanager
+    async def lifetime(self, seconds: int | None) -> AsyncIterator[None]:
+        """Leave the block quietly after `timeoutSeconds`, or when stopped. None sets no limit."""
+        delay = None if seconds is None else seconds or random.uniform(*_DEFAULT_SECONDS)
+        deadline = asyncio.timeout(0 if self._stopped else delay and min(delay, _LONGEST_SECONDS))
+        try:
+            async with deadline as self._deadline:
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+        finally:
+            self._deadline = None
+            if self._stopped and self._call.response:
+                self._call.response.force_close()  # Or the client would resume on this replica.
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(0)
+
+
+class Watches:
+    def __init__(self, limits: Limits) -> None:
+        self.shard_sets = ShardSets()
+        self.draining = False
+        self.counts: Counter[tuple[str, str]] = Counter()
+        """By resource and route."""
+        self._limits = limits
+        self._open: dict[OpenWatch, None] = {}
+        self._per_user: Counter[str] = Counter()
+
+    @contextmanager
+    def admit(self, call: Call, read: Read | None) -> Iterator[OpenWatch]:
+        user = call.user.name if call.user else ""
+        if self.draining:
+            raise shutting_down()
+        if len(self._open) >= (limit := self._limits.watchers):
+            raise too_many_requests(f"limits.watchers allows {limit} watches at a time")
+        if user and self._per_user[user] >= (limit := self._limits.watchers_per_user):
+            raise too_many_requests(f"limits.watchersPerUser allows a user {limit} watches")
+        watch = OpenWatch(call)
+        labels = (read.resource.name if read else "unknown", str(call.route))
+        self._open[watch] = None
+        self._per_user[user] += 1
+        self.counts[labels] += 1
+        try:
+            with self.shard_sets.covering(call, read):
+                yield watch
+        finally:
+            del self._open[watch]
+            self.counts[labels] -= 1
+            self._per_user[user] -= 1
+            if not self._per_user[user]:
+                del self._per_user[user]
+
+    async def drain(self, grace: float) -> None:
+        """End the watches one by one, as each costs another replica a TLS handshake."""
+        self.draining = True
+        watches = list(self._open)
+        loop = asyncio.get_running_loop()
+        started = loop.time()
+        for position, watch in enumerate(watches):
+            gap = min(grace / len(watches), _WIDEST_DRAIN_GAP)
+            await asyncio.sleep(started + position * gap - loop.time())
+            if watch in self._open:
+                watch.stop()
+                metrics.DROPS.labels("shutdown").inc()
