@@ -1,0 +1,44 @@
+"""Flags that several commands share, and how every flag gets its variable."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from proxy.kube.status import SetupError
+
+T = TypeVar("T")
+
+
+def flag(name: str, description: str, **settings: Any) -> Any:
+    """Declare `--some-flag`, which SHARDWATCH_SOME_FLAG can set too."""
+    variable = "SHARDWATCH_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", help=description, envvar=variable, **settings)
+
+
+def parsed(name: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as problem:
+        raise SetupError(f"--{name}: {problem}") from None
+
+
+def examples(*commands: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+Kubeconfig = Annotated[
+    Path | None,
+    flag("kubeconfig", "Else KUBECONFIG, the Pod's ServiceAccount, or ~/.kube/config."),
+]
+ContextName = Annotated[
+    str | None, flag("context", "The kubeconfig's context, if not the current.")
+]
+ConfigFile = Annotated[
+    Path | None, flag("config", "Views, pause rules, cache settings and limits.")
+]
+StateDirectory = Annotated[
+    Path | None,
+    flag("state-dir", "Where the proxy's own certificate is kept. Else ~/.local/state/shardwatch."),
+]

@@ -1,0 +1,26 @@
+"""`shardwatch ranges`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from hashring import ShardSelector, equal_ranges
+from proxy.cli.options import examples, flag
+from proxy.filters.shard import MAX_SHARDS
+
+EXAMPLES = examples("shardwatch ranges 4", "shardwatch ranges 4 --field namespace")
+
+
+class Field(StrEnum):
+    UID = "uid"
+    NAMESPACE = "namespace"
+
+
+def command(
+    count: Annotated[int, typer.Argument(metavar="N", help="How many.", min=1, max=MAX_SHARDS)],
+    field: Annotated[Field, flag("field", "What the ranges divide.")] = Field.UID,
+) -> None:
+    """Print N equal shardSelector expressions, one a line."""
+    for hashes in equal_ranges(count):
+        print(ShardSelector(f"object.metadata.{field}", (hashes,)))

@@ -1,0 +1,98 @@
+"""`shardwatch serve`."""
+
+import resource
+import sys
+from contextlib import suppress
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import uvloop
+
+from proxy import logs
+from proxy.certificates import KeyFiles, kept_certificate
+from proxy.cli.options import (
+    ConfigFile,
+    ContextName,
+    Kubeconfig,
+    StateDirectory,
+    examples,
+    flag,
+    parsed,
+)
+from proxy.config.load import load_config
+from proxy.kube.status import SetupError
+from proxy.kube.units import parse_duration
+from proxy.upstream.credentials import Credentials
+from proxy.upstream.kubeconfig import find_context
+
+EXAMPLES = examples(
+    "shardwatch serve",
+    "shardwatch serve --context kind-kind --client-certs",
+    "shardwatch serve --config views.yaml --protobuf",
+)
+
+_DEEPEST_JSON = 10_000
+"""The API server stores objects that are nested this deep, and each must be readable."""
+
+
+class LogLevel(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def command(
+    kubeconfig: Kubeconfig = None,
+    context: ContextName = None,
+    config: ConfigFile = None,
+    listen: Annotated[str, flag("listen", "Where clients connect.")] = "127.0.0.1:8443",
+    metrics_listen: Annotated[
+        str, flag("metrics-listen", "For /metrics, /livez, /readyz and /statusz.")
+    ] = "127.0.0.1:8081",
+    tls_cert_file: Annotated[
+        Path | None, flag("tls-cert-file", "The serving certificate. Else one is made and kept.")
+    ] = None,
+    tls_private_key_file: Annotated[Path | None, flag("tls-private-key-file", "Its key.")] = None,
+    state_dir: StateDirectory = None,
+    client_certs: Annotated[
+        bool, flag("client-certs", "Accept the client certificates that the cluster accepts.")
+    ] = False,
+    client_ca_file: Annotated[
+        Path | None, flag("client-ca-file", "Accept client certificates from these CAs.")
+    ] = None,
+    protobuf: Annotated[
+        bool, flag("protobuf", "Serve protobuf from the cache to clients that prefer it.")
+    ] = False,
+    shutdown_grace: Annotated[
+        str, flag("shutdown-grace", "On SIGTERM, spread the ends of watches over this long.")
+    ] = "20s",
+    log_level: Annotated[LogLevel, flag("log-level", "Access lines are info.")] = LogLevel.INFO,
+) -> None:
+    """Run the proxy."""
+    from proxy.server.app import Address, Options, serve
+
+    logs.configure(log_level)
+    if client_certs and client_ca_file:
+        raise SetupError("give --client-certs or --client-ca-file, not both")
+    if bool(tls_cert_file) != bool(tls_private_key_file):
+        raise SetupError("--tls-cert-file and --tls-private-key-file go together")
+    given = tls_cert_file and tls_private_key_file and KeyFiles(tls_cert_file, tls_private_key_file)
+    settings = load_config(config)
+    credentials = Credentials(partial(find_context, kubeconfig), context)
+    options = Options(
+        config=settings,
+        listen=parsed("listen", Address.parse, listen),
+        metrics_listen=parsed("metrics-listen", Address.parse, metrics_listen),
+        shutdown_grace=parsed("shutdown-grace", parse_duration, shutdown_grace),
+        serving_files=given or kept_certificate(state_dir),
+        cluster_client_ca=client_certs,
+        client_ca_file=client_ca_file,
+        protobuf=protobuf,
+    )
+    sys.setrecursionlimit(_DEEPEST_JSON + 1000)
+    with suppress(ValueError, OSError):  # Each watcher is a socket, and the soft limit often 1024.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    uvloop.run(serve(credentials, options))

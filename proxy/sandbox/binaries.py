@@ -1,0 +1,56 @@
+"""Finding the control plane's binaries, or installing them once."""
+
+import asyncio
+import fcntl
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from proxy.kube.status import SetupError
+
+KUBERNETES = "1.34"
+
+_NEEDED = ("etcd", "kube-apiserver")
+
+
+def control_plane() -> Path:
+    """Return the folder that holds etcd, kube-apiserver, kubectl and the controllers."""
+    if given := os.environ.get("KUBEBUILDER_ASSETS"):
+        if missing := [name for name in _NEEDED if not Path(given, name).is_file()]:
+            raise SetupError(f"KUBEBUILDER_ASSETS is {given}, which has no {' or '.join(missing)}")
+        return Path(given).absolute()
+    packages = (f"kubernetes-server={KUBERNETES}", f"kubernetes-client={KUBERNETES}", "etcd")
+    return installed(f"kubernetes-{KUBERNETES}", *packages)
+
+
+def installed(name: str, *packages: str) -> Path:
+    """Return the `bin` folder of conda-forge packages, installing them on first use."""
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shardwatch"
+    root.mkdir(parents=True, exist_ok=True)
+    prefix, done = root / name, root / name / ".complete"
+    with (root / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            print(f"Installing {', '.join(packages)} from conda-forge, once", file=sys.stderr)
+            with ThreadPoolExecutor(1) as thread:  # The caller may have an event loop running.
+                thread.submit(asyncio.run, _install(prefix, packages)).result()
+            done.touch()
+    return prefix / "bin"
+
+
+async def _install(prefix: Path, packages: tuple[str, ...]) -> None:
+    try:
+        import rattler
+    except ImportError:
+        raise SetupError(
+            "the sandbox needs etcd and kube-apiserver: set KUBEBUILDER_ASSETS, or install "
+            "shardwatch with its `sandbox` extra"
+        ) from None
+    try:
+        host = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=host)
+        await rattler.install(records, prefix, show_progress=True)
+    except Exception as problem:  # rattler's errors share no base class.
+        cause = " ".join(str(problem).split())
+        raise SetupError(f"cannot install {', '.join(packages)}: {cause}") from None

@@ -1,0 +1,95 @@
+"""The demo's experiment: four shard watchers, some churn, and a count of what arrived."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+
+import aiohttp
+import msgspec
+
+from proxy.sandbox.api import Api, in_parallel, lines
+from proxy.sandbox.pods import sample_pod
+
+SHARDS = 4
+PODS = "/api/v1/namespaces/default/pods"
+
+_COUNT = 200
+_SECONDS = 60
+
+
+@dataclass
+class Received:
+    events: list[tuple[str, str]] = field(default_factory=list)
+    """The name and RV in each."""
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    shards: list[Received]
+    direct: Received
+    """What one unsharded watch of the API server itself received."""
+    upstream_watches: int
+
+    @property
+    def missing(self) -> int:
+        return (Counter(self.direct.events) - self._sharded).total()
+
+    @property
+    def surplus(self) -> int:
+        return (self._sharded - Counter(self.direct.events)).total()
+
+    @property
+    def _sharded(self) -> Counter[tuple[str, str]]:
+        return Counter(event for shard in self.shards for event in shard.events)
+
+
+async def run(direct: Api, proxied: Api) -> Outcome:
+    start = await direct.revision()
+    # The API server watches Pods for itself, too.
+    own_watches = await direct.open_watches("pods")
+    replies = [
+        await proxied.open(
+            PODS, watch=1, resourceVersion=start, allowWatchBookmarks=1, shard=f"{i}-of-{SHARDS}"
+        )
+        for i in range(SHARDS)
+    ]
+    upstream_watches = await direct.open_watches("pods") - own_watches
+    replies.append(await direct.open(PODS, watch=1, resourceVersion=start))
+    end = asyncio.get_running_loop().create_future()
+    async with asyncio.timeout(_SECONDS):
+        receiving = asyncio.gather(*(_receive(reply, end) for reply in replies))
+        await _churn(direct, end)
+        *shards, whole = await receiving
+    return Outcome(shards, whole, upstream_watches)
+
+
+async def _churn(api: Api, end: asyncio.Future[int]) -> None:
+    names = [f"storefront-{number}" for number in range(_COUNT)]
+    await in_parallel(lambda name: api.create(PODS, sample_pod(name)), names)
+    for release in ("blue", "green"):
+        await in_parallel(partial(_label, api, release), names)
+    await in_parallel(lambda name: api.delete(f"{PODS}/{name}"), names[1::2])
+    # Once every watcher has reached one last write, by event or bookmark, nothing is on its way.
+    end.set_result(int(await api.revision()) + 1)
+    await _label(api, "last", names[0])
+
+
+async def _label(api: Api, release: str, name: str) -> None:
+    await api.patch(f"{PODS}/{name}", {"metadata": {"labels": {"release": release}}})
+
+
+async def _receive(reply: aiohttp.ClientResponse, end: asyncio.Future[int]) -> Received:
+    received = Received()
+    async with reply:
+        reply.raise_for_status()
+        async for line in lines(reply):
+            event = msgspec.json.decode(line)
+            metadata = event["object"]["metadata"]
+            if event["type"] != "BOOKMARK":
+                received.events.append((metadata["name"], metadata["resourceVersion"]))
+                received.bytes += len(line)
+            if end.done() and int(metadata["resourceVersion"]) >= end.result():
+                break
+    return received

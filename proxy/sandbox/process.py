@@ -1,0 +1,100 @@
+"""A server that runs as a child process, with its output in a file."""
+
+import http.client
+import random
+import socket
+import ssl
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from proxy.kube.status import SetupError
+
+_START_SECONDS = 120
+_STOP_SECONDS = 30
+_BELOW_EPHEMERAL_PORTS = range(10_000, 32_000)
+"""No outgoing connection can take one of these while its server restarts."""
+
+_handed_out: set[int] = set()
+
+
+def free_port() -> int:
+    while True:
+        port = random.SystemRandom().choice(_BELOW_EPHEMERAL_PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            if port not in _handed_out:
+                _handed_out.add(port)
+                return port
+
+
+def answers(port: int, path: str, *, ca_file: Path | None = None, token: str = "") -> bool:
+    """Tell whether a server on loopback answers 200."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
+    if ca_file:
+        tls = ssl.create_default_context(cafile=ca_file)
+        connection = http.client.HTTPSConnection("127.0.0.1", port, timeout=5, context=tls)
+    with suppress(OSError, http.client.HTTPException), closing(connection):
+        connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
+        return connection.getresponse().status == 200
+    return False
+
+
+class Process:
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        *,
+        ready: Callable[[], bool] = lambda: True,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self.command = [str(part) for part in command]
+        self.log = log
+        self._ready = ready
+        self._environment = environment
+        self._child: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int:
+        if not self._child:
+            raise RuntimeError(f"{self.log.stem} has not been started")
+        return self._child.pid
+
+    @property
+    def running(self) -> bool:
+        return bool(self._child and self._child.poll() is None)
+
+    def start(self) -> None:
+        """Start the process, or start it again, and wait until it is ready."""
+        with self.log.open("ab") as output:
+            self._child = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=self._environment,
+            )
+        deadline = time.monotonic() + _START_SECONDS
+        while not self._ready():
+            if not self.running or time.monotonic() > deadline:
+                self.kill()
+                last_lines = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
+                raise SetupError(f"{self.log.stem} did not start. Its log ends:\n{last_lines}")
+            time.sleep(0.05)
+
+    def terminate(self) -> int | None:
+        """Send SIGTERM, and return the exit status."""
+        if not self._child:
+            return None
+        self._child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(_STOP_SECONDS)
+        self.kill()
+        return self._child.returncode
+
+    def kill(self) -> None:
+        if self._child:
+            self._child.kill()
+            self._child.wait()
