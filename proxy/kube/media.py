@@ -24,11 +24,7 @@ class Format:
     """Of meta.k8s.io, for a table."""
 
     def content_type(self, *, watch: bool) -> str:
-        parameters = ""
-        if self.shape is not Shape.OBJECT:
-            parameters = f";as={_kind(self.shape, watch)};g=meta.k8s.io;v={self.version}"
-        streamed = ";stream=watch" if watch and self.encoding == PROTOBUF else ""
-        return self.encoding + parameters + streamed
+        return f"{PROTOBUF};stream=watch" if watch and self.encoding == PROTOBUF else self.encoding
 
 
 @lru_cache(maxsize=256)
@@ -40,7 +36,7 @@ def negotiate(accept: str, *, watch: bool, protobuf: bool, must_write: bool) -> 
     when it is not on offer, as clients choose their decoder by the reply's Content-Type.
     """
     for media_type, parameters in _by_preference(accept or JSON):
-        encoding = JSON if media_type in ("*/*", "application/*") else media_type
+        encoding = JSON if media_type == "*/*" else media_type
         if encoding not in (JSON, _YAML) and not (encoding == PROTOBUF and protobuf):
             continue
         shape = _shape(parameters, watch)
@@ -51,12 +47,6 @@ def negotiate(accept: str, *, watch: bool, protobuf: bool, must_write: bool) -> 
     return None
 
 
-def _kind(shape: Shape, watch: bool) -> str:
-    if shape is Shape.TABLE:
-        return "Table"
-    return "PartialObjectMetadata" if watch else "PartialObjectMetadataList"
-
-
 def _shape(parameters: dict[str, str], watch: bool) -> Shape | None:
     if "sv" in parameters or parameters.get("stream", "watch") != "watch":
         return None
@@ -65,7 +55,9 @@ def _shape(parameters: dict[str, str], watch: bool) -> Shape | None:
             return Shape.OBJECT
         case "Table", "meta.k8s.io", "v1" | "v1beta1":
             return Shape.TABLE
-        case kind, "meta.k8s.io", "v1" if kind == _kind(Shape.METADATA, watch):
+        case kind, "meta.k8s.io", "v1" if kind == "PartialObjectMetadata" + (
+            "" if watch else "List"
+        ):
             return Shape.METADATA
     return None
 

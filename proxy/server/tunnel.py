@@ -43,8 +43,9 @@ async def tunnel(
     call: Call, reply: aiohttp.ClientResponse, headers: CIMultiDict[str]
 ) -> web.StreamResponse:
     try:
-        server_side = reply.connection and reply.connection.protocol
-        if not (server_side and server_side.transport and call.http.transport):
+        server_side = reply.connection.protocol if reply.connection else None
+        # aiohttp's protocol is a queue, and so false while it is empty.
+        if server_side is None or not (server_side.transport and call.http.transport):
             raise unavailable("the connection closed as it was being upgraded")
         client_side: Any = call.http.protocol
         client, server = _End(client_side), _End(server_side)

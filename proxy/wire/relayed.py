@@ -70,7 +70,7 @@ class _Table(msgspec.Struct, rename="camel"):
 
 class _Tables:
     def __init__(self, resource: Resource, output: Format, include_object: str) -> None:
-        self.accept = output.content_type(watch=False)
+        self.accept = f"{JSON};as=Table;g=meta.k8s.io;v={output.version}"
         self.parameters = {"includeObject": "Object"}
         self._version = output.version
         self._include_object = include_object
