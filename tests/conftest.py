@@ -1,0 +1,177 @@
+"""One control plane for each test process, and proxies in front of it as real processes."""
+
+import asyncio
+import subprocess
+from contextlib import AsyncExitStack, ExitStack
+
+import pytest
+from hypothesis import settings
+
+from proxy.sandbox.binaries import control_plane
+from proxy.sandbox.cluster import Cluster
+from proxy.sandbox.replica import Replica
+from tests.support import objects
+from tests.support.client import PREFERS_PROTOBUF, Client
+from tests.support.commands import log_lines
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+USERS = {
+    "nobody": [],
+    "reader": ["readers"],
+    "Zoë 山田": ["readers"],
+    "system:node:node-a": ["system:nodes"],
+    "system:kube-controller-manager": [],
+    "system:kube-scheduler": [],
+}
+
+CONFIG = """
+apiVersion: shardwatch/v1
+cache: {bookmarkInterval: 200ms, idleTimeout: 10m}
+pauseRules:
+  - {resources: [configmaps], label: example.com/hold, value: "yes"}
+views:
+  workloads:
+    extends: by-namespace
+    leases: [kube-system/workloads]
+  replicasets:
+    resources:
+      replicasets.apps: {shardBy: uid}
+      pods: {shardBy: owner, shareOwnerless: true}
+  blue:
+    resources:
+      configmaps: {labelSelector: colour=blue}
+      secrets: {labelSelector: colour=blue}
+      "*.example.com": {labelSelector: colour=blue, paused: exclude}
+      pods: {fieldSelector: spec.nodeName=blue}
+"""
+
+
+def check_log(replica):
+    """Whatever a test did, the proxy wrote only JSON lines, and met nothing unforeseen."""
+    assert [line for line in log_lines(replica) if line["level"] == "error"] == []
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster"), users=USERS) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def etcd_reports_progress():
+    printed = subprocess.check_output([control_plane() / "etcd", "--version"], text=True)
+    major, minor, patch = map(int, printed.split()[2].split("."))
+    return (major, minor, patch) >= (3, 5, 13) or (minor == 4 and patch >= 31)
+
+
+@pytest.fixture
+def needs_new_etcd(etcd_reports_progress):
+    if not etcd_reports_progress:
+        pytest.skip("the API server does this only with etcd 3.4.31, 3.5.13 or later")
+
+
+@pytest.fixture(scope="session")
+def shared_replicas(cluster):
+    with ExitStack() as stack:
+        replicas = {
+            "json": stack.enter_context(Replica(cluster, config=CONFIG)),
+            "protobuf": stack.enter_context(Replica(cluster, "--protobuf", config=CONFIG)),
+        }
+        yield replicas
+    for replica in replicas.values():
+        check_log(replica)
+
+
+@pytest.fixture
+def mode():
+    return "json"
+
+
+@pytest.fixture
+def replica(shared_replicas, mode):
+    return shared_replicas[mode]
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as exits:
+        yield exits
+
+
+@pytest.fixture
+def start_replica(cluster, stack):
+    """Start a proxy that this test has to itself. Keywords are sections of its config."""
+
+    async def start(*flags, kubeconfig=None, **sections):
+        sections["cache"] = {"bookmarkInterval": "200ms"} | sections.get("cache", {})
+        config = str({"apiVersion": "shardwatch/v1"} | sections)
+        replica = Replica(cluster, *flags, config=config, kubeconfig=kubeconfig)
+        stack.callback(check_log, replica)
+        stack.push(replica)
+        await asyncio.to_thread(replica.process.start)
+        return replica
+
+    return start
+
+
+@pytest.fixture
+def connect(cluster, stack, mode):
+    """Make a client of the cluster or a replica, as a sandbox user or with a token."""
+
+    def client(server, user="admin", *, prefix="", **options):
+        token = cluster.tokens.get(user, user)
+        made = Client(server.url + prefix, cluster.ca_file, token, **options)
+        if mode == "protobuf":
+            made.accept = PREFERS_PROTOBUF
+        stack.push_async_exit(made)
+        return made
+
+    return client
+
+
+@pytest.fixture
+async def direct(cluster, connect):
+    return connect(cluster)
+
+
+@pytest.fixture
+async def proxied(replica, connect):
+    return connect(replica)
+
+
+@pytest.fixture
+def metric(direct):
+    return lambda replica, name, **labels: direct.metric(
+        f"shardwatch_{name}", url=replica.metrics_url, **labels
+    )
+
+
+@pytest.fixture
+async def namespace(direct):
+    await direct.create_namespace(name := objects.unique("test"))
+    return name
+
+
+@pytest.fixture
+def pods(direct, namespace):
+    return objects.pods(direct, namespace)
+
+
+@pytest.fixture
+def config_maps(direct, namespace):
+    return objects.config_maps(direct, namespace)
+
+
+@pytest.fixture
+async def widgets(direct, namespace):
+    return await objects.widgets(direct, namespace)
+
+
+@pytest.fixture
+async def fresh_type(direct, namespace):
+    """A custom resource that no other test uses, so that its requests can be counted."""
+    return await objects.define(
+        direct, objects.unique("X").replace("-", ""), "example.com", namespace
+    )

@@ -1,0 +1,226 @@
+import asyncio
+
+import pytest
+
+from proxy.kube.media import JSON, PROTOBUF
+from tests.support import objects
+from tests.support.client import metadata_only, version
+from tests.support.waiting import eventually
+
+NOT_OLDER = {"resourceVersionMatch": "NotOlderThan"}
+EXACT = {"resourceVersionMatch": "Exact"}
+
+
+@pytest.fixture
+async def written(things, both):
+    """Five objects, which both servers' caches have, and the RV of each."""
+    versions = [version(await things.create(name, {"n": name})) for name in "edcba"]
+    for client in (both.direct, both.proxied):
+        assert len((await client.ask(things.path, resourceVersion=versions[-1])).items) == 5
+    return versions
+
+
+async def test_an_empty_list_has_empty_items(things, both):
+    assert (await both.list(things.path)).items == []
+
+
+async def test_every_row_of_the_version_and_paging_table(things, both, written):
+    second, last = written[1], written[-1]
+    for parameters, route, names in [
+        ({}, "cache", "abcde"),
+        ({"resourceVersion": ""}, "cache", "abcde"),
+        ({"resourceVersion": 0}, "cache", "abcde"),
+        ({"resourceVersion": second}, "cache", "abcde"),
+        ({"resourceVersion": 0, "limit": 2}, "cache", "abcde"),
+        ({"limit": 5}, "cache", "abcde"),
+        ({"limit": -1}, "cache", "abcde"),
+        ({"limit": 2}, "forward", "ab"),
+        ({"resourceVersion": second, "limit": 9}, "forward", "de"),
+        ({"resourceVersion": 0, "limit": 2, **NOT_OLDER}, "cache", "abcde"),
+        ({"resourceVersion": second, **NOT_OLDER}, "cache", "abcde"),
+        ({"resourceVersion": last, "limit": 9, **NOT_OLDER}, "cache", "abcde"),
+        ({"resourceVersion": last, "limit": 2, **NOT_OLDER}, "forward", "ab"),
+        ({"resourceVersion": second, **EXACT}, "forward", "de"),
+    ]:
+        reply = await both.list(things.path, route=route, **parameters)
+        assert "".join(reply.names) == names, parameters
+        assert reply.rv >= (last if "a" in names else second)
+
+
+async def test_pages_come_from_one_snapshot(things, both, written):
+    first = await both.list(things.path, route="forward", limit=3)
+    await things.delete("e")
+    token = {"continue": first.body["metadata"]["continue"]}
+    for rv in ("", "0"):
+        rest = await both.list(things.path, route="forward", limit=3, resourceVersion=rv, **token)
+        assert (rest.names, rest.rv) == (["d", "e"], first.rv)
+    await both.refusal(things.path, 400, resourceVersion=first.rv, **token)
+
+
+async def test_forbidden_combinations_are_refused_in_the_same_words(things, both):
+    for parameters in [
+        NOT_OLDER,
+        EXACT,
+        {"resourceVersion": 0, **EXACT},
+        {"resourceVersion": 1, "resourceVersionMatch": "Newest"},
+        {"resourceVersion": 1, "continue": "x", **NOT_OLDER},
+        {"continue": "x", **EXACT},
+        {"sendInitialEvents": "false"},
+        {"resourceVersion": 1, "sendInitialEvents": "true", **NOT_OLDER},
+    ]:
+        ours, theirs = await both.refusal(things.path, 422, accept=JSON, **parameters)
+        assert ours.body == theirs.body
+
+
+async def test_malformed_parameters_are_400(things, both):
+    for name, value in [
+        ("resourceVersion", "abc"),
+        ("resourceVersion", "-1"),
+        ("continue", "not-a-token"),
+        ("limit", "ten"),
+        ("limit", ""),
+        ("limit", "1_0"),
+        ("limit", "9" * 20),
+        ("timeoutSeconds", "1.5"),
+        ("labelSelector", "a in b"),
+        ("fieldSelector", "metadata.name"),
+        ("fieldSelector", "spec.nothing=1"),
+    ]:
+        await both.refusal(things.path, 400, **{name: value})
+
+
+async def test_a_future_version_is_too_large(pods, both):
+    future = int(await both.direct.revision()) + 10**6
+    replies = await asyncio.gather(
+        *(each.ask(pods.path, resourceVersion=future) for each in (both.proxied, both.direct))
+    )
+    assert replies[0].route == "cache"
+    for reply in replies:
+        assert (reply.status, reply.body["reason"]) == (504, "Timeout")
+        assert reply.headers["Retry-After"] == "1"
+        assert reply.message.startswith(f"Timeout: Too large resource version: {future}, current: ")
+        assert reply.body["details"]["causes"][0]["reason"] == "ResourceVersionTooLarge"
+
+
+async def test_order_is_bytewise_on_namespace_and_name(direct, both, pods, namespace):
+    await direct.create_namespace(longer := f"{namespace}-b")
+    for where in (namespace, longer):
+        await pods.within(where).create("x", {"test": namespace})
+    await both.proxied.ask(pods.path, resourceVersion=0)
+    reply = await both.list(pods.everywhere, labelSelector=f"test={namespace}")
+    assert [item["metadata"]["namespace"] for item in reply.items] == [longer, namespace]
+    assert len((await both.list(pods.path)).items) == 1
+
+
+async def test_metadata_only_lists_come_from_the_cache(things, both, written):
+    # The API server alone can make protobuf of a custom resource's metadata.
+    encodings = JSON if things.plural == "widgets" else both.proxied.accept
+    reply = await both.list(
+        things.path, accept=metadata_only(encodings, "PartialObjectMetadataList")
+    )
+    assert (reply.body["kind"], len(reply.items)) == ("PartialObjectMetadataList", 5)
+
+
+async def test_content_negotiation(things, both, written):
+    await both.proxied.ask(things.path, accept=JSON, resourceVersion=0)
+    for accept in ("*/*", f"text/html, {JSON}", f"application/yaml;q=0.5,{JSON}"):
+        await both.list(things.path, accept=accept)
+    await both.refusal(things.path, 406, accept="text/html")
+    await both.refusal(things.path, 406, accept=metadata_only(JSON, "PartialObjectMetadata"))
+    yaml = await both.proxied.ask(things.path, accept="application/yaml")
+    assert (yaml.route, yaml.headers["Content-Type"]) == ("forward", "application/yaml")
+
+
+async def test_protobuf_comes_from_the_cache_only_with_the_flag(pods, proxied, mode):
+    preferred = await proxied.ask(pods.path, resourceVersion=0, accept=f"{PROTOBUF}, */*")
+    assert preferred.route == "cache"
+    assert preferred.headers["Content-Type"] == (PROTOBUF if mode == "protobuf" else JSON)
+    demanded = await proxied.ask(pods.path, resourceVersion=0, accept=PROTOBUF)
+    assert demanded.headers["Content-Type"] == PROTOBUF
+    assert demanded.route == ("cache" if mode == "protobuf" else "forward")
+
+
+async def test_the_query_is_read_as_go_reads_it(things, both, written):
+    for query, names in [
+        ("labelSelector=n%3Da&labelSelector=n%3Db", "a"),
+        ("labelSelector=n+in+(a,b)", "ab"),
+        ("labelSelector=n%3Da;x", "abcde"),
+        ("labelSelector=n%3Da%zz", "abcde"),
+        ("label%53elector=n%3Dc", "c"),
+        ("watch=0&watch=1", "abcde"),
+        ("watch=FALSE", "abcde"),
+        ("shardSelector=&unknown=1", "abcde"),
+    ]:
+        assert "".join((await both.list(f"{things.path}?{query}")).names) == names
+
+
+async def test_paths_that_name_no_collection_are_left_to_the_api_server(both, namespace):
+    await both.proxied.ask("/api/v1/nodes", resourceVersion=0)
+    for path in (
+        f"/api/v1/namespaces/{namespace}/nodes",
+        "/api/v1/nothings",
+        "/apis/nothing.example.com/v1/things",
+        "/apis/apps/v0/deployments",
+        "/api/v1/watch/pods/name-without-namespace",
+    ):
+        ours, _ = await both.refusal(path, 404, resourceVersion=0)
+        assert ours.route == "forward"
+
+
+async def test_large_objects_and_any_script_arrive_unchanged(both, namespace, widgets):
+    text = 'naïve 名前 שלום 🚀 <&> \u2028 "quoted" \\ \n\x00'
+    roles = objects.Collection(both.direct, objects.RBAC, "roles", namespace)
+    watches = [await both.watches(each.path, watch=1) for each in (widgets, roles)]
+    await widgets.create("large", spec={"colour": text, "filler": "x" * 1_500_000, text: [text]})
+    await roles.create(odd := "роль:名前 ,=\\🚀", metadata={"annotations": {"a": text * 2000}})
+    for pair, name in zip(watches, ("large", odd), strict=True):
+        await pair.agree_on(("ADDED", name))
+    await both.list(widgets.path)
+    selector = "metadata.name=роль:名前 \\,\\=\\\\🚀"
+    assert (await both.list(roles.path, fieldSelector=selector)).names == [odd]
+    await widgets.delete("large")
+
+
+async def test_a_spec_of_any_shape_or_depth_does_not_break_the_feed(both, fresh_type):
+    watch = await both.proxied.watch(
+        fresh_type.path, paused="exclude", shard="0-of-1", shardBy="node"
+    )
+    specs = ["text", 7, [1, {}], {"nodeName": {"a": 1}, "paused": [True]}]
+    for number, spec in enumerate(specs):
+        await fresh_type.create(f"odd-{number}", spec=spec)
+    await watch.count(len(specs))
+    await watch.close()
+    head = '{"apiVersion":"example.com/v1","kind":"%s","metadata":{"name":"deep"},"spec":'
+    body = head % fresh_type.template["kind"] + "[" * 5000 + "]" * 5000 + "}"
+    headers = {"Content-Type": JSON}
+    made = await both.direct.open(
+        fresh_type.path, method="POST", body=body.encode(), headers=headers
+    )
+    assert made.status == 201
+    listed = await both.proxied.open(fresh_type.path, paused="exclude")
+    assert listed.headers["Shardwatch-Route"].startswith("cache")
+    assert b"[" * 5000 in await listed.read()
+
+
+async def test_a_deprecation_warning_is_passed_on(both):
+    reply = await both.list("/api/v1/endpoints", resourceVersion=0)
+    theirs = await both.direct.ask("/api/v1/endpoints")
+    assert reply.headers.getall("Warning") == theirs.headers.getall("Warning")
+
+
+async def test_an_aggregated_api_is_never_cached(direct, proxied, stack):
+    group = objects.unique("aggregated") + ".example.com"
+    services = "/apis/apiregistration.k8s.io/v1/apiservices"
+    # With no Service behind it, it is unavailable, and the API server dials nothing.
+    spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec["service"] = {"namespace": "default", "name": "absent"}
+    await direct.create(services, {"metadata": {"name": f"v1.{group}"}, "spec": spec})
+    stack.push_async_callback(direct.delete, f"{services}/v1.{group}")
+
+    async def status():
+        return (await direct.ask(f"/apis/{group}/v1/things")).status
+
+    await eventually(status, equals=503)
+    reply = await proxied.ask(f"/apis/{group}/v1/things", resourceVersion=0)
+    assert (reply.status, reply.route) == (503, "forward")
+    assert (await proxied.ask(f"/apis/{group}/v1/things", shard="0-of-2")).status == 503

@@ -1,0 +1,130 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from proxy.config.load import load_config, unmatched_patterns
+from proxy.config.model import CacheSettings, Limits
+from proxy.filters.jsonpath import JsonPath
+from proxy.filters.paused import PauseRule
+from proxy.kube.status import SetupError
+
+STORED = Path(__file__).parents[1] / "stored/config-v1.yaml"
+HEAD = "apiVersion: shardwatch/v1\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_text(content):
+        file = tmp_path / "config.yaml"
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_config(file)
+
+    return from_text
+
+
+def test_a_file_of_the_first_format_opens_whole():
+    config = load_config(STORED)
+    assert config.limits == Limits(100, 10, 8, 2**20, 512, 16)
+    allowed, denied = ("pods", "nodes", "*.apps"), ("controllerrevisions.apps",)
+    assert config.cache == CacheSettings(allowed, denied, True, 60, 300, 10, 20)
+    assert config.pause_rules[-3:] == (
+        PauseRule(JsonPath.parse("metadata.annotations['example.com/paused']")),
+        PauseRule(JsonPath.parse("metadata.labels['example.com/hold']"), "yes", ("configmaps",)),
+        PauseRule(JsonPath.parse("spec.frozen"), "true"),
+    )
+    workloads, quiet = config.views["workloads"], config.views["quiet"]
+    assert workloads.leases == {("kube-system", "workloads")}
+    keys = [workloads.rule_for(name).shard_by for name in ("pods", "namespaces")]
+    assert keys == ["namespace", "name"]
+    pods = config.views["replicasets"].rule_for("pods")
+    assert (pods.shard_by, pods.share_ownerless) == ("owner", True)
+    machines, nodes = quiet.rule_for("machines.cluster.x-k8s.io"), quiet.rule_for("nodes")
+    assert machines.label_selector == "cluster.x-k8s.io/watch-filter=blue"
+    assert machines.paused == "mute"
+    assert (nodes.field_selector, nodes.coalesce) == ("spec.unschedulable=false", 2)
+    assert nodes.shard_selector.ranges[0].end == 2**63
+    assert nodes.on_change == ("@scheduling", JsonPath.parse("metadata.annotations"))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: f"---\n{text}...\n".replace("\n", "  \n\n"),
+        lambda text: text.replace(": 100", ': "100" # quoted').replace(
+            "secrets: true", "secrets: Yes"
+        ),
+        lambda text: text.replace('"yes"', "yes").replace(
+            "[kube-system/workloads]", "kube-system/workloads"
+        ),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(load, saved):
+    config = load(saved(STORED.read_text()))
+    assert replace(config, patterns=()) == replace(load_config(STORED), patterns=())
+
+
+def test_an_heir_narrows_selectors_and_replaces_other_settings(load):
+    config = load(
+        HEAD
+        + """views:
+  child: {extends: parent, resources: {pods: {labelSelector: c, shardBy: none}}}
+  parent: {resources: {pods: {labelSelector: b}, "*": {labelSelector: a, shardBy: uid}}}
+"""
+    )
+    pods, nodes = map(config.views["child"].rule_for, ("pods", "nodes"))
+    assert (pods.label_selector, pods.shard_by) == ("a,b,c", "none")
+    assert (nodes.label_selector, nodes.shard_by) == ("a", "uid")
+
+
+def rule(text):
+    return f"{HEAD}views:\n  a:\n    resources:\n      pods:\n        {text}\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "place", "advice"),
+    [
+        ("", "", "start it with `apiVersion: shardwatch/v1`"),
+        ("views: {}", ":1:1", "add `apiVersion: shardwatch/v1`"),
+        ("apiVersion: shardwatch/v2", ":1:13", "this release reads shardwatch/v1"),
+        (HEAD + "view: {}", ":2:1", "did you mean 'views'?"),
+        (HEAD + "limits:\n\tfeeds: 1", ":3:1", "use spaces, not tabs"),
+        (HEAD + "limits: {feeds: 0}", ":2:17", "from 1 up"),
+        (HEAD + "limits: {}\nlimits: {}", ":3:1", "already on line 2"),
+        (HEAD + "cache: {idleTimeout: 30}", ":2:22", "with a unit"),
+        (HEAD + "cache: {allow: [Pod]}", ":2:17", "lower case and plural"),
+        (HEAD + "cache:\n  allow:\n  - *.apps", ":4:6", "in quotes"),
+        (HEAD + "views: {My_View: {}}", ":2:9", "lower-case letters"),
+        (HEAD + "views: {by-uid: {}}", ":2:9", "`extends: by-uid`"),
+        (HEAD + "views: {a: {extends: by-namespaces}}", ":2:22", "did you mean 'by-namespace'?"),
+        (HEAD + "views: {a: {extends: b}, b: {extends: a}}", ":2:39", "a extends b extends a"),
+        (HEAD + "views: {a: {leases: [workloads]}}", ":2:22", "NAMESPACE/NAME"),
+        (HEAD + "pauseRules: [{value: x}]", ":2:14", "exactly one of"),
+        (HEAD + "---\n" + HEAD, ":3:1", "a second YAML document"),
+        (rule("shardby: uid"), ":6:9", "did you mean 'shardBy'?"),
+        (rule("shardBy: UID"), ":6:18", "not one of uid, owner"),
+        (rule("shardBy:uid"), ":6:9", "a space after the colon"),
+        (rule("labelSelector: !canary"), ":6:24", "put it in quotes"),
+        (rule("labelSelector:"), ":6:23", "the value is missing"),
+        (rule("labelSelector: a in b"), ":6:24", "expected '('"),
+        (rule("onChange: @resize"), ":6:19", "in quotes"),
+        (rule("shareOwnerless: true"), ":4:5", "needs `shardBy: owner`"),
+        (HEAD.encode() + b"# \xff", "", "not YAML in UTF-8"),
+        pytest.param(HEAD + "#" * 2**20, "", "may have 1048576 bytes", id="too large"),
+        pytest.param(HEAD + "views: " + "[" * 50_000, "", "nested too deeply", id="too deep"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_place_and_a_fix(load, content, place, advice):
+    with pytest.raises(SetupError) as refusal:
+        load(content)
+    assert f"config.yaml{place}: " in str(refusal.value)
+    assert advice in str(refusal.value)
+
+
+def test_a_resource_that_the_cluster_lacks_is_described(load):
+    config = load(HEAD + "cache: {allow: [pods, deployments]}")
+    [warning] = unmatched_patterns(config, {"pods", "deployments.apps"})
+    assert ":2:23: " in warning
+    assert warning.endswith("no resource 'deployments' yet; did you mean 'deployments.apps'?")

@@ -1,0 +1,99 @@
+"""The gate between sets of shards, in virtual time. Two gates on one Lease are two replicas."""
+
+import asyncio
+import copy
+from types import SimpleNamespace
+
+import pytest
+
+from proxy.kube.status import conflict, not_found
+from proxy.server import gate as gate_module
+from proxy.server.gate import Gate, OtherSetLeads
+
+OLD, NEW, SECONDS = "shardwatch/v/of-2", "shardwatch/v/of-3", 15
+
+
+class StoredLease:
+    def __init__(self):
+        self.lease, self.writes = None, 0
+
+    async def __call__(self, method, _, body):
+        await asyncio.sleep(0)
+        if method != "GET":
+            current = self.lease and self.lease["metadata"]["resourceVersion"]
+            if body["metadata"].get("resourceVersion") != current:
+                raise conflict("changed")
+            self.writes += 1
+            self.lease = body | {"metadata": {"resourceVersion": str(self.writes)}}
+        if not self.lease:
+            raise not_found()
+        return copy.deepcopy(self.lease)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    virtual = SimpleNamespace(now=1000.0, monotonic=lambda: virtual.now)
+    monkeypatch.setattr(gate_module, "time", virtual)
+    return virtual
+
+
+@pytest.fixture
+def stored(clock):
+    return StoredLease()
+
+
+async def leads(gate, holder, stored):
+    try:
+        await gate.hold(holder, SECONDS, stored)
+    except OtherSetLeads:
+        return False
+    return True
+
+
+def replica():
+    return Gate("kube-system", "workloads")
+
+
+async def test_many_shards_that_renew_at_once_share_a_write(stored, clock):
+    replicas = [replica() for _ in range(4)]
+    for turn in range(1, 6):
+        assert all(await asyncio.gather(*(leads(each, OLD, stored) for each in replicas * 25)))
+        assert stored.writes <= turn * len(replicas)
+        clock.now += 2
+
+
+async def test_of_two_sets_that_race_exactly_one_leads(stored):
+    outcomes = await asyncio.gather(leads(replica(), OLD, stored), leads(replica(), NEW, stored))
+    assert sorted(outcomes) == [False, True]
+
+
+async def test_a_new_set_leads_only_after_the_last_old_claim_has_run_out(stored, clock):
+    one, other = replica(), replica()
+    assert await leads(one, OLD, stored)
+    assert not await leads(other, NEW, stored)
+    clock.now += 0.9
+    assert await leads(one, OLD, stored)
+    last_claim_ends = clock.now + SECONDS
+    while not await leads(other, NEW, stored):
+        clock.now += 0.05
+    assert last_claim_ends <= clock.now < last_claim_ends + 1
+    assert not await leads(one, OLD, stored), "a leader that thaws cannot renew"
+    assert await one.standing(OLD, stored) is False
+
+
+@pytest.mark.parametrize(
+    "written_at", ["1970-01-01T00:00:00.000000Z", "2999-01-01T00:00:00.000000Z"]
+)
+async def test_the_holders_clock_plays_no_part(stored, clock, written_at):
+    spec = {"holderIdentity": "unsharded", "leaseDurationSeconds": 10, "renewTime": written_at}
+    await stored("POST", "", {"metadata": {}, "spec": spec})
+    gate = replica()
+    for seconds, expected in ((0, False), (9.9, False), (0.2, True)):
+        clock.now += seconds
+        assert await leads(gate, NEW, stored) is expected
+
+
+async def test_a_lease_that_an_unsharded_leader_released_is_free_at_once(stored):
+    await stored("POST", "", {"metadata": {}, "spec": {"leaseDurationSeconds": 1}})
+    assert await leads(replica(), NEW, stored)
+    assert stored.lease["spec"]["holderIdentity"] == NEW

@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import pytest
+
+from proxy.config.model import CacheSettings
+from proxy.kube.media import JSON, Format, Shape
+from proxy.kube.options import parse_options
+from proxy.kube.query import Query
+from proxy.kube.request import parse_request
+from proxy.kube.resource import Origin
+from proxy.kube.status import ApiError
+from proxy.server.call import Read
+from proxy.server.route import choose_route
+from tests.unit.records import PODS, selection
+
+SECRETS = replace(PODS, plural="secrets")
+AGGREGATED = replace(PODS, origin=Origin.AGGREGATED)
+
+
+def route(raw, *, resource=PODS, shape=Shape.OBJECT, obstacle="", running=False, **settings):
+    query = Query(raw)
+    options = parse_options(parse_request("GET", "/api/v1/pods", query), query)
+    filtered = any(word in raw for word in ("shard", "paused"))
+    read = Read(resource, options, selection(raw), filtered, shape and Format(JSON, shape))
+    try:
+        chosen = choose_route(
+            read, settings=CacheSettings(**settings), obstacle=obstacle, feed_wanted=running
+        )
+    except ApiError as refusal:
+        return refusal.code
+    return " ".join(chosen)
+
+
+@pytest.mark.parametrize(
+    ("query", "circumstances", "expected"),
+    [
+        ("watch=1", {}, "cache cacheable"),
+        ("resourceVersion=0", {}, "cache cacheable"),
+        ("", {}, "forward one_off_list"),
+        ("shard=0-of-2", {}, "relay one_off_list"),
+        ("", {"running": True}, "cache cacheable"),
+        ("watch=1&fieldSelector=metadata.name%3Da", {}, "forward single_object"),
+        ("watch=1&fieldSelector=metadata.name%3Da&paused=mute", {}, "cache cacheable"),
+        ("resourceVersion=5&limit=1&shard=0-of-2", {"running": True}, "relay exact_version"),
+        ("continue=x", {"running": True}, "forward continue"),
+        ("watch=1&fieldSelector=spec.x%3D1&shard=0-of-2", {}, "relay field_selector"),
+        ("watch=1&shard=0-of-2", {"shape": Shape.TABLE}, "relay table"),
+        ("watch=1", {"resource": AGGREGATED}, "forward aggregated"),
+        ("watch=1", {"resource": SECRETS}, "forward not_permitted"),
+        ("watch=1", {"resource": SECRETS, "secrets": True}, "cache cacheable"),
+        (
+            "watch=1",
+            {"resource": SECRETS, "secrets": True, "deny": ("*",)},
+            "forward not_permitted",
+        ),
+        ("watch=1", {"allow": ("nodes",)}, "forward not_permitted"),
+        ("watch=1&shard=0-of-2", {"obstacle": "feed_limit"}, "relay feed_limit"),
+        ("watch=1&shard=0-of-2&shardBy=owner", {"obstacle": "feed_limit"}, 429),
+        ("watch=1&paused=exclude", {"resource": SECRETS}, 400),
+        ("paused=exclude", {"resource": SECRETS}, "relay not_permitted"),
+        ("shard=0-of-2", {"shape": None}, 406),
+    ],
+)
+def test_the_route_table(query, circumstances, expected):
+    assert route(query, **circumstances) == expected
