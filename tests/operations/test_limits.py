@@ -1,0 +1,71 @@
+from proxy.kube.media import JSON
+from tests.support import objects
+from tests.support.client import PREFERS_PROTOBUF
+from tests.support.waiting import eventually
+
+
+async def test_watchers_are_limited_in_all_and_for_each_user(start_replica, connect, pods, metric):
+    replica = await start_replica(limits={"watchers": 3, "watchersPerUser": 2})
+    one, other = connect(replica), connect(replica, "shardwatch")
+    first, _ = await one.watch(pods.path), await one.watch("/api/v1/secrets")
+    refusals = {"limits.watchersPerUser ": await one.ask(pods.path, watch=1)}
+    await other.watch(pods.path)
+    refusals["limits.watchers "] = await other.ask(pods.path, watch=1)
+    for setting, reply in refusals.items():
+        assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
+        assert setting in reply.message
+    await first.close()
+    await eventually(lambda: metric(replica, "watchers"), equals=2)
+    assert (await one.watch(pods.path)).route == "cache"
+
+
+async def test_selectors_are_limited_in_length_and_terms(pods, proxied):
+    assert (await proxied.ask(pods.path, labelSelector=",".join(["a"] * 256))).status == 200
+    for parameter, value, setting in [
+        ("labelSelector", ",".join(["a"] * 257), "limits.selectorTerms"),
+        ("fieldSelector", "metadata.name=" + "a" * 20_000, "limits.selectorLength"),
+        ("shardSelector", "(" * 200_000, "limits.selectorLength"),
+    ]:
+        reply = await proxied.ask(pods.path, **{parameter: value})
+        assert (reply.status, setting in reply.message) == (400, True)
+
+
+async def test_past_the_feed_cap_requests_go_upstream(
+    start_replica, connect, pods, config_maps, metric
+):
+    replica = await start_replica(limits={"feeds": 1})
+    client = connect(replica)
+    holder = await client.watch(pods.path)
+    assert (await client.watch(config_maps.path)).reason == "feed_limit"
+    assert (await client.watch(config_maps.path, shard="0-of-2")).route == "relay"
+    assert (await client.ask(config_maps.path, watch=1, paused="exclude")).status == 429
+    await holder.close()
+    await eventually(lambda: metric(replica, "watchers", route="cache"), equals=0)
+    assert (await client.watch(config_maps.path)).route == "cache", "an idle feed makes room"
+    assert await metric(replica, "feeds") == 1
+
+
+async def test_the_config_allows_and_denies_resources(start_replica, connect):
+    cache = {"allow": ["*.apps", "secrets"], "deny": ["daemonsets.apps"]}
+    client = connect(await start_replica(cache=cache))
+    routes = {
+        "/apis/apps/v1/deployments": "cache",
+        "/apis/apps/v1/daemonsets": "forward",
+        "/api/v1/secrets": "cache",
+        "/api/v1/pods": "forward",
+    }
+    assert {path: (await client.watch(path)).route for path in routes} == routes
+
+
+async def test_a_second_upstream_watch_lasts_while_both_kinds_of_client_watch(
+    start_replica, connect, direct, metric
+):
+    replica = await start_replica("--protobuf", cache={"idleTimeout": "200ms"})
+    templates = objects.Collection(direct, "/api/v1", "podtemplates")
+    client = connect(replica)
+    before = await direct.open_watches(templates.plural)
+    watches = [await client.watch(templates.path, accept=each) for each in (JSON, PREFERS_PROTOBUF)]
+    for remaining in (2, 1, 0):
+        await eventually(lambda: metric(replica, "feeds"), equals=remaining)
+        await eventually(lambda: direct.open_watches(templates.plural), equals=before + remaining)
+        await watches[remaining - 1].close()
