@@ -59,6 +59,13 @@ def cluster(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="module")
+def private_cluster(tmp_path_factory):
+    """For a module that breaks its cluster, or runs controllers: it overrides `cluster`."""
+    with Cluster(tmp_path_factory.mktemp("private"), users=USERS) as running:
+        yield running
+
+
 @pytest.fixture(scope="session")
 def etcd_reports_progress():
     printed = subprocess.check_output([control_plane() / "etcd", "--version"], text=True)

@@ -1,0 +1,83 @@
+"""The API server or etcd fails. These tests have a cluster of their own to break."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from tests.support.client import name, version
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def cluster(private_cluster):
+    return private_cluster
+
+
+async def state_after_any_relist(client, path, watch, last):
+    """Follow on as a reflector would, and return the names and RVs that it ends with."""
+    await watch.until(lambda: watch.ended or watch.rv >= version(last))
+    if watch.ended:
+        assert watch.error["code"] == 410
+
+        async def is_served():
+            return (await client.ask(path)).status == 200
+
+        await eventually(is_served)
+        watch = await (await client.inform(path)).synced()
+    return {name(event["object"]): version(event["object"]) for event in watch.changes}
+
+
+async def test_a_restart_of_the_api_server_loses_nothing(cluster, proxied, pods):
+    await pods.create("a")
+    watch = await (await proxied.inform(pods.path)).synced()
+    cluster.api_server.kill()
+    assert (await proxied.ask(pods.path)).status == 503
+    await asyncio.to_thread(cluster.api_server.start)
+    written = [await pods.touch("a"), await pods.create("b")]
+    state = await state_after_any_relist(proxied, pods.path, watch, written[-1])
+    assert state == {name(each): version(each) for each in written}
+
+
+async def test_a_gap_upstream_ends_watchers_with_410_and_is_never_skipped(
+    cluster, link, replica, proxied, pods, metric
+):
+    start = await pods.create("a")
+    watch = await proxied.follow(pods.path, start)
+    link.ports.clear()
+    link.cut()
+    missed = await pods.create("missed")
+    cluster.api_server.kill()  # Its history starts anew.
+    await asyncio.to_thread(cluster.api_server.start)
+    link.ports.append(cluster.port)
+    await watch.end()
+    assert (watch.error["code"], watch.changes) == (410, [])
+    assert watch.rv < version(missed)
+    await eventually(lambda: metric(replica, "feed_ready"))
+    assert (await proxied.ask(pods.path, resourceVersion=0)).names == ["a", "missed"]
+    assert (await (await proxied.follow(pods.path, start)).end()).error["code"] == 410
+
+
+async def test_after_a_restore_of_etcd_no_one_is_left_in_the_future(
+    cluster, proxied, pods, tmp_path
+):
+    def with_control_plane_stopped(source, target):
+        cluster.api_server.kill()
+        cluster.etcd.terminate()
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(source, target)
+        cluster.etcd.start()
+        cluster.api_server.start()
+
+    data, backup = cluster.directory / "etcd", tmp_path / "backup"
+    kept = await pods.create("kept")
+    await asyncio.to_thread(with_control_plane_stopped, data, backup)
+    await pods.create("undone")
+    for _ in range(200):
+        await pods.touch("undone")
+    watch = await (await proxied.inform(pods.path)).synced()
+    await asyncio.to_thread(with_control_plane_stopped, backup, data)
+    assert (await watch.end()).error["code"] == 410
+    state = await state_after_any_relist(proxied, pods.path, watch, kept)
+    assert state == {"kept": version(kept)}
+    assert (await proxied.ask(pods.path, resourceVersion=0)).names == ["kept"]

@@ -1,0 +1,42 @@
+"""A CustomResourceDefinition comes, changes and goes under its watchers."""
+
+from tests.support import objects
+from tests.support.waiting import eventually
+
+
+async def test_a_type_is_served_from_its_creation_to_its_deletion(
+    direct, proxied, namespace, replica, metric
+):
+    kind = objects.unique("Late").replace("-", "")
+    path = f"/apis/example.com/v1/{kind.lower()}s"
+    assert (await proxied.ask(path, shard="0-of-1")).status == 404
+    things = await objects.define(direct, kind, "example.com", namespace)
+    await things.create("a")
+    watch = await (await proxied.inform(path, shard="0-of-1")).synced()
+    assert watch.route == "cache"
+
+    await direct.delete(f"{objects.CRDS}/{things.plural}.example.com")
+    assert (await watch.end()).summary == [("ADDED", "a"), ("DELETED", "a")]
+    await eventually(lambda: metric(replica, "feeds"), equals=0)
+    assert (await proxied.ask(path, resourceVersion=0)).status == 404
+
+
+async def test_a_new_default_reaches_clients_though_no_version_changed(direct, proxied, fresh_type):
+    await fresh_type.create("a", spec={})
+    watch = await (await proxied.inform(fresh_type.path)).synced()
+    changed = objects.definition(
+        fresh_type.template["kind"],
+        "example.com",
+        properties={"colour": {"type": "string", "default": "blue"}},
+        selectable=[".spec.colour"],
+    )
+    await direct.patch(f"{objects.CRDS}/{fresh_type.plural}.example.com", changed)
+    assert (await watch.end()).error["code"] == 410
+
+    async def blue():
+        reply = await proxied.ask(
+            fresh_type.path, resourceVersion=0, fieldSelector="spec.colour=blue"
+        )
+        return reply.status == 200 and (reply.route, reply.names)
+
+    await eventually(blue, equals=("cache", ["a"]))
