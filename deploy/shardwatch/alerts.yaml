@@ -1,0 +1,66 @@
+groups:
+  - name: shardwatch
+    rules:
+      # A replica sees only its own clients, so its ratios say nothing of a set that is spread over
+      # several. The watchers of each slice of the hash space do add up.
+      - alert: ShardwatchRangeUnwatched
+        expr: |
+          sum by (job, resource, view, key) (
+            clamp_min(1 - sum by (job, resource, view, key, slice) (shardwatch_shard_slice_watchers), 0)
+          ) / 64 > 1e-9
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No one watches {{ $value | humanizePercentage }} of {{ $labels.resource }}"
+          description: A shard is down, and its objects go unreconciled. Run `shardwatch status`.
+      - alert: ShardwatchRangeWatchedTwice
+        expr: |
+          max by (job, resource, view, key) (
+            sum by (job, resource, view, key, slice) (shardwatch_shard_slice_watchers)
+          ) > 1 + 1e-9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Several clients watch the same {{ $labels.resource }}"
+          description: Two sets of shards may be acting on the same objects. Run `shardwatch status`.
+      - alert: ShardwatchShardsKeptWaiting
+        expr: sum by (job, view) (rate(shardwatch_lease_refusals_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Two sets of shards of the view {{ $labels.view }} are running"
+          description: The new set leads only once the whole old set has stopped.
+      - alert: ShardwatchLeaseNotListed
+        expr: sum by (job, view) (shardwatch_unlisted_leases_total) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Shards of the view {{ $labels.view }} share a Lease"
+          description: If they elect a leader with it, only one works. The proxy's log names the Lease.
+      - alert: ShardwatchFeedStale
+        expr: shardwatch_feed_staleness_seconds > 120
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No news of {{ $labels.resource }} from the API server"
+          description: Watchers on this replica get no events. Its log has the cause.
+      - alert: ShardwatchSlowWatchersDropped
+        expr: sum by (job) (rate(shardwatch_watcher_drops_total{reason="slow"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Clients read too slowly and are being dropped
+          description: Give them more CPU or a smaller shard, or raise limits.historyBytes.
+      - alert: ShardwatchSaturated
+        expr: histogram_quantile(0.9, rate(shardwatch_event_loop_lag_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica has used up its core, and events are late
+          description: Add replicas.
+      - alert: ShardwatchAbsent
+        expr: absent(shardwatch_feeds)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of shardwatch is being scraped
+          description: None of the other alerts can fire.

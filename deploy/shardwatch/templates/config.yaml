@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
+data:
+  config.yaml: | {{- include "shardwatch.config" . | nindent 4 }}

@@ -1,0 +1,93 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "shardwatch.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "shardwatch.labels" . | nindent 8 }}
+      annotations:
+        # The config is read once, at the start.
+        checksum/config: {{ include "shardwatch.config" . | sha256sum }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ include "shardwatch.name" . }}
+      # The Service's own variables would start with SHARDWATCH_, as the flags' do.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.shutdownGraceSeconds 15 }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "shardwatch.selector" . | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: shardwatch
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - --listen=:8443
+            - --metrics-listen=:8081
+            - --config=/etc/shardwatch/config/config.yaml
+            - --tls-cert-file=/etc/shardwatch/tls/tls.crt
+            - --tls-private-key-file=/etc/shardwatch/tls/tls.key
+            - --shutdown-grace={{ .Values.shutdownGraceSeconds }}s
+            - --log-level={{ .Values.logLevel }}
+            {{- if .Values.protobuf }}
+            - --protobuf
+            {{- end }}
+            {{- if .Values.clientCerts }}
+            - --client-certs
+            {{- end }}
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: metrics, containerPort: 8081}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /livez, port: metrics}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          lifecycle:
+            # Time for the Service to stop sending new clients here.
+            preStop:
+              exec: {command: [sleep, "5"]}
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/shardwatch/config, readOnly: true}
+            - {name: tls, mountPath: /etc/shardwatch/tls, readOnly: true}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "shardwatch.name" . }}
+        - name: tls
+          secret:
+            secretName: {{ .Values.tls.existingSecret | default (include "shardwatch.name" .) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "shardwatch.selector" . | nindent 6 }}

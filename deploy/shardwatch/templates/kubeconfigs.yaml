@@ -1,0 +1,35 @@
+{{- range $set := .Values.kubeconfigs }}
+{{- $views := concat (list "by-uid" "by-namespace") (keys ($.Values.config.views | default dict)) }}
+{{- if not (has $set.view $views) }}
+{{- fail (printf "kubeconfigs: there is no view %q; there are %s" $set.view (join ", " (sortAlpha $views))) }}
+{{- end }}
+{{- $count := int $set.shards }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "shardwatch.name" $ }}-{{ $set.view }}-of-{{ $count }}
+  namespace: {{ $set.namespace | default $.Release.Namespace | quote }}
+  labels: {{- include "shardwatch.labels" $ | nindent 4 }}
+data:
+  {{- if or $.Values.tls.existingSecret $.Values.tls.certManagerIssuer }}
+  ca.crt: {{ required "kubeconfigs need tls.caBundle, as the chart did not make the certificate" $.Values.tls.caBundle | quote }}
+  {{- else }}
+  ca.crt: {{ get (include "shardwatch.certificate" $ | fromJson) "ca.crt" | b64dec | quote }}
+  {{- end }}
+  {{- range $index := until $count }}
+  shard-{{ $index }}: |
+    apiVersion: v1
+    kind: Config
+    current-context: shardwatch
+    contexts:
+      - {name: shardwatch, context: {cluster: shardwatch, user: pod}}
+    clusters:
+      - name: shardwatch
+        cluster:
+          server: https://{{ include "shardwatch.host" $ }}/views/{{ $set.view }}/shards/{{ $index }}-of-{{ $count }}
+          certificate-authority: ca.crt
+    users:
+      - {name: pod, user: {tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token}}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,62 @@
+# Build it from the Dockerfile, and push it where your cluster can pull from.
+image:
+  repository: shardwatch
+  tag: "" # Else the chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+# What the proxy may list, watch and cache. Other resources are relayed or forwarded under the
+# caller's own rights. A whole group is "*.cluster.x-k8s.io".
+cachedResources:
+  - pods
+  - nodes
+  - namespaces
+  - services
+  - deployments.apps
+  - replicasets.apps
+  - statefulsets.apps
+  - daemonsets.apps
+  - jobs.batch
+  - endpointslices.discovery.k8s.io
+
+# The config file, less `apiVersion` and `cache.allow`, which the chart fills in.
+config: {}
+
+# Serve protobuf to clients that prefer it. Turn it on for kube-controller-manager.
+protobuf: false
+
+# Accept the cluster's client certificates. The proxy may then impersonate anyone.
+clientCerts: false
+
+shutdownGraceSeconds: 20
+logLevel: info
+
+# With neither a Secret nor an issuer, the chart makes a certificate once, and upgrades keep it.
+tls:
+  existingSecret: ""
+  certManagerIssuer: {} # Such as {kind: ClusterIssuer, name: internal-ca}.
+  caBundle: "" # With either of those, the CA in PEM that `kubeconfigs` should trust.
+  extraNames: [] # More DNS names for a certificate that is yet to be made.
+
+# Each entry makes a ConfigMap RELEASE-VIEW-of-N with the files shard-0, shard-1 and so on.
+# For example: {view: by-namespace, shards: 3, namespace: controllers}
+kubeconfigs: []
+
+# These two need the Prometheus operator.
+serviceMonitor:
+  enabled: false
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+
+resources:
+  requests:
+    cpu: 250m
+    memory: 512Mi
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}

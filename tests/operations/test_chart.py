@@ -1,0 +1,197 @@
+"""The chart is installed for real. With no kubelet here, the test runs what the Pod would run."""
+
+import asyncio
+import base64
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from proxy.certificates import issue
+from proxy.sandbox.binaries import installed
+from proxy.sandbox.replica import Replica
+from tests.support import objects
+from tests.support.client import Client
+from tests.support.commands import kubectl_for, log_lines, run
+from tests.support.waiting import eventually
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+CHART = DEPLOY / "shardwatch"
+
+
+@pytest.fixture
+def helm(cluster, namespace, tmp_path):
+    program = shutil.which("helm") or installed("helm", "kubernetes-helm") / "helm"
+
+    def call(*command, **values):
+        arguments = (*command, "shardwatch", CHART, f"--namespace={namespace}", "--values=-")
+        environment = {"KUBECONFIG": cluster.kubeconfig(), "HOME": tmp_path}
+        return run(program, *arguments, stdin=json.dumps(values), env=environment)
+
+    return call
+
+
+@pytest.fixture
+def run_pod(cluster, direct, namespace, stack, tmp_path):
+    """Start the Deployment's container on loopback, and return it with a client of it."""
+
+    async def start(**client_options):
+        found = await direct.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/shardwatch")
+        pod = found["spec"]["template"]["spec"]
+        [container], root = pod["containers"], tmp_path / objects.unique("root")
+        for volume, mount in zip(pod["volumes"], container["volumeMounts"], strict=True):
+            assert volume["name"] == mount["name"]
+            await mount_volume(direct, namespace, volume, Path(f"{root}{mount['mountPath']}"))
+        _, token = await objects.service_account(direct, namespace, pod["serviceAccountName"])
+        command, *flags = container["args"]
+        assert command == "serve"
+        flags = [each.replace("=/", f"={root}/") for each in flags if "listen=" not in each]
+        replica = stack.push(
+            Replica(cluster, *flags, kubeconfig=cluster.kubeconfig({"token": token}))
+        )
+        await asyncio.to_thread(replica.process.start)
+        ca_file = root / "etc/shardwatch/tls/ca.crt"
+        client = Client(
+            replica.url, ca_file, **client_options or {"token": cluster.tokens["admin"]}
+        )
+        return replica, await stack.enter_async_context(client)
+
+    return start
+
+
+async def mount_volume(api, namespace, volume, directory):
+    directory.mkdir(parents=True)
+    root = f"/api/v1/namespaces/{namespace}"
+    if "secret" in volume:
+        data = (await api.get(f"{root}/secrets/{volume['secret']['secretName']}"))["data"]
+        files = {name: base64.b64decode(value).decode() for name, value in data.items()}
+    else:
+        files = (await api.get(f"{root}/configmaps/{volume['configMap']['name']}"))["data"]
+    for name, text in files.items():
+        (directory / name).write_text(text)
+
+
+async def test_the_default_install_has_enough_rights_and_no_more(
+    helm, run_pod, direct, namespace, config_maps
+):
+    assert "STATUS: deployed" in (await helm("install")).ok
+    replica, client = await run_pod()
+    for resource in yaml.safe_load((CHART / "values.yaml").read_text())["cachedResources"]:
+        plural, _, group = resource.partition(".")
+        path = f"/apis/{group}/v1/{plural}" if group else f"/api/v1/{plural}"
+        assert (await (await client.inform(path, shard="0-of-2")).synced()).route == "cache"
+    await config_maps.create(mine := objects.name_in_shard("mine", 0, 2), {"test": ""})
+    await config_maps.create(objects.name_in_shard("theirs", 1, 2), {"test": ""})
+    outside = await client.ask(
+        config_maps.path, resourceVersion=0, labelSelector="test", shard="0-of-2", shardBy="name"
+    )
+    assert (outside.route, outside.names) == ("relay", [mine])
+    assert {line["level"] for line in log_lines(replica)} == {"info"}
+
+    account = {"user": f"system:serviceaccount:{namespace}:shardwatch"}
+    for verb, resource in (
+        ("list", "secrets"),
+        ("list", "configmaps"),
+        ("impersonate", "users"),
+        ("delete", "pods"),
+    ):
+        assert not await objects.may(direct, account, {"verb": verb, "resource": resource})
+
+    enforce = {"pod-security.kubernetes.io/enforce": "restricted"}
+    await direct.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": enforce}})
+    [deployment] = await objects.workloads(direct, "deployments", namespace).items()
+    pods, template = objects.pods(direct, namespace), deployment["spec"]["template"]
+
+    async def dry_run(spec):
+        body = {"metadata": {"name": "a"}, "spec": spec}
+        return (await direct.ask(pods.path, method="POST", body=body, dryRun="All")).status
+
+    await eventually(lambda: dry_run(pods.template["spec"]), equals=403)
+    assert (await dry_run(template["spec"]), deployment["spec"]["replicas"]) == (201, 2)
+
+
+async def test_an_upgrade_keeps_the_certificate_and_brings_views_and_kubeconfigs(
+    helm, run_pod, cluster, direct, namespace, widgets, tmp_path
+):
+    async def state():
+        secret = await direct.get(f"/api/v1/namespaces/{namespace}/secrets/shardwatch")
+        [deployment] = await objects.workloads(direct, "deployments", namespace).items()
+        return secret["data"], deployment["spec"]["template"]["metadata"]
+
+    assert (await helm("install")).ok
+    certificate, pod_metadata = await state()
+    upgraded = await helm(
+        "upgrade",
+        cachedResources=["*.example.com"],
+        config={
+            "views": {"v": {"extends": "by-uid", "leases": [f"{namespace}/leader"]}},
+            "limits": {"historyBytes": 100_000_000},
+        },
+        kubeconfigs=[{"view": "by-uid", "shards": 3}],
+        clientCerts=True,
+        protobuf=True,
+    )
+    assert "REVISION: 2" in upgraded.ok
+    assert (await state())[0] == certificate
+    assert (await state())[1] != pod_metadata, "a new config must roll the Pods"
+
+    own = issue("me", organizations=["system:masters"], issuer=cluster.authority).write(tmp_path)
+    replica, client = await run_pod(certificate=own)
+    names = sorted(f"w{number}" for number in range(12))
+    for name in names:
+        body = widgets.template | {"metadata": {"name": name}}
+        await client.create(f"/views/v/shards/0-of-2{widgets.path}", body)
+    assert (await client.watch(widgets.path)).route == "cache"
+    assert {line["level"] for line in log_lines(replica)} == {"info"}
+
+    example = yaml.safe_load((DEPLOY / "sharded-statefulset.yaml").read_text())
+    example["metadata"]["namespace"] = namespace
+    await direct.create(f"/apis/apps/v1/namespaces/{namespace}/statefulsets", example)
+    pod, root = example["spec"]["template"]["spec"], tmp_path / "shard"
+    [container] = pod["containers"]
+    await mount_volume(
+        direct,
+        namespace,
+        pod["volumes"][0],
+        Path(f"{root}{container['volumeMounts'][0]['mountPath']}"),
+    )
+    seen = []
+    for index in range(example["spec"]["replicas"]):
+        file = Path(
+            container["args"][0].replace("--kubeconfig=", str(root)).replace("$(SHARD)", str(index))
+        )
+        host = f"shardwatch.{namespace}.svc"
+        text = file.read_text().replace(f"https://{host}", replica.url)
+        file.write_text(text.replace("tokenFile: ", f"token: {cluster.tokens['admin']}, x: "))
+        get = ("get", "widgets", f"-n{namespace}", "-oname", f"--tls-server-name={host}")
+        seen += (await run(*kubectl_for(cluster, file), *get)).ok.split()
+    assert sorted(seen) == [f"widget.example.com/{name}" for name in names]
+
+
+async def test_the_optional_objects_render(helm):
+    issuer = {"kind": "ClusterIssuer", "name": "internal"}
+    rendered = await helm(
+        "template",
+        tls={"certManagerIssuer": issuer},
+        serviceMonitor={"enabled": True, "labels": {"release": "prometheus"}},
+        alerts={"enabled": True},
+    )
+    by_kind = {each["kind"]: each for each in yaml.safe_load_all(rendered.ok) if each}
+    assert "Secret" not in by_kind
+    assert by_kind["Certificate"]["spec"]["issuerRef"] == issuer
+    assert by_kind["ServiceMonitor"]["metadata"]["labels"]["release"] == "prometheus"
+    assert by_kind["PrometheusRule"]["spec"] == yaml.safe_load((CHART / "alerts.yaml").read_text())
+
+
+async def test_mistakes_in_the_values_are_named(helm):
+    shards = {"view": "by-uid", "shards": 2}
+    for values, words in [
+        ({"replicaCount": 3}, "replicaCount"),
+        ({"kubeconfigs": [shards | {"view": "nothing"}]}, 'there is no view "nothing"'),
+        ({"kubeconfigs": [shards], "tls": {"existingSecret": "mine"}}, "need tls.caBundle"),
+        ({"config": {"cache": {"allow": ["pods"]}}}, "set cachedResources"),
+    ]:
+        refused = await helm("template", **values)
+        assert (refused.code, words in refused.err) == (1, True), refused.err

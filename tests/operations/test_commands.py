@@ -1,0 +1,135 @@
+import signal
+import socket
+import stat
+from importlib.metadata import version
+
+import psutil
+import pytest
+import yaml
+
+from hashring import ShardSelector, equal_ranges
+from proxy.certificates import issue
+from proxy.cli.main import app
+from proxy.sandbox.process import answers, free_port
+from tests.support.commands import SHARDWATCH, kubectl_for, read_until, run, shardwatch, start, stop
+from tests.support.waiting import eventually
+
+
+async def test_ranges_prints_one_selector_a_line():
+    lines = (await shardwatch("ranges", 3)).ok.splitlines()
+    assert [ShardSelector.parse(line).ranges[0] for line in lines] == equal_ranges(3)
+    by_variable = await shardwatch("ranges", 1, env={"SHARDWATCH_FIELD": "namespace"})
+    whole = "'0x0000000000000000', '0x10000000000000000'"
+    assert by_variable.ok == f"shardRange(object.metadata.namespace, {whole})\n"
+
+
+async def test_version_and_help():
+    assert (await shardwatch("--version")).ok == f"shardwatch {version('shardwatch')}\n"
+    for command in app.registered_commands:
+        printed = (await shardwatch(command.name, "--help")).ok
+        assert f"Examples:\n    shardwatch {command.name}" in printed
+        assert "SHARDWATCH_" in printed
+
+
+async def test_what_stops_the_start_is_one_clear_line(cluster, tmp_path):
+    (bad := tmp_path / "bad.yaml").write_text("apiVersion: shardwatch/v1\nveiws: {}\n")
+    nowhere = f"https://127.0.0.1:{free_port()}"
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for flag, value, words in [
+            ("kubeconfig", tmp_path / "absent", "no kubeconfig at"),
+            ("kubeconfig", bad, "has no current-context"),
+            (
+                "kubeconfig",
+                cluster.kubeconfig(server=nowhere),
+                f"cannot reach the API server at {nowhere}",
+            ),
+            (
+                "kubeconfig",
+                cluster.kubeconfig(server=nowhere.replace("s:", ":")),
+                "must be an https://",
+            ),
+            ("kubeconfig", cluster.kubeconfig({"token": "wrong"}), "refuses the proxy"),
+            ("context", "sandbx", "did you mean 'sandbox'?"),
+            (
+                "listen",
+                f"127.0.0.1:{taken.getsockname()[1]}",
+                "already in use; change it with --listen",
+            ),
+            ("listen", "8443", "is not HOST:PORT"),
+            ("config", bad, "bad.yaml:2:1: unknown key 'veiws'; did you mean 'views'?"),
+            ("client-ca-file", bad, "not a PEM certificate"),
+        ]:
+            usable = {"kubeconfig": cluster.kubeconfig(), "state-dir": tmp_path}
+            usable |= {"listen": "127.0.0.1:0", "metrics-listen": "127.0.0.1:0"}
+            flags = [f"--{name}={each}" for name, each in (usable | {flag: value}).items()]
+            result = await shardwatch("serve", *flags)
+            assert (result.code, result.err.count("\n")) == (1, 1), result.err
+            assert words in result.err
+
+
+@pytest.mark.parametrize("kept_before", [False, True])
+async def test_serve_and_kubeconfig_work_together_with_no_flags_but_ports(
+    cluster, stack, tmp_path, kept_before
+):
+    """A user of kind or minikube has a certificate, and follows the README."""
+    kept = tmp_path / "shardwatch/serving"
+    if kept_before:  # The place and the form in which every release has kept it.
+        kept.mkdir(parents=True)
+        stored = issue("shardwatch").write(kept, "tls").certificate.read_bytes()
+    files = issue("me", organizations=["system:masters"], issuer=cluster.authority).write(tmp_path)
+    own = cluster.kubeconfig(
+        {"client-certificate": str(files.certificate), "client-key": str(files.key)}
+    )
+    port, metrics_port = free_port(), free_port()
+    environment = {"KUBECONFIG": own, "XDG_STATE_HOME": tmp_path}
+    environment |= {
+        "SHARDWATCH_LISTEN": f"127.0.0.1:{port}",
+        "SHARDWATCH_METRICS_LISTEN": f"127.0.0.1:{metrics_port}",
+    }
+    printed = await shardwatch("kubeconfig", f"--server=https://127.0.0.1:{port}", env=environment)
+    assert "--client-certs" in printed.err
+    (pointed := tmp_path / "kubeconfig").write_text(printed.ok)
+
+    serving = await start(*SHARDWATCH, "serve", "--client-certs", env=environment)
+    stack.push_async_callback(stop, serving)
+    await eventually(lambda: answers(metrics_port, "/readyz") and answers(metrics_port, "/livez"))
+    assert "kube-system" in (await run(*kubectl_for(cluster, pointed), "get", "namespaces")).ok
+    assert stat.S_IMODE((kept / "tls.key").stat().st_mode) == 0o600
+    if kept_before:
+        assert (kept / "tls.crt").read_bytes() == stored
+
+
+async def test_a_kubeconfig_for_a_shard_in_a_pod(cluster):
+    flags = ("kubeconfig", "--in-cluster", f"--certificate-authority={cluster.ca_file}")
+    printed = await shardwatch(*flags, "--view=by-namespace", "--shard=1-of-4")
+    assert "meant for controllers" in printed.err
+    kubeconfig = yaml.safe_load(printed.ok)
+    server = "https://shardwatch.shardwatch.svc/views/by-namespace/shards/1-of-4"
+    assert kubeconfig["clusters"][0]["cluster"]["server"] == server
+    token_file = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+    assert kubeconfig["users"][0]["user"] == {"tokenFile": token_file}
+    for wrong, words in [("--shard=1-of-4", "needs a --view"), ("--view=by-uid", "needs a shard")]:
+        refused = await shardwatch(*flags, wrong)
+        assert (refused.code, refused.out, words in refused.err) == (1, "", True)
+
+
+async def test_the_demo_shows_its_counts_and_leaves_no_process(cluster, stack):
+    demo = await start(*SHARDWATCH, "demo", "--keep")
+    stack.push_async_callback(stop, demo)
+    printed = await read_until(demo, " status ")
+    children = psutil.Process(demo.pid).children(recursive=True)
+    try:
+        assert "exactly once: yes (0 missing, 0 duplicated or unexpected)" in printed
+        assert "by the API server's metrics: 1\n" in printed
+        lines = [line.strip() for line in printed.splitlines()]
+        export = next(line for line in lines if line.startswith("export"))
+        get = next(line for line in lines if line.endswith("get pods"))
+        assert (
+            "storefront-0"
+            in (await run("sh", "-c", f"{export}; {get}", env={"HOME": cluster.directory})).ok
+        )
+    finally:
+        demo.send_signal(signal.SIGINT)
+        code = await demo.wait()
+    assert (code, len(children)) == (0, 3)
+    assert not any(child.is_running() for child in children)

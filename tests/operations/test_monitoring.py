@@ -1,0 +1,173 @@
+import asyncio
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.commands import log_lines, run, shardwatch
+from tests.support.waiting import eventually
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+ALERTS = DEPLOY / "shardwatch/alerts.yaml"
+
+
+@pytest.fixture
+def scrape(direct):
+    async def text(replica):
+        return await (await direct.session.get(f"{replica.metrics_url}/metrics")).text()
+
+    return text
+
+
+@pytest.fixture
+def promtool():
+    return shutil.which("promtool") or pytest.skip("promtool, from Prometheus, is not on PATH")
+
+
+def dashboard_queries():
+    panels = json.loads((DEPLOY / "grafana-dashboard.json").read_text())["panels"]
+    return [target["expr"] for panel in panels for target in panel["targets"]]
+
+
+def alert_rules():
+    return yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+
+
+@pytest.fixture
+async def spread_set(start_replica, connect, pods):
+    """Three shards on two replicas, and the means to add a watcher to them."""
+    replicas = await asyncio.gather(start_replica(), start_replica())
+
+    def watch(shard, on):
+        return connect(replicas[on], prefix=f"/views/by-uid/shards/{shard}").watch(pods.path)
+
+    return replicas, watch, [await watch(f"{index}-of-3", index % 2) for index in range(3)]
+
+
+async def test_traffic_is_counted(start_replica, connect, config_maps, metric):
+    replica = await start_replica()
+    client, start = connect(replica), await config_maps.create("first")
+    watch = await client.watch(
+        config_maps.path, resourceVersion=start["metadata"]["resourceVersion"], labelSelector="a"
+    )
+    await config_maps.create("hidden", data={"filler": "x" * 50_000})
+    await watch.reach(await config_maps.create("shown", {"a": ""}))
+    await client.ask("/api/v1/secrets", shard="0-of-2")
+    await client.ask("/version")
+    await client.ask(config_maps.path, shard="bad")
+    for name, labels, expected in [
+        ("feeds", {}, 1),
+        ("watchers", {"resource": "configmaps", "route": "cache"}, 1),
+        ("events_received_total", {"resource": "configmaps"}, 2),
+        ("events_sent_total", {"resource": "configmaps"}, 1),
+        ("sent_bytes_total", {}, pytest.approx(watch.bytes, abs=10)),
+        ("filtered_bytes_total", {}, pytest.approx(50_000, abs=1000)),
+        *(("requests_total", {"route": route}, 1) for route in ("cache", "relay", "forward")),
+        ("route_reasons_total", {"reason": "not_permitted"}, 1),
+        ("refusals_total", {"code": "400"}, 1),
+        ("auth_cache_lookups_total", {"review": "token", "result": "miss"}, 1),
+    ]:
+        assert await metric(replica, name, **labels) == expected, name
+
+
+async def test_status_is_right_for_a_set_that_is_spread_over_replicas(spread_set, metric):
+    replicas, watch, watches = spread_set
+    addresses = [each.metrics_url for each in replicas]
+
+    async def ratios():
+        [found] = json.loads((await shardwatch("status", "--json", *addresses)).ok)["shardSets"]
+        assert (found["resource"], found["view"], found["key"]) == ("pods", "by-uid", "uid")
+        return round(found["uncoveredRatio"], 6), round(found["overlapRatio"], 6)
+
+    assert await ratios() == (0, 0)
+    alone = [await metric(each, "shard_uncovered_ratio") for each in replicas]
+    assert alone == pytest.approx([1 / 3, 2 / 3])
+    await watches[2].close()
+    await watch("0-of-4", 1)
+    await eventually(ratios, equals=(0.333333, 0.25))
+    printed = (await shardwatch("status", *addresses)).ok
+    assert "pods by uid in view by-uid: 33.3% uncovered, 25% overlap" in printed
+    assert "▒" * 16 + "█" * 26 + "·" * 22 in printed
+    await watch("0-of-4", 0)
+    assert await metric(replicas[0], "shard_overlap_ratio") == 0.25
+
+    replicas[1].process.kill()
+    partial = await shardwatch("status", *addresses)
+    assert (partial.code, partial.out, "no status from" in partial.err) == (1, "", True)
+
+
+async def test_the_alerts_are_right_for_a_set_that_is_spread_over_replicas(
+    spread_set, scrape, metric, promtool, tmp_path
+):
+    replicas, watch, watches = spread_set
+
+    async def check(firing):
+        """Give promtool the replicas' own samples, as if they had lasted for half an hour."""
+        series = []
+        for number, replica in enumerate(replicas):
+            for family in text_string_to_metric_families(await scrape(replica)):
+                for sample in family.samples:
+                    labels = sample.labels | {"instance": str(number)}
+                    text = ",".join(f'{key}="{value}"' for key, value in labels.items())
+                    series.append(
+                        {
+                            "series": f"{sample.name}{{{text}}}",
+                            "values": f"{sample.value:.17f}+0x30",
+                        }
+                    )
+        samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
+        question = {
+            "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+            "eval_time": "20m",
+        }
+        test = {
+            "input_series": series,
+            "interval": "1m",
+            "promql_expr_test": [question | {"exp_samples": samples}],
+        }
+        (file := tmp_path / "test.yaml").write_text(
+            yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": [test]})
+        )
+        assert "SUCCESS" in (await run(promtool, "test", "rules", file)).ok
+
+    await check([])
+    await watches[1].close()
+    await eventually(lambda: metric(replicas[1], "watchers"), equals=0)
+    await check(["ShardwatchRangeUnwatched"])
+    await watch("1-of-3", 0)
+    await watch("1-of-3", 1)
+    await check(["ShardwatchRangeWatchedTwice"])
+
+
+async def test_promtool_accepts_the_metrics_the_alerts_and_the_dashboard(
+    promtool, scrape, replica, proxied, pods, tmp_path
+):
+    await proxied.watch(pods.path, shard="0-of-2")
+    assert (await run(promtool, "check", "metrics", stdin=await scrape(replica))).ok == ""
+    queries = [query.replace("$__rate_interval", "5m") for query in dashboard_queries()]
+    rules = [{"record": f"panel:{number}", "expr": query} for number, query in enumerate(queries)]
+    (file := tmp_path / "rules.yaml").write_text(
+        yaml.safe_dump({"groups": [{"name": "a", "rules": rules}]})
+    )
+    assert (await run(promtool, "check", "rules", ALERTS, file)).ok.count("SUCCESS") == 2
+
+
+async def test_queries_and_docs_name_only_metrics_that_exist(scrape, replica):
+    families = re.findall(r"^# TYPE (\S+) (\S+)", await scrape(replica), re.MULTILINE)
+    existing = {name for name, _ in families}
+    existing |= {f"{name}_bucket" for name, kind in families if kind == "histogram"}
+    queries = dashboard_queries() + [rule["expr"] for rule in alert_rules()]
+    pages = [page.read_text() for page in DEPLOY.with_name("docs").glob("*.md")]
+    named = set(re.findall(r"\b(?:shardwatch|process)_\w+", " ".join(queries + pages)))
+    assert len(named) > 15
+    assert named - existing == set()
+
+
+async def test_a_resource_that_the_cluster_lacks_is_only_a_warning(start_replica):
+    replica = await start_replica(views={"a": {"resources": {"deployments": {"paused": "only"}}}})
+    [warning] = [line for line in log_lines(replica) if line["level"] == "warning"]
+    assert warning["message"].endswith("did you mean 'deployments.apps'?")
