@@ -1,0 +1,1 @@
+"""The proxy against the API server, in one run. See docs/performance.md."""

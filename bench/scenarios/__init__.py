@@ -1,0 +1,1 @@
+"""Each scenario measures one round, and lists the rows that it adds to the table."""

@@ -1,0 +1,115 @@
+"""What a scenario declares, and the table, JSON and chart that its rounds become."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from bench.rig import Rig
+
+Round = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Compares two figures of each round, as `first` divided by `second`."""
+
+    title: str
+    unit: str
+    first: str
+    second: str
+    at_least: float | None = None
+    at_most: float | None = None
+    charted_as: str = ""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    measure: Callable[[Rig], Awaitable[Round]]
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class Result:
+    row: Row
+    rounds: list[Round]
+
+    @property
+    def ratios(self) -> list[float]:
+        return [each[self.row.first] / each[self.row.second] for each in self.rounds]
+
+    def to_markdown(self) -> str:
+        row, ratios = self.row, self.ratios
+        ratio, target = median(ratios), ""
+        if row.at_least:
+            target = f"≥ {row.at_least:g}: {'met' if ratio >= row.at_least else '**missed**'}"
+        elif row.at_most:
+            target = f"≤ {row.at_most:g}: {'met' if ratio <= row.at_most else '**missed**'}"
+        figures = " / ".join(
+            f"{name} {_short(median(each[name] for each in self.rounds))}"
+            for name in (row.first, row.second)
+        )
+        spread = f"{_short(ratio)} ({_short(min(ratios))} to {_short(max(ratios))})"
+        return f"| {row.title} | {figures} {row.unit} | {spread} | {target} |"
+
+
+def write_results(
+    rounds: dict[str, list[Round]], scenarios: Sequence[Scenario], rig: Rig, directory: Path
+) -> str:
+    """Write results.md, results.json and chart.svg, and return the table."""
+    results = [Result(row, rounds[each.name]) for each in scenarios for row in each.rows]
+    machine = _describe_machine(rig)
+    head = [machine, "", "| Scenario | Medians | Ratio (range) | Target |", "|---|---|---|---|"]
+    table = "\n".join([*head, *(each.to_markdown() for each in results), ""])
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / "results.md").write_text(table)
+    (directory / "results.json").write_text(
+        json.dumps({"machine": machine, "rounds": rounds}, indent=2)
+    )
+    _draw([each for each in results if each.row.charted_as], directory / "chart.svg")
+    return table
+
+
+def _describe_machine(rig: Rig) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = (
+        subprocess.check_output([rig.cluster.binaries / name, "--version"], text=True).splitlines()[
+            0
+        ]
+        for name in ("kube-apiserver", "etcd")
+    )
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"Python {platform.python_version()}, {', '.join(versions)}."
+        + " A short run, at 4% of each size: its figures mean nothing."
+        * rig.short
+    )
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _draw(results: list[Result], file: Path) -> None:
+    figure = Figure(figsize=(8, 1 + 0.4 * len(results)), layout="constrained")
+    axes = figure.add_subplot(xlim=(0, 125), title="Cost with shardwatch, in % of the cost without")
+    shares = [100 / median(each.ratios) for each in results]
+    labels = [each.row.charted_as for each in results]
+    axes.barh(labels, 100, color="#e3e6ea")
+    bars = axes.barh(labels, shares, color="#2563a8")
+    axes.bar_label(bars, [f"{share:.0f}%" for share in shares], padding=4)
+    axes.invert_yaxis()
+    axes.set_xticks([])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "shardwatch"}):
+        figure.savefig(file, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
