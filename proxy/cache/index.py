@@ -5,7 +5,7 @@ too many groups, never too few: the group's own filter decides.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 from proxy.cache.group import Group
 from proxy.filters.filter import Filter
@@ -46,22 +46,31 @@ class GroupIndex:
 
     def candidates(self, change: Change) -> set[Group]:
         found: set[Group] = set()
-        if self._groups:
-            for record in (change.old, change.new):
-                if record:
-                    found.update(*filter(None, map(self._groups.get, self._values(record))))
+        old, new = change.old, change.new
+        for record in (new,) if old and new and _filed_alike(old, new) else (old, new):
+            if record:
+                found.update(*filter(None, map(self._groups.get, self._values(record))))
         return found
 
-    def _values(self, record: Record) -> Iterator[Hashable]:
-        yield _EVERYTHING
-        yield "name", record.name, None
-        yield "node", record.node, None
-        yield "namespace", record.namespace, None
-        yield from record.labels.items()
+    def _values(self, record: Record) -> list[Hashable]:
+        values: list[Hashable] = [
+            _EVERYTHING,
+            ("name", record.name, None),
+            ("node", record.node, None),
+            ("namespace", record.namespace, None),
+            *record.labels.items(),
+        ]
         for key, term in self._one_term_per_key.items():
-            yield "hash", key, term.hash(record) >> _BUCKET_SHIFT
+            values.append(("hash", key, term.hash(record) >> _BUCKET_SHIFT))
         if not record.owner:
-            yield _OWNERLESS
+            values.append(_OWNERLESS)
+        return values
+
+
+def _filed_alike(old: Record, new: Record) -> bool:
+    """True of most updates, which then need only one lookup."""
+    same_identity = old.uid == new.uid and old.owner == new.owner
+    return same_identity and old.labels == new.labels and old.fields[0] == new.fields[0]
 
 
 def _anchor(wanted: Filter) -> tuple[set[Hashable], ShardTerm | None]:

@@ -4,8 +4,9 @@ Authorization rests on these attributes, so a difference from the API server is 
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 from urllib.parse import unquote
+
+import msgspec
 
 from proxy.kube.fields import parse_fields, required_value
 from proxy.kube.query import Query
@@ -23,8 +24,7 @@ _NAMESPACE_SUBRESOURCES = ("status", "finalize")
 _DOTS = (".", "..")
 
 
-@dataclass(frozen=True, slots=True)
-class RequestInfo:
+class RequestInfo(msgspec.Struct, frozen=True):
     method: str
     verb: str
     group: str = ""

@@ -62,12 +62,15 @@ class Forwarder:
             with reaching():
                 if self._lacks_certificate(call, reply.status) and reply.content_type == JSON:
                     raise await failure(reply)
-                if reply.content_length is not None and reply.content_length <= _WHOLE_REPLY_BYTES:
-                    return web.Response(
-                        status=reply.status, headers=headers, body=await reply.read()
-                    )
+                try:
+                    # TLS writes are dear, so a short reply goes out in one.
+                    ahead = _WHOLE_REPLY_BYTES if _ends_at_once(call, reply) else 0
+                    start = await reply.content.readexactly(ahead)
+                except asyncio.IncompleteReadError as whole:
+                    return web.Response(status=reply.status, headers=headers, body=whole.partial)
                 call.response = web.StreamResponse(status=reply.status, headers=headers)
                 await call.response.prepare(call.http)
+                await call.response.write(start)
                 await _copy(call, reply, call.response)
                 return call.response
 
@@ -110,6 +113,13 @@ def own_request_headers(call: Call, accept: str = JSON) -> CIMultiDict[str]:
     """The caller's identity on a request of the proxy's making, whose reply it will read."""
     dropped = dict.fromkeys(("Accept-Encoding", "Content-Length", "Content-Encoding"))
     return caller_headers(call, {**dropped, "Accept": accept, "Content-Type": JSON})
+
+
+def _ends_at_once(call: Call, reply: aiohttp.ClientResponse) -> bool:
+    """Watches and subresources, such as logs, may send a little and then wait."""
+    info = call.info
+    is_plain = bool(info.plural) and not info.subresource and info.verb != "watch"
+    return is_plain or reply.content_length is not None
 
 
 def _is_text(value: str) -> bool:

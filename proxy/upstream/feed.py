@@ -46,6 +46,7 @@ class Feed:
         self._watch_seconds = int(watch_seconds)
         self._loaded = False
         self._failure: ApiError | None = None
+        self._failures = 0
         self._progress = asyncio.Event()
         self._awaited: list[int] = []
         self._interruption: asyncio.Timeout | None = None
@@ -53,7 +54,6 @@ class Feed:
 
     async def run(self, seed: int) -> None:
         """Feed the cache until `closed` is set. A seed is the RV that history should start at."""
-        failures = 0
         suspicious = False
         while not self.closed:
             try:
@@ -64,17 +64,17 @@ class Feed:
                     seed = 0
                 suspicious = True
                 suspicious = not await self._watch()
-                failures = failures + 1 if suspicious else 0
+                self._failures = self._failures + 1 if suspicious else 0
                 if not self._awaited:
                     await self._check_definition()
             except ApiError as error:
-                failures += 1
-                await self._on_error(error, failures)
+                self._failures += 1
+                await self._on_error(error)
             except WireError as problem:
                 logs.warning("cannot decode", resource=self.source.resource.name, error=problem)
                 self.close("unreadable")
-            if failures > 1:
-                backoff = min(_FIRST_BACKOFF * 2 ** min(failures - 2, 10), _LONGEST_BACKOFF)
+            if self._failures > 1:
+                backoff = min(_FIRST_BACKOFF * 2 ** min(self._failures - 2, 10), _LONGEST_BACKOFF)
                 await asyncio.sleep(backoff * random.uniform(0.5, 1))
 
     def close(self, reason: str, error: ApiError | None = None) -> None:
@@ -155,6 +155,7 @@ class Feed:
                     if not self._loaded or self.closed:
                         break
                     self.cache.apply(events)
+                    self._failures = 0  # A feed that is cut off for being slow must not back off.
                     self._heard()
                     if self._bookmark_due and events[-1][0] is EventType.BOOKMARK:
                         self._bookmark_due = False
@@ -176,7 +177,7 @@ class Feed:
             elif current != resource:
                 self.close_as_redefined()
 
-    async def _on_error(self, error: ApiError, failures: int) -> None:
+    async def _on_error(self, error: ApiError) -> None:
         name = self.source.resource.name
         metrics.FEED_ERRORS.labels(name, error.code).inc()
         cause = error.cause if isinstance(error, Unreachable) else error.message
@@ -188,7 +189,7 @@ class Feed:
             self._end_watchers("expired", error, spare_those_ahead=True)
             self._loaded = self.ready = False
         else:
-            if error.code != 429 or failures > _THROTTLES_WAITED_OUT:
+            if error.code != 429 or self._failures > _THROTTLES_WAITED_OUT:
                 self._failure = error
                 self._announce()
             if error.code == 429:

@@ -20,7 +20,9 @@ PAGE_SIZE = 500
 BOOKMARK_SECONDS = 3
 """The API server sends a bookmark 2 s before a watch times out: this gets one soonest."""
 
-_SILENCE_MARGIN = 3
+_OVERDUE_SECONDS = 3
+"""A watch that is still open this long after its timeout has stalled."""
+_LONG_READ_BYTES = 2**18
 
 Events = list[tuple[EventType, Record]]
 
@@ -64,7 +66,7 @@ class Source:
     async def watch(
         self, namespace: str, selectors: Parameters, *, after: int, seconds: int
     ) -> AsyncIterator[AsyncIterator[Events]]:
-        """Open a watch. Silence past its timeout raises Unreachable, and an ERROR event itself."""
+        """Open a watch. A stall raises Unreachable, and an ERROR event raises itself."""
         parameters = {
             **selectors,
             "watch": "true",
@@ -79,7 +81,13 @@ class Source:
                 self._client.open(path, parameters, accept=self.encoding) as reply,
             ):
                 opening.reschedule(None)
-                yield _events(reply, self._reader, seconds + _SILENCE_MARGIN)
+                overdue = asyncio.get_running_loop().call_later(
+                    seconds + _OVERDUE_SECONDS, reply.content.set_exception, TimeoutError()
+                )
+                try:
+                    yield _events(reply, self._reader)
+                finally:
+                    overdue.cancel()
 
     async def _page(self, namespace: str, parameters: Parameters, seconds: float) -> Page:
         path = self.resource.path(namespace)
@@ -97,21 +105,14 @@ def exactly(rv: int) -> dict[str, str | int]:
     return {"resourceVersion": rv, "resourceVersionMatch": "Exact"}
 
 
-async def _events(
-    reply: aiohttp.ClientResponse, reader: Reader, longest_silence: float
-) -> AsyncIterator[Events]:
+async def _events(reply: aiohttp.ClientResponse, reader: Reader) -> AsyncIterator[Events]:
     """Yield all that has arrived at once, so that batches grow by themselves under load."""
     unread = b""
-    while True:
-        async with asyncio.timeout(longest_silence):
-            data = await reply.content.readany()
-        if not data:
-            return
+    while data := await reply.content.readany():
         frames, unread = reader.frames(unread + data)
-        events = [frame for frame in frames if not isinstance(frame, ApiError)]
-        if events:
+        if events := [frame for frame in frames if not isinstance(frame, ApiError)]:
             yield events
         if frames and isinstance(frames[-1], ApiError):
             raise frames[-1]
-        if not reply.content.at_eof() and len(data) > 2**18:
+        if len(data) > _LONG_READ_BYTES:
             await asyncio.sleep(0)  # Reading what is already buffered never yields to the loop.

@@ -13,8 +13,8 @@ from proxy.kube.selectable import FieldValue
 from proxy.kube.status import ApiError
 from proxy.wire.codec import Frame, ListMeta, Page, WireError
 
-_EVENT_STARTS = {f'{{"type":"{each}","object":'.encode(): each for each in EventType}
 _NOT_AN_OBJECT = str | int | float | bool | list[msgspec.Raw] | None
+_COMMONEST_FIRST = (EventType.MODIFIED, EventType.ADDED, EventType.DELETED)
 _UNREADABLE = (msgspec.DecodeError, RecursionError)
 
 
@@ -55,6 +55,9 @@ class JsonReader:
         self._decode = msgspec.json.Decoder(_partial_type(paths, metadata)).decode
         self._read_fields = attrgetter("metadata", *(".".join(each) for each in self._attributes))
         self._type_prefix = type_prefix(resource)
+        self._event_starts = [
+            (event_start(each, self._type_prefix), each) for each in _COMMONEST_FIRST
+        ]
 
     def page(self, body: bytes) -> Page:
         try:
@@ -69,7 +72,7 @@ class JsonReader:
         start = 0
         try:
             while (end := data.find(b"\n", start)) >= 0:
-                event_type, body = _open_event(data, start, end)
+                event_type, body = self._open_event(data, start, end)
                 failed = event_type is EventType.ERROR
                 frames.append(
                     ApiError.from_status(body) if failed else (event_type, self.record(body))
@@ -104,6 +107,14 @@ class JsonReader:
             body,
         )
 
+    def _open_event(self, data: bytes, start: int, end: int) -> tuple[EventType, bytes]:
+        # Cutting off the envelope as Go writes it saves a second pass over the object.
+        for opening, event_type in self._event_starts:
+            if data.startswith(opening, start) and data.endswith(b"}}", start, end):
+                return event_type, b"{" + data[start + len(opening) : end - 1]
+        event = msgspec.json.decode(data[start:end], type=WatchEvent)
+        return event.type, bytes(event.object)
+
 
 @lru_cache(maxsize=4)
 def document(record: Record) -> Any:
@@ -118,13 +129,9 @@ def type_prefix(resource: Resource) -> bytes:
     return f'{{"kind":"{resource.kind}","apiVersion":"{resource.api_version}",'.encode()
 
 
-def _open_event(data: bytes, start: int, end: int) -> tuple[EventType, bytes]:
-    # Cutting off the envelope as Go writes it saves a second pass over the object.
-    opening = data[start : data.find(b'"object":', start, start + 32) + len(b'"object":')]
-    if (event_type := _EVENT_STARTS.get(opening)) and data[end - 2 : end] == b"}}":
-        return event_type, data[start + len(opening) : end - 1]
-    event = msgspec.json.decode(data[start:end], type=WatchEvent)
-    return event.type, bytes(event.object)
+def event_start(event_type: EventType, prefix: bytes) -> bytes:
+    """A watch event up to the first member of the object as it is in a list."""
+    return f'{{"type":"{event_type}","object":'.encode() + (prefix or b"{")
 
 
 def _attribute(key: str) -> str:

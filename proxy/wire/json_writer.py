@@ -10,7 +10,7 @@ from proxy.kube.record import Event, EventType, Record
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces
-from proxy.wire.json_reader import type_prefix
+from proxy.wire.json_reader import event_start, type_prefix
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.encode
@@ -25,10 +25,8 @@ class JsonWriter:
         else:
             self._kind, self._list_kind = resource.kind, resource.list_kind
             self._api_version = resource.api_version
-        opening = b"{" if metadata_only else type_prefix(resource) or b"{"
-        self._starts = {
-            each: f'{{"type":"{each}","object":'.encode() + opening for each in EventType
-        }
+        prefix = b"" if metadata_only else type_prefix(resource)
+        self._starts = {each: event_start(each, prefix) for each in EventType}
 
     def event(self, event: Event) -> bytes:
         record = event.record
