@@ -36,6 +36,8 @@ class Scenario:
     name: str
     measure: Callable[[Rig], Awaitable[Round]]
     rows: Sequence[Row]
+    appendix: Callable[[Round], list[str]] | None = None
+    """Turns the medians into the lines of a table of the scenario's own."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,9 @@ class Result:
             target = f"≥ {row.at_least:g}: {'met' if ratio >= row.at_least else '**missed**'}"
         elif row.at_most:
             target = f"≤ {row.at_most:g}: {'met' if ratio <= row.at_most else '**missed**'}"
-        figures = " / ".join(
-            f"{name} {_short(median(each[name] for each in self.rounds))}"
-            for name in (row.first, row.second)
-        )
-        spread = f"{_short(ratio)} ({_short(min(ratios))} to {_short(max(ratios))})"
+        medians = _medians(self.rounds)
+        figures = " / ".join(f"{name} {rounded(medians[name])}" for name in (row.first, row.second))
+        spread = f"{rounded(ratio)} ({rounded(min(ratios))} to {rounded(max(ratios))})"
         return f"| {row.title} | {figures} {row.unit} | {spread} | {target} |"
 
 
@@ -69,7 +69,11 @@ def write_results(
     results = [Result(row, rounds[each.name]) for each in scenarios for row in each.rows]
     machine = _describe_machine(rig)
     head = [machine, "", "| Scenario | Medians | Ratio (range) | Target |", "|---|---|---|---|"]
-    table = "\n".join([*head, *(each.to_markdown() for each in results), ""])
+    lines = [*head, *(each.to_markdown() for each in results), ""]
+    for each in scenarios:
+        if each.appendix:
+            lines += [*each.appendix(_medians(rounds[each.name])), ""]
+    table = "\n".join(lines)
     directory.mkdir(parents=True, exist_ok=True)
     (directory / "results.md").write_text(table)
     (directory / "results.json").write_text(
@@ -77,6 +81,10 @@ def write_results(
     )
     _draw([each for each in results if each.row.charted_as], directory / "chart.svg")
     return table
+
+
+def _medians(rounds: list[Round]) -> Round:
+    return {name: median(each[name] for each in rounds) for name in rounds[0]}
 
 
 def _describe_machine(rig: Rig) -> str:
@@ -95,14 +103,14 @@ def _describe_machine(rig: Rig) -> str:
     )
 
 
-def _short(value: float) -> str:
+def rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _draw(results: list[Result], file: Path) -> None:
     figure = Figure(figsize=(8, 1 + 0.4 * len(results)), layout="constrained")
     axes = figure.add_subplot(xlim=(0, 125), title="Cost with shardwatch, in % of the cost without")
-    shares = [100 / median(each.ratios) for each in results]
+    shares = [100 * median(each.ratios) ** (1 if each.row.at_most else -1) for each in results]
     labels = [each.row.charted_as for each in results]
     axes.barh(labels, 100, color="#e3e6ea")
     bars = axes.barh(labels, shares, color="#2563a8")

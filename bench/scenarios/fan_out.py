@@ -10,7 +10,7 @@ from statistics import quantiles
 from typing import Any
 
 from bench.clients import Request, check_delivery, watching
-from bench.rig import GROUPS, NODES, Meter, Rig
+from bench.rig import GROUPS, NODES, Meter, Rig, megabytes
 from bench.table import Round, Row, Scenario
 from proxy.sandbox.process import Process
 from proxy.sandbox.replica import Replica
@@ -29,6 +29,7 @@ class Run:
     events: int
     deliveries: int
     p99_ms: float
+    server_megabytes: float
 
     def micros_a_delivery(self, server: Process, less: "Run | None" = None) -> float:
         return 1e6 * (self.cpu[server] - (less.cpu[server] if less else 0)) / self.deliveries
@@ -60,12 +61,13 @@ async def run(
         expected = [[each.rv for each in writes if sees(each.pod)] for _, sees in wishes]
         deliveries = await check_delivery(watchers, expected)
         cpu = {process: meter[process] for process in processes}
+        resident = megabytes(processes[-1])
     sent_at = {each.rv: each.sent_at for each in writes}
     delays = [
         at - sent_at[rv] for w in watchers for rv, at in zip(w.versions, w.times, strict=True)
     ]
     p99 = 1000 * quantiles(delays, n=100)[-1] if len(delays) > 1 else 0
-    return Run(cpu, own_cpu, len(writes), deliveries, p99)
+    return Run(cpu, own_cpu, len(writes), deliveries, p99, resident)
 
 
 async def through_proxy(rig: Rig, wishes: Sequence[Wish], **options: Any) -> tuple[Run, Process]:
@@ -141,6 +143,7 @@ async def _nodes(rig: Rig) -> Round:
     for count in rig.in_turn((NODES, 10 * NODES)):
         measured, proxy = await through_proxy(rig, list(map(wish, range(rig.scaled(count)))))
         figures[f"{count:,} watchers"] = 1e6 * measured.cpu[proxy] / measured.events
+        figures[f"with {count:,}"] = measured.server_megabytes
     return figures
 
 
@@ -189,6 +192,7 @@ BY_NODE = Scenario(
             "5,000 watchers",
             "500 watchers",
             at_most=1.3,
-        )
+        ),
+        Row("The same: memory", "MB", "with 5,000", "with 500"),
     ],
 )

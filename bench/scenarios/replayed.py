@@ -15,14 +15,15 @@ from bench.clients import check_delivery, watching
 from bench.rig import GROUPS, Meter, Rig, megabytes
 from bench.scenarios.fan_out import by_label
 from bench.scenarios.requests import client_of, list_pods, memory
-from bench.table import Round, Row, Scenario
+from bench.table import Round, Row, Scenario, rounded
 from proxy.sandbox.api import Api
 from proxy.sandbox.replica import Replica
 
 _CONFIG = "apiVersion: shardwatch/v1\ncache: {upstreamWatchTimeout: 1h}\n"
 _FLAT_OUT = 1e9
-_RATES = (100, 400, 1600, 6400)
+_RATES = (100, 400, 800, 1600, 3200, 6400)
 _SECONDS_A_RATE = 4
+_CURVE = ("Deliveries a second", "% of a core", "µs a delivery", "p99 in ms", "Growth in MB")
 
 
 class _Metadata(msgspec.Struct):
@@ -137,14 +138,17 @@ async def _saturation(rig: Rig) -> Round:
             for rv, at in zip(w.versions, w.times, strict=True)
         ]
         seconds = max(each.times[-1] for each in watchers if each.times) - started
-        figures |= {
-            f"at {rate:,}/s": 1e6 * cpu / deliveries,
-            f"p99 ms at {rate:,}/s": 1000 * quantiles(delays, n=100)[-1],
-            f"deliveries a second at {rate:,}/s": deliveries / seconds,
-            f"share of a core at {rate:,}/s": cpu / seconds,
-            f"MB grown at {rate:,}/s": grown,
-        }
+        p99 = 1000 * quantiles(delays, n=100)[-1]
+        values = (deliveries / seconds, 100 * cpu / seconds, 1e6 * cpu / deliveries, p99, grown)
+        figures |= {f"{name} at {rate}": each for name, each in zip(_CURVE, values, strict=True)}
     return figures
+
+
+def _curve(medians: Round) -> list[str]:
+    rows = [["Events a second", *_CURVE], ["---"] * (1 + len(_CURVE))]
+    for rate in _RATES:
+        rows.append([f"{rate:,}", *(rounded(medians[f"{name} at {rate}"]) for name in _CURVE)])
+    return [f"| {' | '.join(row)} |" for row in rows]
 
 
 INGEST = Scenario(
@@ -174,16 +178,4 @@ LARGE = Scenario(
         ),
     ],
 )
-SATURATION = Scenario(
-    "saturation",
-    _saturation,
-    [
-        Row(
-            "1,000 watchers under rising load: CPU a delivery",
-            "µs",
-            "at 6,400/s",
-            "at 100/s",
-            at_most=1,
-        )
-    ],
-)
+SATURATION = Scenario("saturation", _saturation, [], appendix=_curve)
