@@ -123,6 +123,8 @@ def yaml_error(file: Path, error: yaml.YAMLError) -> SetupError:
         problem += "; use spaces, not tabs"
     elif "alias" in problem or "'@'" in problem:
         problem += "; put a value that starts with * or @ in quotes"
+    elif (position := (text := mark.buffer or "").find("\N{NO-BREAK SPACE}")) >= 0:
+        problem += f"; line {len(text[: position + 1].splitlines())} has a no-break space"
     return SetupError(f"{file}:{mark.line + 1}:{mark.column + 1}: {problem}")
 
 

@@ -91,6 +91,7 @@ def rule(text):
         ("apiVersion: shardwatch/v2", ":1:13", "this release reads shardwatch/v1"),
         (HEAD + "view: {}", ":2:1", "did you mean 'views'?"),
         (HEAD + "limits:\n\tfeeds: 1", ":3:1", "use spaces, not tabs"),
+        ("apiVersion:\xa0shardwatch/v1\nviews: {}", ":2:6", "line 1 has a no-break space"),
         (HEAD + "limits: {feeds: 0}", ":2:17", "from 1 up"),
         (HEAD + "limits: {}\nlimits: {}", ":3:1", "already on line 2"),
         (HEAD + "cache: {idleTimeout: 30}", ":2:22", "with a unit"),
