@@ -170,7 +170,9 @@ async def test_paths_that_name_no_collection_are_left_to_the_api_server(both, na
 async def test_large_objects_and_any_script_arrive_unchanged(both, namespace, widgets):
     text = 'naïve 名前 שלום 🚀 <&> \u2028 "quoted" \\ \n\x00'
     roles = objects.Collection(both.direct, objects.RBAC, "roles", namespace)
-    watches = [await both.watches(each.path, watch=1) for each in (widgets, roles)]
+    watches = [
+        await both.watches(each.path, watch=1, resourceVersion=0) for each in (widgets, roles)
+    ]
     await widgets.create("large", spec={"colour": text, "filler": "x" * 1_500_000, text: [text]})
     await roles.create(odd := "роль:名前 ,=\\🚀", metadata={"annotations": {"a": text * 2000}})
     for pair, name in zip(watches, ("large", odd), strict=True):

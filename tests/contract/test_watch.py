@@ -26,12 +26,16 @@ async def test_events_after_a_version(things, both):
     assert resumed.ours.events == resumed.ours.changes, "bookmarks are opt-in"
 
 
-async def test_a_watch_without_a_version_starts_with_a_snapshot(things, both):
+async def test_a_watch_without_a_version_starts_with_a_snapshot(
+    things, both, etcd_reports_progress
+):
     await things.create("b")
     last = await things.create("a")
     for client in (both.direct, both.proxied):
         await client.ask(things.path, resourceVersion=version(last))
-    pairs = [await both.watches(things.path, watch=1, resourceVersion=rv) for rv in ("", "0")]
+    # On an old etcd the API server fails such a watch if any other type was written since.
+    versions = ("", "0") if etcd_reports_progress else ("0",)
+    pairs = [await both.watches(things.path, watch=1, resourceVersion=rv) for rv in versions]
     await things.touch("b")
     for pair in pairs:
         await pair.ours.count(3)
@@ -202,7 +206,7 @@ async def test_metadata_only_watches_have_real_metadata_objects(things, both):
 async def test_a_websocket_watch_is_tunnelled_unless_it_is_filtered(pods, proxied):
     await pods.create("a")
     async with proxied.session.ws_connect(
-        f"{proxied.url}{pods.path}?watch=1", origin="https://localhost"
+        f"{proxied.url}{pods.path}?watch=1&resourceVersion=0", origin="https://localhost"
     ) as socket:
         assert (await socket.receive_json())["object"]["metadata"]["name"] == "a"
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}

@@ -7,7 +7,7 @@ from tests.support.waiting import eventually
 async def test_watchers_are_limited_in_all_and_for_each_user(start_replica, connect, pods, metric):
     replica = await start_replica(limits={"watchers": 3, "watchersPerUser": 2})
     one, other = connect(replica), connect(replica, "shardwatch")
-    first, _ = await one.watch(pods.path), await one.watch("/api/v1/secrets")
+    first, _ = await one.watch(pods.path), await one.watch("/api/v1/secrets", resourceVersion=0)
     refusals = {"limits.watchersPerUser ": await one.ask(pods.path, watch=1)}
     await other.watch(pods.path)
     refusals["limits.watchers "] = await other.ask(pods.path, watch=1)
@@ -36,8 +36,10 @@ async def test_past_the_feed_cap_requests_go_upstream(
     replica = await start_replica(limits={"feeds": 1})
     client = connect(replica)
     holder = await client.watch(pods.path)
-    assert (await client.watch(config_maps.path)).reason == "feed_limit"
-    assert (await client.watch(config_maps.path, shard="0-of-2")).route == "relay"
+    assert (await client.watch(config_maps.path, resourceVersion=0)).reason == "feed_limit"
+    assert (
+        await client.watch(config_maps.path, resourceVersion=0, shard="0-of-2")
+    ).route == "relay"
     assert (await client.ask(config_maps.path, watch=1, paused="exclude")).status == 429
     await holder.close()
     await eventually(lambda: metric(replica, "watchers", route="cache"), equals=0)
@@ -54,7 +56,7 @@ async def test_the_config_allows_and_denies_resources(start_replica, connect):
         "/api/v1/secrets": "cache",
         "/api/v1/pods": "forward",
     }
-    assert {path: (await client.watch(path)).route for path in routes} == routes
+    assert {path: (await client.watch(path, resourceVersion=0)).route for path in routes} == routes
 
 
 async def test_a_second_upstream_watch_lasts_while_both_kinds_of_client_watch(

@@ -72,7 +72,7 @@ async def test_three_shards_make_and_remove_exactly_the_right_pods(
 ):
     leaders = [start_shard(f"{index}-of-3") for index in range(3)]
     await eventually(lambda: metric(replica, "watchers", resource="pods", route="cache"), equals=3)
-    assert await metric(replica, "feed_ready", resource="pods", encoding=mode) == 1
+    await eventually(lambda: metric(replica, "feed_ready", resource="pods", encoding=mode))
     start_shard("0-of-3")
     thirds = await deployments_in_each_third(direct)
 

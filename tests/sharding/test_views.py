@@ -42,7 +42,7 @@ async def test_a_request_for_one_object_sees_past_the_view(view, coloured):
     blue, by_name = view("blue"), {"fieldSelector": "metadata.name=large-red"}
     assert name((await blue.ask(f"{coloured.path}/large-red")).body) == "large-red"
     assert (await blue.ask(coloured.path, **by_name)).names == ["large-red"]
-    watch = await (await blue.watch(coloured.path, **by_name)).count(1)
+    watch = await (await blue.watch(coloured.path, resourceVersion=0, **by_name)).count(1)
     assert (await blue.ask(coloured.everywhere, **by_name)).names == [], "many may have the name"
     await blue.delete(f"{coloured.path}/large-red")
     assert (await watch.count(2)).summary == [("ADDED", "large-red"), ("DELETED", "large-red")]
