@@ -18,8 +18,12 @@ from proxy.kube.status import SetupError
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 2**20
+YAML_ERRORS = (yaml.YAMLError, RecursionError, ValueError, OverflowError)
+"""PyYAML lets the last two out for an impossible escape or date."""
 
 _MERGE = "tag:yaml.org,2002:merge"
+_TAGGED = re.compile(r"(?:&\S+\s+)?!")
+"""Matched against the source, as PyYAML leaves no trace of the tag in `! canary`."""
 _NULL = "tag:yaml.org,2002:null"
 
 
@@ -40,7 +44,8 @@ class Value:
     def scalar(self, parse: Callable[[str], T]) -> T:
         if not isinstance(self.node, yaml.ScalarNode):
             raise self.error("expected a single value, not a list or a mapping")
-        if self.node.tag.startswith("!"):
+        mark = self.node.start_mark
+        if _TAGGED.match(mark.buffer or "", mark.pointer):
             raise self.error("YAML reads a value that starts with '!' as a tag; put it in quotes")
         if self.node.tag == _NULL:
             raise self.error("the value is missing")
@@ -103,9 +108,7 @@ def read_document(file: Path) -> Value:
         documents = [node for node in yaml.compose_all(content) if node.tag != _NULL]
     except OSError as problem:
         raise SetupError(f"cannot read the config file {file}: {problem.strerror}") from None
-    except RecursionError:
-        raise SetupError(f"{file}: nested too deeply") from None
-    except yaml.YAMLError as problem:
+    except YAML_ERRORS as problem:
         raise yaml_error(file, problem) from None
     if not documents:
         raise SetupError(f"{file}: the file is empty; start it with `apiVersion: shardwatch/v1`")
@@ -114,7 +117,9 @@ def read_document(file: Path) -> Value:
     return Value(documents[0], file)
 
 
-def yaml_error(file: Path, error: yaml.YAMLError) -> SetupError:
+def yaml_error(file: Path, error: Exception) -> SetupError:
+    if isinstance(error, RecursionError):
+        return SetupError(f"{file}: nested too deeply")
     if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
         return SetupError(f"{file}: not YAML in UTF-8: {str(error).splitlines()[0]}")
     mark = error.problem_mark

@@ -129,8 +129,8 @@ class _Reader:
 
         for key, body in value.entries():
             view = resolve(key.scalar(str), ())
-            for rule in view.rules:
-                if rule.share_ownerless and view.rule_for(rule.pattern).shard_by != "owner":
+            for rule in (view.rule_for(each.pattern) for each in view.rules):
+                if rule.share_ownerless and rule.shard_by != "owner":
                     raise body.error(f"shareOwnerless for {rule.pattern} needs `shardBy: owner`")
         return views
 

@@ -72,7 +72,7 @@ class Gate:
                 lease = await self._read(request)
                 if self.is_held_by(holder, for_another=shard_seconds):
                     return None  # Another replica has just renewed it.
-                if lease and self._is_foreign(holder):
+                if self._is_foreign(holder):
                     raise OtherSetLeads(self, holder)
                 try:
                     return await self._write(lease, holder, seconds, request)
@@ -90,11 +90,10 @@ class Gate:
     async def standing(self, holder: str, request: LeaseRequest) -> bool | None:
         """Tell whether the gate is this holder's or a live rival's. None if it is neither."""
         async with self._lock:
-            if not (self.is_held_by(holder) or await self._read(request)):
-                return None
-            if self._sighting and self._sighting.holder == holder:
-                return True
-            return False if self._is_foreign(holder) else None
+            if not self.is_held_by(holder):
+                await self._read(request)
+            seen = self._sighting
+            return None if not seen or seen.expired else seen.holder == holder
 
     def _is_foreign(self, holder: str) -> bool:
         seen = self._sighting
@@ -107,7 +106,11 @@ class Gate:
         except ApiError as error:
             if error.code != 404:
                 raise
-            self._sighting = None
+            # Deleting the Lease does not end the claims that were confirmed under it.
+            if (seen := self._sighting) and seen.version and not seen.expired:
+                self._sighting = _Sighting(
+                    "", seen.holder, seen.seconds, time.monotonic(), -math.inf
+                )
             return None
         # A version that the last read did not see was written after that read was sent.
         self._note(lease, written_after=self._last_asked)

@@ -53,9 +53,8 @@ class Reads:
         check_selector_sizes(
             call.query, max_length=limits.selector_length, max_terms=limits.selector_terms
         )
-        # A WebSocket may carry its token in a subprotocol, which only the API server reads.
         websocket = "Upgrade" in call.http.headers
-        obstacle = "websocket" if websocket else await self._authorize(call)
+        obstacle = await self._authorize(call, websocket=websocket)
         read = await self._understand(call)
         if read and read.filtered and websocket:
             raise bad_request("shardwatch does not filter a WebSocket; watch over plain HTTP")
@@ -75,12 +74,16 @@ class Reads:
         self._route(call, read, obstacle or "format")
         return await self._from_upstream(call, read)
 
-    async def _authorize(self, call: Call) -> str:
+    async def _authorize(self, call: Call, *, websocket: bool) -> str:
         """Raise if the caller is refused. Return the reason if the API server must decide."""
+        if websocket and call.caller.anonymous:
+            return (
+                "websocket"  # Its token may be in a subprotocol, which only the API server reads.
+            )
         try:
             call.user = await self._reviewer.authenticate(call.caller)
-            if call.caller.impersonating:
-                return "impersonation"
+            if websocket or call.caller.impersonating:
+                return "websocket" if websocket else "impersonation"
             await self._reviewer.authorize(call.user, call.info)
         except CannotReview:
             return "no_review"

@@ -89,7 +89,8 @@ class Discovery:
         self._memo = Memo[Resource | None](lifetime=lambda found: _LIFETIME if found else 0)
 
     async def find(self, group: str, version: str, plural: str) -> Resource | None:
-        if not (is_subdomain(qualified_name(plural, group)) and is_subdomain(version)):
+        # With a dot in the plural, one CRD would have two spellings, each ending the other's feed.
+        if "." in plural or not all(map(is_subdomain, (qualified_name(plural, group), version))):
             return None
         key = group, version, plural
         return await self._memo.get(key, lambda: self._look_up(*key))

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from proxy.config.document import suggest, yaml_error
+from proxy.config.document import YAML_ERRORS, suggest, yaml_error
 from proxy.kube.status import SetupError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -112,10 +112,10 @@ def _read(file: Path) -> _File:
         return msgspec.convert(next(documents, {}), _File)
     except OSError as problem:
         raise SetupError(f"cannot read the kubeconfig {file}: {problem.strerror}") from None
-    except yaml.YAMLError as problem:
-        raise yaml_error(file, problem) from None
     except msgspec.ValidationError as problem:
         raise SetupError(f"{file} is not a kubeconfig: {problem}") from None
+    except YAML_ERRORS as problem:
+        raise yaml_error(file, problem) from None
 
 
 def _anchored(entry: dict[str, Any], file: Path) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class JsonWriter:
         record = event.record
         body = partial_object(record) if self._metadata_only else record.body
         if event.type is EventType.DELETED and record.version != str(event.rv):
-            body = _with_version(body, event.rv)
+            body = with_metadata(body, resourceVersion=str(event.rv))
         return b"".join((self._starts[event.type], memoryview(body)[1:], b"}\n"))
 
     def bookmark(self, rv: int, *, ends_initial_events: bool = False) -> bytes:
@@ -75,8 +75,8 @@ def partial_object(record: Record, version: str = "v1") -> bytes:
     return b"".join((head % version.encode(), _members(record.body)["metadata"], b"}"))
 
 
-def _with_version(body: bytes, rv: int) -> bytes:
+def with_metadata(body: bytes, **changes: str) -> bytes:
     # Not a textual replacement: a label or a spec may hold the same key and value.
     members = _members(body)
-    metadata = _members(members["metadata"]) | {"resourceVersion": str(rv)}
+    metadata = _members(members["metadata"]) | changes
     return _encode(members | {"metadata": metadata})

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.kube.status import ApiError, bad_request
 from proxy.wire import messages
+from proxy.wire.json_writer import with_metadata
 from proxy.wire.protobuf_reader import unwrap
 
 
@@ -22,7 +23,7 @@ class _Metadata(msgspec.Struct):
 
 class _Lease(msgspec.Struct):
     metadata: _Metadata
-    spec: LeaseSpec = msgspec.field(default_factory=LeaseSpec)
+    spec: LeaseSpec | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +36,7 @@ class LeaseBody:
 
     def renamed(self, name: str) -> bytes:
         if self.content_type == JSON:
-            document = msgspec.json.decode(self.body)
-            document["metadata"]["name"] = name
-            return msgspec.json.encode(document)
+            return with_metadata(self.body, name=name)
         envelope = messages.Envelope.FromString(self.body.removeprefix(messages.MAGIC))
         lease = messages.Lease.FromString(envelope.raw)
         lease.metadata.name = name
@@ -49,7 +48,8 @@ def read_lease(body: bytes, content_type: str) -> LeaseBody:
     try:
         if content_type == JSON:
             lease = msgspec.json.decode(body, type=_Lease)
-            holder, seconds = lease.spec.holder_identity, lease.spec.lease_duration_seconds
+            spec = lease.spec or LeaseSpec()
+            holder, seconds = spec.holder_identity, spec.lease_duration_seconds
             return LeaseBody(lease.metadata.name, holder or "", seconds or 0, JSON, body)
         if content_type == PROTOBUF:
             message = messages.Lease.FromString(unwrap(body))

@@ -9,6 +9,8 @@ async def test_watchers_are_limited_in_all_and_for_each_user(start_replica, conn
     one, other = connect(replica), connect(replica, "shardwatch")
     first, _ = await one.watch(pods.path), await one.watch("/api/v1/secrets", resourceVersion=0)
     refusals = {"limits.watchersPerUser ": await one.ask(pods.path, watch=1)}
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
+    assert (await one.ask(pods.path, watch=1, headers=upgrade)).status == 429
     await other.watch(pods.path)
     refusals["limits.watchers "] = await other.ask(pods.path, watch=1)
     for setting, reply in refusals.items():

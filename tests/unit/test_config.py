@@ -70,8 +70,11 @@ def test_an_heir_narrows_selectors_and_replaces_other_settings(load):
     config = load(
         HEAD
         + """views:
-  child: {extends: parent, resources: {pods: {labelSelector: c, shardBy: none}}}
-  parent: {resources: {pods: {labelSelector: b}, "*": {labelSelector: a, shardBy: uid}}}
+  child: {extends: parent, resources: {pods: {labelSelector: c, shardBy: none, shareOwnerless: no}}}
+  parent:
+    resources:
+      pods: {labelSelector: b, shardBy: owner, shareOwnerless: yes}
+      "*": {labelSelector: a, shardBy: uid}
 """
     )
     pods, nodes = map(config.views["child"].rule_for, ("pods", "nodes"))
@@ -108,6 +111,9 @@ def rule(text):
         (rule("shardBy: UID"), ":6:18", "not one of uid, owner"),
         (rule("shardBy:uid"), ":6:9", "a space after the colon"),
         (rule("labelSelector: !canary"), ":6:24", "put it in quotes"),
+        (rule("labelSelector: ! canary"), ":6:24", "put it in quotes"),
+        (rule("labelSelector: &a !!canary"), ":6:24", "put it in quotes"),
+        (HEAD + 'x-a: "\\U99999999"', "", "not YAML"),
         (rule("labelSelector:"), ":6:23", "the value is missing"),
         (rule("labelSelector: a in b"), ":6:24", "expected '('"),
         (rule("onChange: @resize"), ":6:19", "in quotes"),

@@ -93,6 +93,24 @@ async def test_the_holders_clock_plays_no_part(stored, clock, written_at):
         assert await leads(gate, NEW, stored) is expected
 
 
+async def test_deleting_the_gate_does_not_let_a_waiting_set_in(stored, clock):
+    old, new = replica(), replica()
+    assert await leads(old, OLD, stored)
+    assert not await leads(new, NEW, stored)
+    stored.lease = None
+    clock.now += 2
+    assert not await leads(new, NEW, stored)
+    assert await leads(old, OLD, stored)
+
+
+async def test_a_gate_that_has_run_out_no_longer_vouches_for_its_last_holder(stored, clock):
+    gate = replica()
+    assert await leads(gate, OLD, stored)
+    assert await gate.standing(OLD, stored) is True
+    clock.now += SECONDS + 2
+    assert await gate.standing(OLD, stored) is None
+
+
 async def test_a_lease_that_an_unsharded_leader_released_is_free_at_once(stored):
     await stored("POST", "", {"metadata": {}, "spec": {"leaseDurationSeconds": 1}})
     assert await leads(replica(), NEW, stored)

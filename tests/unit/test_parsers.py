@@ -88,6 +88,11 @@ def test_any_lease_body_is_read_or_a_400(tail, head):
             assert read_lease(lease.renamed("new"), content_type).name == "new"
 
 
+def test_renaming_a_lease_leaves_alone_what_only_the_api_server_can_read():
+    body = b'{"metadata":{"name":"a","annotations":{"k":"\xe9"}},"spec":null,"x":1e999}'
+    assert read_lease(body, JSON).renamed("b") == body.replace(b'"a"', b'"b"')
+
+
 @pytest.mark.parametrize("name", OWN_PARAMETERS)
 def test_the_form_that_an_error_shows_is_valid(name):
     wanted = selection(f"{name}={OWN_PARAMETERS[name]}").filter
