@@ -16,7 +16,7 @@ from proxy.cache.watcher import Watcher
 from proxy.filters.filter import Filter
 from proxy.kube.record import Change, EventType, Record
 from proxy.kube.status import ApiError
-from proxy.wire.codec import Writer
+from proxy.wire.codec import WireError, Writer
 
 _CATCH_UP_CHANGES = 512
 """How much history one watcher reads before the event loop gets a turn."""
@@ -59,11 +59,12 @@ class Cache:
         touched: dict[Group, None] = {}
         for event_type, record in frames:
             rv = int(record.version)
-            if rv <= self.rv:
-                continue
-            self.rv = rv
             if event_type is EventType.BOOKMARK:
+                self.rv = max(self.rv, rv)
                 continue
+            if rv <= self.rv:  # An RV is a position here, so it must name one change.
+                raise WireError(f"a change at resource version {rv} came after {self.rv}")
+            self.rv = rv
             if event_type is EventType.DELETED:
                 self.store.remove(record.key)
                 change = Change(rv, record, None)

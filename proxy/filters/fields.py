@@ -30,13 +30,9 @@ class FieldTerm:
     position: int
     value: str
     equal: bool = True
-    otherwise: int | None = None
 
     def matches(self, record: Record) -> bool:
-        found = record.fields[self.position]
-        if not found and self.otherwise is not None:
-            found = record.fields[self.otherwise]
-        return (as_text(found) == self.value) is self.equal
+        return (as_text(record.fields[self.position]) == self.value) is self.equal
 
 
 def bind(
@@ -50,8 +46,7 @@ def bind(
         return NamespaceTerm(value, equal) if resource.namespaced else None
     if (position := resource.field_position(label)) is None:
         return None
-    otherwise = resource.field_position(resource.fields[position].otherwise)
-    return FieldTerm(position, value, equal, otherwise)
+    return FieldTerm(position, value, equal)
 
 
 def as_text(value: object) -> str:

@@ -18,8 +18,6 @@ class SelectableField:
     """What an absent value reads as."""
     labels: tuple[str, ...] = ()
     """What selectors call it, where that is not just the path."""
-    otherwise: str = ""
-    """The label of the field that stands in when this one is empty."""
 
     def answers_to(self, label: str) -> bool:
         return label in (self.labels or (self.path,))
@@ -27,8 +25,6 @@ class SelectableField:
 
 UNSELECTABLE_NODE = SelectableField("spec.nodeName", labels=("",))
 """Read from every type but Pods for `shardBy=node` alone."""
-
-_REFERENCE = ("kind", "namespace", "name", "uid", "apiVersion", "resourceVersion", "fieldPath")
 
 BUILT_IN_FIELDS: dict[str, tuple[SelectableField, ...]] = {
     "pods": (
@@ -50,16 +46,4 @@ BUILT_IN_FIELDS: dict[str, tuple[SelectableField, ...]] = {
         SelectableField("status.succeeded", (3, 5), zero=0, labels=("status.successful",)),
     ),
     "certificatesigningrequests.certificates.k8s.io": (SelectableField("spec.signerName", (2, 7)),),
-    "events": (
-        *(
-            SelectableField(f"involvedObject.{name}", (2, number))
-            for number, name in enumerate(_REFERENCE, start=1)
-        ),
-        SelectableField("reason", (3,)),
-        SelectableField("type", (9,)),
-        SelectableField("reportingComponent", (14,)),
-        SelectableField(
-            "source.component", (5, 1), labels=("source",), otherwise="reportingComponent"
-        ),
-    ),
 }

@@ -17,11 +17,12 @@ from proxy.server.call import Call, Read
 from proxy.server.forward import Forwarder, own_request_headers
 from proxy.server.list import select
 from proxy.server.stream import Stream
-from proxy.server.watches import OpenWatch
+from proxy.server.watches import OpenWatch, cut_short
 from proxy.upstream.client import LIST_SECONDS, failure, reaching
 from proxy.upstream.source import PAGE_SIZE
 from proxy.wire.codec import ListMeta
 from proxy.wire.json_reader import WatchEvent
+from proxy.wire.json_writer import json_frame
 from proxy.wire.relayed import transcriber_for
 
 _REQUESTS_A_PAGE = 64
@@ -41,6 +42,7 @@ class Relay:
         self._filter = read.selection.filter.without_fields()
         self._transcriber = transcriber_for(read.resource, output, include_object)
         self._stream = Stream(call, output.content_type(watch=read.options.watch))
+        self._past_initial_events = not read.options.initial_events
         given = {name: call.query.get(name) for name, _ in call.query.pairs}
         self._parameters = (
             {name: value for name, value in given.items() if name not in OWN_PARAMETERS}
@@ -83,7 +85,10 @@ class Relay:
             async with watch.lifetime(timeout + _TIMEOUT_MARGIN if timeout > 0 else None):
                 with reaching():
                     await self._filter_events(reply, batch)
+            interrupted = not reply.content.at_eof()
         self._stream.write(b"".join(batch.take()))
+        if interrupted and not self._past_initial_events:
+            self._stream.write(json_frame(EventType.ERROR, cut_short().to_status()))
         await self._stream.drain(_TIMEOUT_MARGIN)
         return self._stream.response
 
@@ -107,6 +112,7 @@ class Relay:
 
     def _offer(self, event: WatchEvent, batch: Batch[bytes]) -> bool:
         """Hold an event that passes the filter. Return whether it must go out at once."""
+        self._past_initial_events |= event.type is not EventType.ADDED
         key = ""
         if about_object := event.type not in (EventType.BOOKMARK, EventType.ERROR):
             record = self._transcriber.record(event)
@@ -120,11 +126,11 @@ class Relay:
     async def _ask(self, parameters: dict[str, str]) -> aiohttp.ClientResponse:
         call = self._call
         headers = own_request_headers(call, self._transcriber.accept)
-        reply = await self._forwarder.send(
-            call, "GET", f"{call.path}?{urlencode(parameters)}", headers
-        )
-        if reply.status == 200:
-            return reply
-        async with reply:
-            with reaching():
-                raise await failure(reply)
+        target = f"{call.path}?{urlencode(parameters)}"
+        with reaching():
+            async with asyncio.timeout(LIST_SECONDS):
+                reply = await self._forwarder.send(call, "GET", target, headers)
+                if reply.status == 200:
+                    return reply
+                async with reply:
+                    raise await failure(reply)

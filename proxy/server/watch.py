@@ -12,12 +12,13 @@ from aiohttp import web
 from proxy.cache.watcher import Watcher
 from proxy.kube.media import Format
 from proxy.kube.record import Event, EventType
-from proxy.kube.status import ApiError, expired
+from proxy.kube.status import ApiError
 from proxy.server.call import Call, Read
 from proxy.server.list import select
 from proxy.server.replay import replay
 from proxy.server.stream import Stalled, Stream
-from proxy.server.watches import OpenWatch
+from proxy.server.watches import OpenWatch, cut_short
+from proxy.upstream.feed import NoFeed
 from proxy.upstream.freshness import Snapshot
 from proxy.upstream.pool import PooledFeed
 from proxy.wire.codec import list_pieces
@@ -49,9 +50,11 @@ class CachedWatch:
         )
 
     async def serve(self, watch: OpenWatch) -> web.StreamResponse:
+        start = await self._starting_point()
+        if self._feed.closed:
+            raise NoFeed(self._feed.closed)
         self._cache.add(self._watcher)
         try:
-            start = await self._starting_point()
             await self._stream.begin(self._feed.source.warnings)
             async with watch.lifetime(self._read.options.timeout):
                 if isinstance(start, ApiError):
@@ -140,6 +143,4 @@ class CachedWatch:
         elif self._synced:
             self._send_bookmark()
         else:
-            # Initial events are not in RV order: resuming after one would skip the rest.
-            cut_short = expired("the watch ended during its initial events; start it again")
-            self._stream.write(self._writer.error(cut_short))
+            self._stream.write(self._writer.error(cut_short()))

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 from proxy import metrics
 from proxy.config.model import Limits
-from proxy.kube.status import ApiError, too_many_requests
+from proxy.kube.status import ApiError, expired, too_many_requests
 from proxy.server.call import Call, Read
 from proxy.server.shard_sets import ShardSets
 
@@ -19,6 +19,11 @@ _WIDEST_DRAIN_GAP = 0.1
 
 def shutting_down() -> ApiError:
     return too_many_requests("this replica of shardwatch is shutting down")
+
+
+def cut_short() -> ApiError:
+    """Initial events are not in RV order: resuming after one of them would skip the rest."""
+    return expired("the watch ended before its initial events were complete; start it again")
 
 
 class OpenWatch:

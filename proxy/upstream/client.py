@@ -76,6 +76,8 @@ class Client:
         """Send a request exactly as given, and return once the reply's headers have come."""
         credentials = self.credentials
         await credentials.refresh()
+        if self._session.closed:  # A request can outlive the feed whose connections it shares.
+            raise Unreachable(ConnectionAbortedError())
         if as_proxy and credentials.authorization:
             headers = headers.copy()
             headers["Authorization"] = credentials.authorization

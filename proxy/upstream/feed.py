@@ -71,8 +71,8 @@ class Feed:
                 self._failures += 1
                 await self._on_error(error)
             except WireError as problem:
-                logs.warning("cannot decode", resource=self.source.resource.name, error=problem)
-                self.close("unreadable")
+                logs.warning("cannot follow", resource=self.source.resource.name, error=problem)
+                self.close("unreadable", expired("shardwatch cannot follow this resource"))
             if self._failures > 1:
                 backoff = min(_FIRST_BACKOFF * 2 ** min(self._failures - 2, 10), _LONGEST_BACKOFF)
                 await asyncio.sleep(backoff * random.uniform(0.5, 1))

@@ -8,8 +8,7 @@ from proxy.kube.record import Event, EventType, Record
 from proxy.kube.status import ApiError
 
 INITIAL_EVENTS_END = "k8s.io/initial-events-end"
-LIST_PIECE_ITEMS = 48
-"""A list is encoded this many items at a time, so that no second copy of it is ever whole."""
+_PIECE_ITEMS, _PIECE_BYTES = 48, 2**20
 
 Frame = tuple[EventType, Record] | ApiError
 """A decoded watch event. A bookmark's record has only its version."""
@@ -51,5 +50,10 @@ class Writer(Protocol):
 
 
 def list_pieces(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
-    for start in range(0, len(records), LIST_PIECE_ITEMS):
-        yield records[start : start + LIST_PIECE_ITEMS]
+    """A list is encoded a piece at a time, and a client that stops reading holds only one."""
+    for start in range(0, len(records), _PIECE_ITEMS):
+        piece = records[start : start + _PIECE_ITEMS]
+        if sum([len(record.body) for record in piece]) <= _PIECE_BYTES:
+            yield piece
+        else:
+            yield from ([record] for record in piece)

@@ -3,7 +3,6 @@ import asyncio
 import pytest
 
 from proxy.sandbox.api import in_parallel
-from tests.support import objects
 from tests.support.client import version
 from tests.support.waiting import eventually
 
@@ -53,16 +52,6 @@ async def test_a_large_quiet_feed_is_brought_up_to_date_by_a_bookmark(
     assert await metric(replica, "feed_loads_total", resource=resource) == 1
     await watch.reach(await fresh_type.touch("0"))
     assert watch.summary[MORE_THAN_A_PAGE:] == [("MODIFIED", "0")]
-
-
-async def test_events_have_no_watch_cache_upstream_and_are_still_consistent(
-    direct, both, namespace, config_maps
-):
-    events = objects.Collection(direct, "/api/v1", "events", namespace)
-    await both.proxied.ask(events.path, resourceVersion=0)
-    await events.create("a", involvedObject={"namespace": namespace})
-    await config_maps.create("noise")
-    assert (await both.list(events.path)).names == ["a"]
 
 
 @pytest.mark.parametrize("mode", ["json"])

@@ -84,15 +84,12 @@ def signing_request(cluster):
     return {"request": pem, "signerName": "example.com/a", "usages": ["client auth"]}
 
 
-def samples(cluster, namespace):
+def samples(cluster):
     """For each resource: its API root, whether it is namespaced, an object, and its status."""
     pod = {"containers": objects.CONTAINERS}
     template = {"metadata": {"labels": {"a": "b"}}, "spec": pod}
-    reference = {"kind": "Pod", "namespace": namespace, "name": "p", "uid": "u"}
-    reference |= {"apiVersion": "v1", "resourceVersion": "7", "fieldPath": "spec"}
     placed = {"nodeName": "n", "restartPolicy": "Never", "schedulerName": "s"}
     placed |= {"serviceAccountName": "sa", "hostNetwork": True}
-    event = {"involvedObject": reference, "reason": "Why", "type": "Normal"}
     return {
         "pods": (
             "/api/v1",
@@ -122,7 +119,6 @@ def samples(cluster, namespace):
             {"spec": signing_request(cluster)},
             None,
         ),
-        "events": ("/api/v1", True, event | {"reportingComponent": "reporter"}, None),
     }
 
 
@@ -131,7 +127,7 @@ async def test_every_selectable_field_of_built_in_types(
 ):
     both.proxied = connect(await start_replica("--protobuf", cache={"secrets": True}))
     for resource, fields in BUILT_IN_FIELDS.items():
-        root, namespaced, body, status = samples(cluster, namespace)[resource]
+        root, namespaced, body, status = samples(cluster)[resource]
         plural, name = resource.partition(".")[0], objects.unique("x")
         things = objects.Collection(direct, root, plural, namespace if namespaced else "")
         created = await things.create(name, {"test": namespace}, **body)
@@ -145,7 +141,6 @@ async def test_every_selectable_field_of_built_in_types(
             value = created
             for key in field.path.split("."):
                 value = value.get(key, field.zero) if isinstance(value, dict) else value
-            value = created[field.otherwise] if field.otherwise else value
             value = str(value).lower() if isinstance(value, bool) else value
             for label in field.labels or [field.path]:
                 options = {"labelSelector": f"test={namespace}"}

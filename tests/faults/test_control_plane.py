@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.support import objects
 from tests.support.client import name, version
 from tests.support.waiting import eventually
 
@@ -81,3 +82,22 @@ async def test_after_a_restore_of_etcd_no_one_is_left_in_the_future(
     state = await state_after_any_relist(proxied, pods.path, watch, kept)
     assert state == {"kept": version(kept)}
     assert (await proxied.ask(pods.path, resourceVersion=0)).names == ["kept"]
+
+
+async def test_one_stale_resumption_does_not_fail_the_informers_that_start_beside_it(
+    cluster, start_replica, connect, pods, config_maps
+):
+    stale = await pods.create("a")
+    await pods.touch("a")
+    cluster.api_server.kill()  # etcd still has the stale version, and the watch cache will not.
+    await asyncio.to_thread(cluster.api_server.start)
+    for _ in range(3):
+        client = connect(await start_replica())
+        await config_maps.create(objects.unique("noise"))
+        resumed, *informers = await asyncio.gather(
+            client.follow(pods.path, stale), *(client.inform(pods.path) for _ in range(3))
+        )
+        assert (await resumed.end()).error["code"] == 410
+        written = await pods.touch("a")
+        for informer in informers:
+            assert not (await informer.reach(written)).error

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from proxy.sandbox.api import in_parallel, lines
-from tests.support.client import version
+from tests.support.client import Watch, version
+from tests.support.commands import log_lines
 from tests.support.link import Link
 from tests.support.reflector import Reflector
 from tests.support.waiting import eventually
@@ -157,3 +158,27 @@ async def test_a_client_that_pauses_catches_up_from_the_history(
     assert [version(json.loads(await anext(stream))["object"]) for _ in written] == written
     await config_maps.delete("large")
     assert json.loads(await anext(stream))["type"] == "DELETED"
+
+
+@pytest.mark.parametrize("route", ["cache", "relay"])
+async def test_a_shutdown_during_initial_events_is_not_a_clean_end(
+    route, start_replica, connect, config_maps, direct
+):
+    replica = await start_replica(cache={"deny": ["configmaps"] * (route == "relay")})
+    names = [f"large-{number}" for number in range(40)]
+    created = await in_parallel(
+        lambda name: config_maps.create(name, data={"x": "x" * 900_000}), names, at_once=4
+    )
+    await direct.get(
+        config_maps.path, resourceVersion=max(map(version, created)), labelSelector="none"
+    )
+    unread = await connect(replica).open(
+        config_maps.path, watch=1, resourceVersion=0, shard="0-of-1"
+    )
+    await unread.content.readline(max_line_length=2**21)
+    psutil.Process(replica.process.pid).send_signal(signal.SIGTERM)
+    await eventually(lambda: any(line["message"] == "shutting down" for line in log_lines(replica)))
+    watch = await Watch(unread).end()
+    assert (watch.route, watch.error["code"]) == (route, 410)
+    assert len(watch.changes) < len(names) - 1
+    await direct.delete(config_maps.path)

@@ -15,6 +15,7 @@ from proxy.filters.jsonpath import JsonPath
 from proxy.kube.media import JSON, Format, Shape
 from proxy.kube.record import Change
 from proxy.kube.record import EventType as Type
+from proxy.wire.codec import WireError
 from proxy.wire.formats import writer_for
 from tests.unit.records import PODS, pod, selection
 
@@ -181,6 +182,12 @@ def test_one_who_joins_during_a_batch_is_not_sent_it_twice(rig):
     rig.write("b")
     rig.clock.advance(1)
     assert late.sink.events == early.sink.events == [("ADDED", "a", 1), ("ADDED", "b", 2)]
+
+
+def test_two_changes_under_one_version_are_an_error_and_not_a_skipped_event(rig):
+    rig.cache.apply([(Type.ADDED, pod("a", 1)), (Type.BOOKMARK, pod("", 1))])
+    with pytest.raises(WireError):
+        rig.cache.apply([(Type.ADDED, pod("b", 1))])
 
 
 def test_a_path_is_evaluated_once_an_event(rig, monkeypatch):
