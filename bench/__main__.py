@@ -11,12 +11,15 @@ from pathlib import Path
 import uvloop
 from rich.console import Console
 
+from bench.clients import DroppedByApiServer
 from bench.rig import Rig
 from bench.scenarios import fan_out, replayed, requests, shards
 from bench.table import Round, Scenario, write_results
 from proxy.kube.status import SetupError
 from proxy.sandbox.api import Api
 from proxy.sandbox.cluster import Cluster
+
+_ATTEMPTS = 4
 
 SCENARIOS = {
     each.name: each
@@ -29,6 +32,16 @@ SCENARIOS = {
 }
 
 
+async def measure_one(rig: Rig, scenario: Scenario, progress: Console) -> Round:
+    for _ in range(_ATTEMPTS):
+        gc.collect()
+        try:
+            return await scenario.measure(rig)
+        except DroppedByApiServer:
+            progress.log(f"The API server dropped a watcher of its own; repeating {scenario.name}")
+    raise SetupError(f"this machine is too busy for the API server's side of {scenario.name}")
+
+
 async def measure(rig: Rig, scenarios: list[Scenario], count: int) -> dict[str, list[Round]]:
     progress = Console(stderr=True, markup=False, highlight=False, log_path=False)
     progress.log(f"Creating {rig.pods:,} Pods")
@@ -36,8 +49,7 @@ async def measure(rig: Rig, scenarios: list[Scenario], count: int) -> dict[str, 
     rounds: dict[str, list[Round]] = {each.name: [] for each in scenarios}
     for rig.round in range(count):
         for number, scenario in enumerate(scenarios, start=1):
-            gc.collect()
-            figures = await scenario.measure(rig)
+            figures = await measure_one(rig, scenario, progress)
             rounds[scenario.name].append(figures)
             shown = "; ".join(f"{name} {value:.4g}" for name, value in figures.items())
             place = f"Round {rig.round + 1} of {count}, {number} of {len(scenarios)}"

@@ -18,6 +18,10 @@ _VERSION = b'"resourceVersion":"'
 _PATIENCE_SECONDS = 900
 
 
+class DroppedByApiServer(Exception):
+    """It closes a watch that falls behind, as one may when the machine is busy."""
+
+
 class Watcher(asyncio.Protocol):
     def __init__(self, request: bytes, on_event: Callable[[bytes], None] | None) -> None:
         self.versions: list[int] = []
@@ -97,8 +101,10 @@ async def until(done: Callable[[Watcher], bool], watchers: Sequence[Watcher]) ->
     async with asyncio.timeout(_PATIENCE_SECONDS):
         for watcher in watchers:
             while not done(watcher):
+                if watcher.closed and b"Shardwatch-Route" in watcher.opened.result():
+                    raise RuntimeError("the proxy ended a watch before it had all its events")
                 if watcher.closed:
-                    raise RuntimeError("a watch ended before it had all its events")
+                    raise DroppedByApiServer
                 await asyncio.sleep(0.01)
 
 
