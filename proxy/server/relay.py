@@ -63,7 +63,7 @@ class Relay:
             with reaching():
                 async with asyncio.timeout(LIST_SECONDS), await self._ask(parameters) as reply:
                     page = self._transcriber.page(await reply.read())
-            kept += await select(self._filter, page.records)
+            kept += await select(self._filter, [*page.records])
             requests += 1
             full = options.limit and (len(kept) >= options.limit or requests == _REQUESTS_A_PAGE)
             if full or not page.meta.next_page:

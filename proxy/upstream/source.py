@@ -23,6 +23,7 @@ BOOKMARK_SECONDS = 3
 _OVERDUE_SECONDS = 3
 """A watch that is still open this long after its timeout has stalled."""
 _LONG_READ_BYTES = 2**18
+_RECORDS_A_TURN = 50
 
 Events = list[tuple[EventType, Record]]
 
@@ -37,12 +38,14 @@ class Source:
         self._reader = reader_for(resource, encoding)
 
     async def load(self, namespace: str, parameters: Parameters) -> tuple[Store, int]:
-        """List one snapshot, in pages so that none stalls the loop, and return it with its RV."""
+        """List one snapshot without stalling the event loop, and return it with its RV."""
         store = Store()
         parameters = {**parameters, "limit": PAGE_SIZE}
         while True:
             page = await self._page(namespace, parameters, LIST_SECONDS)
-            for record in page.records:
+            for count, record in enumerate(page.records):
+                if count % _RECORDS_A_TURN == 0:
+                    await asyncio.sleep(0)
                 store.put(record)
             if not page.meta.next_page:
                 return store, int(page.meta.version)
@@ -60,7 +63,7 @@ class Source:
             "fieldSelector": name_selector(record.name)
         }
         page = await self._page(record.namespace, parameters, QUICK_SECONDS)
-        return next(iter(page.records), None)
+        return next(page.records, None)
 
     @asynccontextmanager
     async def watch(

@@ -1,7 +1,8 @@
 """What every encoding provides."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Protocol
 
 from proxy.kube.record import Event, EventType, Record
@@ -18,6 +19,14 @@ class WireError(Exception):
     """The API server sent bytes that cannot be read."""
 
 
+@contextmanager
+def decoding(*failures: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except failures as problem:
+        raise WireError(problem) from problem
+
+
 @dataclass(slots=True)
 class ListMeta:
     version: str
@@ -28,7 +37,8 @@ class ListMeta:
 @dataclass(slots=True)
 class Page:
     meta: ListMeta
-    records: list[Record] = field(default_factory=list)
+    records: Iterator[Record]
+    """Decoded as they are taken, so that the taker can pause."""
 
 
 class Reader(Protocol):

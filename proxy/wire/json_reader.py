@@ -1,6 +1,6 @@
 """JSON from the API server to records, decoding only the values that filters read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, reduce
 from operator import attrgetter
 from typing import Any
@@ -11,7 +11,7 @@ from proxy.kube.record import EventType, Record, object_key
 from proxy.kube.resource import Origin, Resource
 from proxy.kube.selectable import FieldValue
 from proxy.kube.status import ApiError
-from proxy.wire.codec import Frame, ListMeta, Page, WireError
+from proxy.wire.codec import Frame, ListMeta, Page, WireError, decoding
 
 _NOT_AN_OBJECT = str | int | float | bool | list[msgspec.Raw] | None
 _COMMONEST_FIRST = (EventType.MODIFIED, EventType.ADDED, EventType.DELETED)
@@ -60,12 +60,13 @@ class JsonReader:
         ]
 
     def page(self, body: bytes) -> Page:
-        try:
+        def records() -> Iterator[Record]:
+            with decoding(*_UNREADABLE):
+                yield from map(self.record, map(bytes, page.items or ()))
+
+        with decoding(*_UNREADABLE):
             page = msgspec.json.decode(body, type=_List)
-            records = [self.record(bytes(item)) for item in page.items or ()]
-        except _UNREADABLE as problem:
-            raise WireError(problem) from problem
-        return Page(ListMeta(page.metadata.version, page.metadata.next_page), records)
+        return Page(ListMeta(page.metadata.version, page.metadata.next_page), records())
 
     def frames(self, data: bytes) -> tuple[list[Frame], bytes]:
         frames: list[Frame] = []

@@ -1,5 +1,6 @@
 """Protobuf from the API server to records, decoding only metadata and selectable fields."""
 
+from collections.abc import Iterator
 from operator import attrgetter
 
 from google.protobuf.message import DecodeError
@@ -8,7 +9,7 @@ from proxy.kube.record import EventType, Record, object_key
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.wire import messages
-from proxy.wire.codec import Frame, ListMeta, Page, WireError
+from proxy.wire.codec import Frame, ListMeta, Page, WireError, decoding
 
 _METADATA: messages.Schema = {
     "name": (1, str),
@@ -36,12 +37,13 @@ class ProtobufReader:
         self._unknown_node = () if resource.fields[0].numbers else ("",)
 
     def page(self, body: bytes) -> Page:
-        try:
+        def records() -> Iterator[Record]:
+            with decoding(DecodeError):
+                yield from map(self._record, page.items)
+
+        with decoding(DecodeError):
             page = messages.List.FromString(unwrap(body))
-            records = [self._record(item) for item in page.items]
-        except DecodeError as problem:
-            raise WireError(problem) from problem
-        return Page(ListMeta(page.metadata.resourceVersion, page.metadata.nextPage), records)
+        return Page(ListMeta(page.metadata.resourceVersion, page.metadata.nextPage), records())
 
     def frames(self, data: bytes) -> tuple[list[Frame], bytes]:
         frames: list[Frame] = []

@@ -83,7 +83,7 @@ class _Tables:
         page = msgspec.json.decode(table.metadata, type=ListMetadata)
         rows = {self._reader.record(bytes(row["object"])): row for row in table.rows or ()}
         self._rows |= rows
-        return Page(ListMeta(page.version, page.next_page), list(rows))
+        return Page(ListMeta(page.version, page.next_page), iter(rows))
 
     def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
         rows = [self._reshaped(self._rows[record]) for record in records]

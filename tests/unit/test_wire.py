@@ -16,7 +16,7 @@ def protobuf_pod(name, rv):
     item = messages.message_type(schema)(metadata={"name": name, "rv": str(rv)}, filler="\n" * 200)
     raw = messages.List(items=[item.SerializeToString()]).SerializeToString()
     body = messages.MAGIC + messages.Envelope(raw=raw).SerializeToString()
-    return reader_for(PODS, PROTOBUF).page(body).records[0]
+    return next(reader_for(PODS, PROTOBUF).page(body).records)
 
 
 @pytest.fixture(params=[(JSON, pod), (PROTOBUF, protobuf_pod)], ids=["json", "protobuf"])
