@@ -109,6 +109,7 @@ def rounded(value: float) -> str:
 
 def _draw(results: list[Result], file: Path) -> None:
     figure = Figure(figsize=(8, 1 + 0.4 * len(results)), layout="constrained")
+    figure.set_layout_engine("constrained", w_pad=0.2)  # A reader's font may be wider.
     axes = figure.add_subplot(xlim=(0, 125), title="Cost with shardwatch, in % of the cost without")
     shares = [100 * median(each.ratios) ** (1 if each.row.at_most else -1) for each in results]
     labels = [each.row.charted_as for each in results]

@@ -163,7 +163,7 @@ CONTROLLER_MANAGER = Scenario(
             "one shard",
             "direct",
             at_most=0.4,
-            charted_as="kube-controller-manager, 1 of 4 shards: its CPU to sync",
+            charted_as="Controller manager, 1 of 4 shards: its CPU",
         )
     ],
 )
