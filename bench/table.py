@@ -30,6 +30,13 @@ class Row:
     at_most: float | None = None
     charted_as: str = ""
 
+    def verdict(self, ratio: float) -> str:
+        if self.at_least:
+            return f"≥ {self.at_least:g}: {'met' if ratio >= self.at_least else '**missed**'}"
+        if self.at_most:
+            return f"≤ {self.at_most:g}: {'met' if ratio <= self.at_most else '**missed**'}"
+        return ""
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -49,13 +56,10 @@ class Result:
     def ratios(self) -> list[float]:
         return [each[self.row.first] / each[self.row.second] for each in self.rounds]
 
-    def to_markdown(self) -> str:
+    def to_markdown(self, *, judged: bool) -> str:
         row, ratios = self.row, self.ratios
-        ratio, target = median(ratios), ""
-        if row.at_least:
-            target = f"≥ {row.at_least:g}: {'met' if ratio >= row.at_least else '**missed**'}"
-        elif row.at_most:
-            target = f"≤ {row.at_most:g}: {'met' if ratio <= row.at_most else '**missed**'}"
+        ratio = median(ratios)
+        target = row.verdict(ratio) if judged else ""
         medians = _medians(self.rounds)
         figures = " / ".join(f"{name} {rounded(medians[name])}" for name in (row.first, row.second))
         spread = f"{rounded(ratio)} ({rounded(min(ratios))} to {rounded(max(ratios))})"
@@ -69,7 +73,7 @@ def write_results(
     results = [Result(row, rounds[each.name]) for each in scenarios for row in each.rows]
     machine = _describe_machine(rig)
     head = [machine, "", "| Scenario | Medians | Ratio (range) | Target |", "|---|---|---|---|"]
-    lines = [*head, *(each.to_markdown() for each in results), ""]
+    lines = [*head, *(each.to_markdown(judged=not rig.short) for each in results), ""]
     for each in scenarios:
         if each.appendix:
             lines += [*each.appendix(_medians(rounds[each.name])), ""]
@@ -89,18 +93,17 @@ def _medians(rounds: list[Round]) -> Round:
 
 def _describe_machine(rig: Rig) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = (
-        subprocess.check_output([rig.cluster.binaries / name, "--version"], text=True).splitlines()[
-            0
-        ]
-        for name in ("kube-apiserver", "etcd")
-    )
+    versions = (_version(rig.cluster.binaries / name) for name in ("kube-apiserver", "etcd"))
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
         f"Python {platform.python_version()}, {', '.join(versions)}."
         + " A short run, at 4% of each size: its figures mean nothing."
         * rig.short
     )
+
+
+def _version(program: Path) -> str:
+    return subprocess.check_output([program, "--version"], text=True).splitlines()[0]
 
 
 def rounded(value: float) -> str:
