@@ -77,9 +77,8 @@ class Reads:
     async def _authorize(self, call: Call, *, websocket: bool) -> str:
         """Raise if the caller is refused. Return the reason if the API server must decide."""
         if websocket and call.caller.anonymous:
-            return (
-                "websocket"  # Its token may be in a subprotocol, which only the API server reads.
-            )
+            # Its token may be in a subprotocol, which only the API server reads.
+            return "websocket"
         try:
             call.user = await self._reviewer.authenticate(call.caller)
             if websocket or call.caller.impersonating:

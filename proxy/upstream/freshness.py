@@ -93,7 +93,7 @@ class Freshness:
         if not small and time.monotonic() > self._no_bookmarks_until:
             if await feed.reach(revision, seconds=BOOKMARK_SECONDS, hurry=True):
                 return self._cached(selection)
-            # Events have no watch cache upstream, and an old etcd does not advance a quiet one.
+            # The type has no watch cache upstream, or an old etcd does not advance a quiet one.
             self._no_bookmarks_until = time.monotonic() + _NO_BOOKMARKS_SECONDS
         namespace, selectors = ("", {}) if small else (selection.namespace, selection.selectors)
         with _as_own_failure():
