@@ -12,7 +12,7 @@ from proxy import logs, metrics
 from proxy.auth.identity import ANONYMOUS, Caller, User
 from proxy.kube.request import RequestInfo
 from proxy.kube.status import ApiError, forbidden, unauthorized, unavailable
-from proxy.upstream.client import QUICK_SECONDS, Client, reaching
+from proxy.upstream.client import QUICK_SECONDS, Client, breaks_as_unreachable
 from proxy.upstream.memo import Memo
 
 T = TypeVar("T")
@@ -90,7 +90,7 @@ class Reviewer:
 
     async def _try_anonymous(self) -> User | None:
         """RBAC may grant anonymous users rights on a server that does not let them in."""
-        with reaching():
+        with breaks_as_unreachable():
             async with asyncio.timeout(QUICK_SECONDS):
                 reply = await self._client.send("GET", "/api", CIMultiDict(), None, as_proxy=False)
                 await reply.read()

@@ -17,7 +17,7 @@ from yarl import URL
 
 from hashring import HashRange, equal_ranges
 from proxy.kube.status import SetupError
-from proxy.server.report import RangeReport, Report, ShardSetReport, merge_shard_sets
+from proxy.observe.report import RangeReport, Report, ShardSetReport, merge_shard_sets
 
 _BAR_WIDTH = 64
 _WATCHED, _GAP, _OVERLAP = ("█", "green"), ("·", "bold red"), ("▒", "yellow")

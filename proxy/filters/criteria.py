@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from proxy.filters.changes import on_change
 from proxy.filters.fields import NamespaceTerm, bind
-from proxy.filters.filter import Damper, Filter, Term
+from proxy.filters.filter import Filter, Term, UpdateFilter
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.paused import Mute, PausedTerm, PauseRule, rules_for
 from proxy.filters.shard import ShardTerm
@@ -62,17 +62,17 @@ def combine(
     terms += filter(None, fields)
     terms += sorted(parse_labels(label_selector), key=lambda term: (term.key, term.operator))
     terms += (shard for each in all_criteria for shard in each.shards)
-    dampers: list[Damper] = []
+    update_filters: list[UpdateFilter] = []
     rules = rules_for(resource.name, pause_rules)
     for each in all_criteria:
         if each.paused == "mute":
-            dampers.append(Mute(rules))
+            update_filters.append(Mute(rules))
         elif each.paused:
             terms.append(PausedTerm(rules, wanted=each.paused == "only"))
-        if damper := on_change(each.watched, resource.name):
-            dampers.append(damper)
+        if update_filter := on_change(each.watched, resource.name):
+            update_filters.append(update_filter)
     window = min((each.coalesce for each in all_criteria if each.coalesce), default=0)
-    combined = Filter(tuple(dict.fromkeys(terms)), tuple(dampers), window)
+    combined = Filter(tuple(dict.fromkeys(terms)), tuple(update_filters), window)
     return Selection(combined, namespace, label_selector, field_selector, complete=all(fields))
 
 

@@ -15,7 +15,7 @@ from proxy.kube.labels import LabelTerm
 from proxy.kube.record import Change, Event, EventType, Record
 
 Term = NamespaceTerm | NameTerm | FieldTerm | LabelTerm | ShardTerm | PausedTerm
-Damper = OnChange | Mute
+UpdateFilter = OnChange | Mute
 T = TypeVar("T")
 
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 class Filter:
     terms: tuple[Term, ...] = ()
     """An object is visible while all of these match."""
-    dampers: tuple[Damper, ...] = ()
+    update_filters: tuple[UpdateFilter, ...] = ()
     """An update of a visible object is sent if all of these pass it."""
     coalesce: float = 0
 
@@ -45,8 +45,8 @@ class Filter:
         if new is not None and self.matches(new):
             if not was_visible:
                 return Event(EventType.ADDED, new, change.rv)
-            for damper in self.dampers:
-                if not damper.passes(change):
+            for update_filter in self.update_filters:
+                if not update_filter.passes(change):
                     return None
             return Event(EventType.MODIFIED, new, change.rv)
         return Event(EventType.DELETED, old, change.rv) if old and was_visible else None
@@ -73,7 +73,7 @@ class Filter:
 
     @property
     def reads_documents(self) -> bool:
-        return bool(self.dampers or self.of_type(PausedTerm))
+        return bool(self.update_filters or self.of_type(PausedTerm))
 
     @property
     def needs_previous_state(self) -> bool:

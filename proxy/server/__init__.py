@@ -1,1 +1,1 @@
-"""The proxy as a server: routing each request, and the three routes."""
+"""The application, the front door that every request passes, and TLS."""

@@ -13,7 +13,7 @@ from aiohttp import web
 from proxy import logs, metrics
 from proxy.auth.identity import ANONYMOUS
 from proxy.auth.reviews import Reviewer
-from proxy.server.call import Call
+from proxy.routes.call import Call
 
 CALL = web.RequestKey("call", Call)
 ROUTE_HEADER = "Shardwatch-Route"

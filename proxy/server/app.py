@@ -18,15 +18,16 @@ from proxy.auth.reviews import Reviewer
 from proxy.certificates import KeyFiles
 from proxy.config.load import unmatched_patterns
 from proxy.config.model import Config
+from proxy.feeds.pool import Pool
 from proxy.kube.status import ApiError, SetupError
+from proxy.observe.health import Health, measure_loop_lag
+from proxy.routes.forward import Forwarder
+from proxy.routes.reads import Reads
+from proxy.routes.watches import Watches
 from proxy.server.access_log import AccessLog
-from proxy.server.forward import Forwarder
 from proxy.server.handler import Handler
-from proxy.server.health import Health, measure_loop_lag
-from proxy.server.leases import Leases
-from proxy.server.reads import Reads
 from proxy.server.tls import ServingTls
-from proxy.server.watches import Watches
+from proxy.sharding.leases import Leases
 from proxy.upstream.client import (
     MAX_HEADER_BYTES,
     MAX_HEADERS,
@@ -36,7 +37,6 @@ from proxy.upstream.client import (
 )
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
-from proxy.upstream.pool import Pool
 
 _LAST_REQUESTS_SECONDS = 2.5
 """After the watches, other requests get twice this long to finish."""

@@ -17,12 +17,12 @@ from proxy.filters.views import Viewpoint, split_prefix
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.kube.status import ApiError, bad_request, not_found, too_many_requests
+from proxy.routes.call import Call, Route, status_response
+from proxy.routes.forward import Forwarder
+from proxy.routes.reads import Reads
+from proxy.routes.stream import Stalled
 from proxy.server.access_log import CALL
-from proxy.server.call import Call, Route, status_response
-from proxy.server.forward import Forwarder
-from proxy.server.leases import Leases
-from proxy.server.reads import Reads
-from proxy.server.stream import Stalled
+from proxy.sharding.leases import Leases
 from proxy.upstream.discovery import Discovery
 from proxy.wire.codec import WireError
 

@@ -43,7 +43,7 @@ class Unreachable(ApiError):
 
 
 @contextmanager
-def reaching() -> Iterator[None]:
+def breaks_as_unreachable() -> Iterator[None]:
     """Turn each way in which an exchange with the API server can break into `Unreachable`."""
     try:
         yield
@@ -81,7 +81,7 @@ class Client:
         if as_proxy and credentials.authorization:
             headers = headers.copy()
             headers["Authorization"] = credentials.authorization
-        with reaching():
+        with breaks_as_unreachable():
             reply = await self._session.request(
                 method,
                 URL(credentials.server + target, encoded=True),
@@ -109,14 +109,14 @@ class Client:
         if reply.status == 401:  # The credentials have just been read again.
             reply.close()
             reply = await self.send(method, target, headers, body, as_proxy=True)
-        with reaching():
+        with breaks_as_unreachable():
             async with reply:
                 if reply.status >= 300:
                     raise await failure(reply)
                 yield reply
 
     async def fetch(self, path: str, reply_type: type[T], *, post: object = None) -> T:
-        with reaching():
+        with breaks_as_unreachable():
             async with asyncio.timeout(QUICK_SECONDS), self.open(path, {}, post=post) as reply:
                 body = await reply.read()
         try:

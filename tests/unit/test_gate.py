@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.kube.status import conflict, not_found
-from proxy.server import gate as gate_module
-from proxy.server.gate import Gate, OtherSetLeads
+from proxy.sharding import gate as gate_module
+from proxy.sharding.gate import Gate, OtherSetLeads
 
 OLD, NEW, SECONDS = "shardwatch/v/of-2", "shardwatch/v/of-3", 15
 

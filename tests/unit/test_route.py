@@ -9,8 +9,8 @@ from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.kube.resource import Origin
 from proxy.kube.status import ApiError
-from proxy.server.call import Read
-from proxy.server.route import choose_route
+from proxy.routes.call import Read
+from proxy.routes.route import choose_route
 from tests.unit.records import PODS, selection
 
 SECRETS = replace(PODS, plural="secrets")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from aiohttp import web
 
 from proxy.cache.watcher import http_chunks
-from proxy.server.call import Call
+from proxy.routes.call import Call
 from proxy.upstream.memo import shared_task
 
 _BUFFER_BYTES = 64 * 1024

@@ -10,17 +10,17 @@ from contextlib import suppress
 from aiohttp import web
 
 from proxy.cache.watcher import Watcher
+from proxy.feeds.feed import NoFeed
+from proxy.feeds.freshness import Snapshot
+from proxy.feeds.pool import PooledFeed
 from proxy.kube.media import Format
 from proxy.kube.record import Event, EventType
 from proxy.kube.status import ApiError
-from proxy.server.call import Call, Read
-from proxy.server.list import select
-from proxy.server.replay import replay
-from proxy.server.stream import Stalled, Stream
-from proxy.server.watches import OpenWatch, cut_short
-from proxy.upstream.feed import NoFeed
-from proxy.upstream.freshness import Snapshot
-from proxy.upstream.pool import PooledFeed
+from proxy.routes.call import Call, Read
+from proxy.routes.list import select
+from proxy.routes.replay import replay
+from proxy.routes.stream import Stalled, Stream
+from proxy.routes.watches import OpenWatch, cut_short
 from proxy.wire.codec import list_pieces
 from proxy.wire.formats import writer_for
 

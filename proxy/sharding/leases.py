@@ -14,10 +14,10 @@ from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.filters.shard import Shard
 from proxy.filters.views import View, shard_lease_name
 from proxy.kube.status import ApiError, bad_request
-from proxy.server.call import Call
-from proxy.server.forward import Forwarder, caller_headers, own_request_headers
-from proxy.server.gate import Gate, OtherSetLeads
-from proxy.upstream.client import QUICK_SECONDS, Client, failure, reaching
+from proxy.routes.call import Call
+from proxy.routes.forward import Forwarder, caller_headers, own_request_headers
+from proxy.sharding.gate import Gate, OtherSetLeads
+from proxy.upstream.client import QUICK_SECONDS, Client, breaks_as_unreachable, failure
 from proxy.wire.lease import read_lease
 
 _LEASES = "leases.coordination.k8s.io"
@@ -126,7 +126,7 @@ class Leases:
         self, call: Call, method: str, path: str, lease: dict[str, Any] | None
     ) -> dict[str, Any]:
         headers, body = own_request_headers(call), lease and msgspec.json.encode(lease)
-        with reaching():
+        with breaks_as_unreachable():
             async with (
                 asyncio.timeout(QUICK_SECONDS),
                 await self._forwarder.send(call, method, path, headers, body) as reply,

@@ -12,7 +12,13 @@ from proxy.kube.fields import name_selector
 from proxy.kube.record import EventType, Record
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
-from proxy.upstream.client import LIST_SECONDS, QUICK_SECONDS, Client, Parameters, reaching
+from proxy.upstream.client import (
+    LIST_SECONDS,
+    QUICK_SECONDS,
+    Client,
+    Parameters,
+    breaks_as_unreachable,
+)
 from proxy.wire.codec import Page, Reader
 from proxy.wire.formats import reader_for
 
@@ -78,7 +84,7 @@ class Source:
             "timeoutSeconds": seconds,
         }
         path = self.resource.path(namespace)
-        with reaching():
+        with breaks_as_unreachable():
             async with (
                 asyncio.timeout(QUICK_SECONDS) as opening,
                 self._client.open(path, parameters, accept=self.encoding) as reply,
@@ -94,7 +100,7 @@ class Source:
 
     async def _page(self, namespace: str, parameters: Parameters, seconds: float) -> Page:
         path = self.resource.path(namespace)
-        with reaching():
+        with breaks_as_unreachable():
             async with (
                 asyncio.timeout(seconds),
                 self._client.open(path, parameters, accept=self.encoding) as reply,

@@ -11,10 +11,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from proxy import metrics
+from proxy.feeds.pool import Pool
 from proxy.kube.media import JSON
-from proxy.server.report import SLICES, ShardSetReport, report
-from proxy.server.watches import Watches
-from proxy.upstream.pool import Pool
+from proxy.observe.report import SLICES, ShardSetReport, report
+from proxy.routes.watches import Watches
 
 _FEED_GAUGES = {
     "feed_ready": ("ready", "Whether the feed has loaded and can serve."),

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager, contextmanager
 from proxy import metrics
 from proxy.config.model import Limits
 from proxy.kube.status import ApiError, expired, too_many_requests
-from proxy.server.call import Call, Read
-from proxy.server.shard_sets import ShardSets
+from proxy.routes.call import Call, Read
+from proxy.routes.shard_sets import ShardSets
 
 _DEFAULT_SECONDS = (1800, 3600)
 _LONGEST_SECONDS = 365 * 86400

@@ -8,6 +8,8 @@ from aiohttp import web
 
 from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.config.model import Config
+from proxy.feeds.feed import NoFeed
+from proxy.feeds.pool import Pool
 from proxy.filters.criteria import Criteria, combine, join_selectors
 from proxy.filters.parameters import check_selector_sizes, own_parameters, parse_criteria
 from proxy.kube.fields import name_selector, required_value
@@ -15,16 +17,14 @@ from proxy.kube.media import Format, negotiate
 from proxy.kube.options import ListOptions, parse_options
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError, bad_request, not_found
-from proxy.server.call import Call, Read, Route
-from proxy.server.forward import Forwarder
-from proxy.server.list import serve_list
-from proxy.server.relay import Relay
-from proxy.server.route import choose_route, suits_protobuf
-from proxy.server.watch import CachedWatch
-from proxy.server.watches import Watches, shutting_down
+from proxy.routes.call import Call, Read, Route
+from proxy.routes.forward import Forwarder
+from proxy.routes.list import serve_list
+from proxy.routes.relay import Relay
+from proxy.routes.route import choose_route, suits_protobuf
+from proxy.routes.watch import CachedWatch
+from proxy.routes.watches import Watches, shutting_down
 from proxy.upstream.discovery import Discovery
-from proxy.upstream.feed import NoFeed
-from proxy.upstream.pool import Pool
 
 
 class Reads:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import msgspec
 
 from hashring import SPACE, HashRange, coverage, gaps, overlaps
+from proxy.feeds.pool import Pool
 from proxy.kube.media import PROTOBUF
-from proxy.server.watches import Watches
-from proxy.upstream.pool import Pool
+from proxy.routes.watches import Watches
 
 SLICES = 64
 

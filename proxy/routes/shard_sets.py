@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hashring import HashRange, merge
 from proxy.filters.shard import ShardTerm
-from proxy.server.call import Call, Read
+from proxy.routes.call import Call, Read
 
 MAX_SETS = 512
 REMEMBER_SECONDS = 1800

@@ -6,7 +6,7 @@ from proxy.filters.shard import ShardTerm
 from proxy.kube.media import Shape
 from proxy.kube.resource import Origin, Resource
 from proxy.kube.status import ApiError, bad_request, too_many_requests
-from proxy.server.call import Read, Route
+from proxy.routes.call import Read, Route
 
 _NEVER_CACHED = {
     "impersonation": "impersonated requests are left to the API server",

@@ -9,12 +9,12 @@ import asyncio
 from proxy import metrics
 from proxy.cache.group import Group
 from proxy.cache.watcher import Watcher
+from proxy.feeds.feed import Feed
+from proxy.feeds.source import BOOKMARK_SECONDS, Events
 from proxy.filters.criteria import Selection
 from proxy.kube.record import Change, EventType, Record
 from proxy.kube.status import ApiError
-from proxy.server.stream import Stream
-from proxy.upstream.feed import Feed
-from proxy.upstream.source import BOOKMARK_SECONDS, Events
+from proxy.routes.stream import Stream
 
 _LATER_WATCH_SECONDS = 10
 

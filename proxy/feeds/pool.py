@@ -13,14 +13,14 @@ from proxy.cache.cache import Cache
 from proxy.cache.group import Traffic
 from proxy.cache.history import History
 from proxy.config.model import Config
+from proxy.feeds.feed import Feed
+from proxy.feeds.freshness import Freshness
+from proxy.feeds.source import Source
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.kube.resource import Resource
 from proxy.upstream.client import Client
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
-from proxy.upstream.feed import Feed
-from proxy.upstream.freshness import Freshness
-from proxy.upstream.source import Source
 
 _RETRY_REFUSED_SECONDS = 30
 _TWIN_IDLE_SECONDS = 5

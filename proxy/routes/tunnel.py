@@ -9,7 +9,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.kube.status import unavailable
-from proxy.server.call import Call
+from proxy.routes.call import Call
 
 _SLICE_BYTES = 64 * 1024
 

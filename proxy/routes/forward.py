@@ -10,9 +10,9 @@ from multidict import CIMultiDict, MultiMapping
 
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, bad_request, unavailable
-from proxy.server.call import Call
-from proxy.server.tunnel import tunnel
-from proxy.upstream.client import Client, failure, reaching
+from proxy.routes.call import Call
+from proxy.routes.tunnel import tunnel
+from proxy.upstream.client import Client, breaks_as_unreachable, failure
 
 _HOP_BY_HOP = {
     *("connection", "expect", "host", "keep-alive", "te", "trailer", "transfer-encoding"),
@@ -59,7 +59,7 @@ class Forwarder:
         if reply.status == 101:
             return await tunnel(call, reply, headers)
         async with reply:
-            with reaching():
+            with breaks_as_unreachable():
                 if self._lacks_certificate(call, reply.status) and reply.content_type == JSON:
                     raise await failure(reply)
                 try:

@@ -8,18 +8,18 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
+from proxy.feeds.source import PAGE_SIZE
 from proxy.filters.coalesce import Batch
 from proxy.filters.parameters import OWN_PARAMETERS
 from proxy.kube.media import Format
 from proxy.kube.record import EventType, Record
 from proxy.kube.status import bad_parameter
-from proxy.server.call import Call, Read
-from proxy.server.forward import Forwarder, own_request_headers
-from proxy.server.list import select
-from proxy.server.stream import Stream
-from proxy.server.watches import OpenWatch, cut_short
-from proxy.upstream.client import LIST_SECONDS, failure, reaching
-from proxy.upstream.source import PAGE_SIZE
+from proxy.routes.call import Call, Read
+from proxy.routes.forward import Forwarder, own_request_headers
+from proxy.routes.list import select
+from proxy.routes.stream import Stream
+from proxy.routes.watches import OpenWatch, cut_short
+from proxy.upstream.client import LIST_SECONDS, breaks_as_unreachable, failure
 from proxy.wire.codec import ListMeta
 from proxy.wire.json_reader import WatchEvent
 from proxy.wire.json_writer import json_frame
@@ -60,7 +60,7 @@ class Relay:
         requests = 0
         while True:
             parameters["limit"] = str(options.limit - len(kept) if options.limit else PAGE_SIZE)
-            with reaching():
+            with breaks_as_unreachable():
                 async with asyncio.timeout(LIST_SECONDS), await self._ask(parameters) as reply:
                     page = self._transcriber.page(await reply.read())
             kept += await select(self._filter, [*page.records])
@@ -83,7 +83,7 @@ class Relay:
         async with await self._ask(self._parameters) as reply:
             await self._stream.begin(reply.headers.getall("Warning", []))
             async with watch.lifetime(timeout + _TIMEOUT_MARGIN if timeout > 0 else None):
-                with reaching():
+                with breaks_as_unreachable():
                     await self._filter_events(reply, batch)
             interrupted = not reply.content.at_eof()
         self._stream.write(b"".join(batch.take()))
@@ -127,7 +127,7 @@ class Relay:
         call = self._call
         headers = own_request_headers(call, self._transcriber.accept)
         target = f"{call.path}?{urlencode(parameters)}"
-        with reaching():
+        with breaks_as_unreachable():
             async with asyncio.timeout(LIST_SECONDS):
                 reply = await self._forwarder.send(call, "GET", target, headers)
                 if reply.status == 200:

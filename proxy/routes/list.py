@@ -4,13 +4,13 @@ import asyncio
 
 from aiohttp import web
 
+from proxy.feeds.feed import NoFeed
+from proxy.feeds.pool import PooledFeed
 from proxy.filters.filter import Filter
 from proxy.kube.media import Format
 from proxy.kube.record import Record
-from proxy.server.call import Call, Read
-from proxy.server.stream import Stream
-from proxy.upstream.feed import NoFeed
-from proxy.upstream.pool import PooledFeed
+from proxy.routes.call import Call, Read
+from proxy.routes.stream import Stream
 from proxy.wire.codec import ListMeta
 from proxy.wire.formats import writer_for
 

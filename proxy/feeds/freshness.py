@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 from proxy import metrics
 from proxy.cache.store import Store
+from proxy.feeds.feed import Feed, NoFeed
+from proxy.feeds.source import BOOKMARK_SECONDS, PAGE_SIZE
 from proxy.filters.criteria import Selection
 from proxy.kube.record import Record
 from proxy.kube.status import ApiError, too_large_version, unavailable
-from proxy.upstream.feed import Feed, NoFeed
 from proxy.upstream.memo import Memo, shared_task
-from proxy.upstream.source import BOOKMARK_SECONDS, PAGE_SIZE
 from proxy.wire.codec import WireError
 
 _IN_FLIGHT_SECONDS = 0.02

@@ -12,12 +12,12 @@ from contextlib import suppress
 
 from proxy import logs, metrics
 from proxy.cache.cache import Cache
+from proxy.feeds.source import BOOKMARK_SECONDS, Source, exactly
 from proxy.kube.record import EventType
 from proxy.kube.resource import Origin
 from proxy.kube.status import ApiError, expired, too_many_requests, unavailable
 from proxy.upstream.client import Parameters, Unreachable
 from proxy.upstream.discovery import Discovery
-from proxy.upstream.source import BOOKMARK_SECONDS, Source, exactly
 from proxy.wire.codec import WireError
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 4

@@ -1,0 +1,1 @@
+"""What a replica reports about itself: its status, its metrics and its health."""
