@@ -1,0 +1,62 @@
+"""Why a request took its route. The names are public: headers, logs and metrics carry them."""
+
+from enum import StrEnum
+from typing import Self
+
+
+class Reason(StrEnum):
+    explanation: str
+    lasting: bool
+    """Whether asking again would meet the same reason, so that a client should not retry."""
+
+    def __new__(cls, name: str, explanation: str = "", lasting: bool = True) -> Self:
+        reason = str.__new__(cls, name)
+        reason._value_, reason.explanation, reason.lasting = name, explanation, lasting
+        return reason
+
+    CACHEABLE = "cacheable", "the cache can answer"
+
+    # The request itself.
+    NOT_LIST_OR_WATCH = "not_list_or_watch", "only LIST and WATCH are cached"
+    LEASE = "lease", "the view gives each shard or member its own copy of this Lease"
+    COORDINATOR = "coordinator", "another replica coordinates this view's members"
+    WEBSOCKET = "websocket", "the connection is upgraded to another protocol"
+    FORMAT = "format", "only the API server can write the format that the client asks for"
+    TABLE = (
+        "table",
+        "tables are made by the API server; ask for JSON, as `kubectl get -o json` does",
+    )
+    CONTINUE = "continue", "it has a continue token"
+    EXACT_VERSION = "exact_version", "it asks for the snapshot at one exact resourceVersion"
+    OPAQUE_VERSION = "opaque_version", "the resourceVersion is not a number"
+    SEVERAL_PAGES = "several_pages", "the answer is longer than the request's limit"
+    FIELD_SELECTOR = "field_selector", "the proxy cannot evaluate this fieldSelector"
+
+    # The caller.
+    IMPERSONATION = "impersonation", "impersonated requests are left to the API server"
+    NO_REVIEW = "no_review", "the proxy may not create TokenReviews and SubjectAccessReviews"
+
+    # The resource.
+    UNKNOWN_RESOURCE = "unknown_resource", "discovery does not name this resource"
+    AGGREGATED = (
+        "aggregated",
+        "it is an aggregated API, or the proxy may not get its CustomResourceDefinition",
+    )
+    NOT_WATCHABLE = "not_watchable", "this resource cannot be watched"
+    EXPIRING = (
+        "expiring",
+        "Events expire many at a time under one resourceVersion, so they are not cached",
+    )
+    NOT_PERMITTED = "not_permitted", "the proxy's config does not let it cache this resource"
+
+    # The feed.
+    SINGLE_OBJECT = "single_object", "no feed runs, and one object is not worth starting one", False
+    ONE_OFF_LIST = "one_off_list", "no feed runs, and one LIST is not worth starting one", False
+    FORBIDDEN = "forbidden", "the proxy may not list and watch this resource in all namespaces"
+    UNREADABLE = "unreadable", "the proxy cannot read this resource"
+    GONE = "gone", "the API server does not serve this resource"
+    FEED_LIMIT = "feed_limit", "all of limits.feeds are in use", False
+    PROBE_REFUSED = "probe_refused", "the proxy could not confirm that its cache is current", False
+    REDEFINED = "redefined", "the definition of this resource has just changed", False
+    IDLE = "idle", "the feed has just stopped, as it had no clients", False
+    SHUTDOWN = "shutdown", "this replica is shutting down", False
