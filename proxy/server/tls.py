@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 
 import msgspec
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
 
 from proxy import logs
 from proxy.certificates import KeyFiles
@@ -30,6 +32,8 @@ class ServingTls:
         self._cluster_asked = 0.0
         self._material: object = None
         self._current = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.fingerprint = b""
+        """The SHA-256 digest of the leaf that a new connection is shown, in DER form."""
 
     async def listening_context(self) -> ssl.SSLContext:
         await self._reload()
@@ -62,7 +66,8 @@ class ServingTls:
         context.options |= ssl.OP_NO_TICKET
         try:
             context.load_cert_chain(certificate, key, password="")
-        except OSError as problem:
+            leaf = x509.load_pem_x509_certificate(material[0])
+        except (OSError, ValueError) as problem:
             raise SetupError(
                 f"{certificate} and {key} are not a PEM certificate and its plain key: {problem}"
             ) from None
@@ -74,6 +79,7 @@ class ServingTls:
             except (ssl.SSLError, ValueError) as problem:
                 raise SetupError(f"the client CA is not a PEM certificate: {problem}") from None
         self._current, self._material = context, material
+        self.fingerprint = leaf.fingerprint(SHA256())
         return True
 
     async def _authorities(self) -> bytes:

@@ -16,7 +16,7 @@ from yarl import URL
 
 from proxy import logs
 from proxy.kube.status import SetupError
-from proxy.upstream.kubeconfig import Context
+from proxy.upstream.kubeconfig import Context, pod_namespace
 
 _REFRESH_SECONDS = 60
 _RETRY_SECONDS = 1
@@ -38,6 +38,7 @@ class Credentials:
         self.server = str(self._context.cluster.get("server", "")).rstrip("/")
         self.server_name: str | None = self._context.cluster.get("tls-server-name")
         self.proxy_url: str | None = self._context.cluster.get("proxy-url")
+        self.namespace = pod_namespace() or self._context.namespace or "default"
         _check_usable(self._context, self.server)
 
     async def load(self) -> None:

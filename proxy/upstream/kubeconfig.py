@@ -102,6 +102,14 @@ def _in_cluster(host: str, port: str) -> Context:
     return Context(_IN_CLUSTER, cluster, service_account_user())
 
 
+def pod_namespace() -> str:
+    """The namespace of the Pod in which this process runs, or "" outside a cluster."""
+    try:
+        return (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    except OSError:
+        return ""
+
+
 def service_account_user() -> dict[str, Any]:
     return {"tokenFile": str(SERVICE_ACCOUNT / "token")}
 
