@@ -2,29 +2,24 @@
 
 import difflib
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-from hashring import ShardSelector
 from proxy.config.document import Value, parse_bool, parse_count, read_document, suggest
 from proxy.config.model import CacheSettings, Config, Limits
-from proxy.filters.changes import MAX_PATHS, PRESETS, parse_watched
-from proxy.filters.coalesce import parse_window
+from proxy.config.readers import duration_from, scalar
+from proxy.config.views import read_views
 from proxy.filters.jsonpath import JsonPath
-from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule, parse_pause_mode
-from proxy.filters.shard import ShardTerm, parse_shard_key
-from proxy.filters.views import BUILT_IN_VIEWS, UNSHARDED, Rule, View, parse_view_name
-from proxy.kube.fields import parse_fields
-from proxy.kube.labels import check_label_key, is_subdomain, parse_labels
+from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule
+from proxy.filters.views import View
+from proxy.kube.labels import check_label_key
 from proxy.kube.status import SetupError
 from proxy.kube.units import parse_duration, parse_size
 
-T = TypeVar("T")
-
 API_VERSION = "shardwatch/v1"
+MIN_MEMORY_BYTES = 2**20
 
 
 def load_config(file: Path | None) -> Config:
@@ -54,8 +49,8 @@ class _Reader:
     def config(self, root: Value) -> Config:
         settings = root.record(
             {
-                "apiVersion": _scalar(_parse_api_version),
-                "views": self._views,
+                "apiVersion": scalar(_parse_api_version),
+                "views": lambda value: read_views(value, self._pattern),
                 "pauseRules": self._pause_rules,
                 "cache": self._cache,
                 "limits": _limits,
@@ -66,15 +61,16 @@ class _Reader:
         return Config(**settings, patterns=tuple(self._patterns))
 
     def _cache(self, value: Value) -> CacheSettings:
-        duration = _scalar(partial(_parse_duration_from, 0.1))
+        duration = duration_from(0.1)
         readers = {
             "allow": self._pattern_list,
             "deny": self._pattern_list,
-            "secrets": _scalar(parse_bool),
+            "secrets": scalar(parse_bool),
             "idleTimeout": duration,
             "historyAge": duration,
             "bookmarkInterval": duration,
-            "upstreamWatchTimeout": _scalar(partial(_parse_duration_from, 3)),
+            "upstreamWatchTimeout": duration_from(3),
+            "verifyInterval": scalar(_parse_verify_interval),
         }
         return CacheSettings(**value.record(readers))
 
@@ -83,60 +79,17 @@ class _Reader:
 
     def _pause_rule(self, value: Value) -> PauseRule:
         places = {
-            "annotation": _scalar(partial(JsonPath.of_keys, "metadata", "annotations")),
-            "label": _scalar(
+            "annotation": scalar(partial(JsonPath.of_keys, "metadata", "annotations")),
+            "label": scalar(
                 lambda key: JsonPath.of_keys("metadata", "labels", check_label_key(key))
             ),
-            "path": _scalar(JsonPath.parse),
+            "path": scalar(JsonPath.parse),
         }
-        rule = value.record(places | {"value": _scalar(str), "resources": self._pattern_list})
+        rule = value.record(places | {"value": scalar(str), "resources": self._pattern_list})
         paths = [rule.pop(place) for place in places if place in rule]
         if len(paths) != 1:
             raise value.error("a pause rule needs exactly one of annotation, label and path")
         return PauseRule(paths[0], **rule)
-
-    def _views(self, value: Value) -> dict[str, View]:
-        views = BUILT_IN_VIEWS.copy()
-        declared = {}
-        for key, body in value.entries():
-            if (name := key.scalar(parse_view_name)) in views:
-                raise key.error(
-                    f"{name} is built in; choose another name and add `extends: {name}`"
-                )
-            readers = {
-                "extends": lambda parent: parent,
-                "resources": self._rules,
-                "leases": _leases,
-            }
-            declared[name] = body.record(readers)
-
-        def resolve(name: str, heirs: tuple[str, ...]) -> View:
-            if name not in views:
-                parent = View("")
-                if extends := declared[name].get("extends"):
-                    parent_name = extends.scalar(str)
-                    if parent_name not in (known := [*BUILT_IN_VIEWS, *declared]):
-                        raise extends.error(
-                            f"no view {parent_name!r}; {suggest(parent_name, known)}"
-                        )
-                    if parent_name in (chain := (*heirs, name)):
-                        circle = " extends ".join((*chain, parent_name))
-                        raise extends.error(f"a view cannot extend itself: {circle}")
-                    parent = resolve(parent_name, chain)
-                rules = parent.rules + declared[name].get("resources", ())
-                views[name] = View(name, rules, parent.leases | declared[name].get("leases", set()))
-            return views[name]
-
-        for key, body in value.entries():
-            view = resolve(key.scalar(str), ())
-            for rule in (view.rule_for(each.pattern) for each in view.rules):
-                if rule.share_ownerless and rule.shard_by != "owner":
-                    raise body.error(f"shareOwnerless for {rule.pattern} needs `shardBy: owner`")
-        return views
-
-    def _rules(self, value: Value) -> tuple[Rule, ...]:
-        rules = [_rule(self._pattern(key), body) for key, body in value.entries()]
-        return tuple(sorted(rules, key=lambda rule: ("*" not in rule.pattern, len(rule.pattern))))
 
     def _pattern_list(self, value: Value) -> tuple[str, ...]:
         return tuple(map(self._pattern, value.items()))
@@ -152,47 +105,10 @@ class _Reader:
         return pattern
 
 
-def _rule(pattern: str, value: Value) -> Rule:
-    readers: dict[str, Callable[[Value], object]] = {
-        "labelSelector": _scalar(partial(_checked, parse_labels)),
-        "fieldSelector": _scalar(partial(_checked, parse_fields)),
-        "shardSelector": _scalar(lambda text: ShardTerm.from_selector(ShardSelector.parse(text))),
-        "shardBy": _scalar(lambda text: text if text == UNSHARDED else parse_shard_key(text)),
-        "shareOwnerless": _scalar(parse_bool),
-        "paused": _scalar(parse_pause_mode),
-        "onChange": partial(_watched, pattern),
-        "coalesce": _scalar(parse_window),
-    }
-    return Rule(pattern, **value.record(readers))
-
-
-def _watched(pattern: str, value: Value) -> tuple[JsonPath | str, ...]:
-    watched = tuple(item.scalar(parse_watched) for item in value.items())
-    if len(watched) > MAX_PATHS:
-        raise value.error(f"at most {MAX_PATHS} paths")
-    for each in watched:
-        if isinstance(each, str) and not any(fnmatchcase(name, pattern) for name in PRESETS[each]):
-            raise value.error(f"{each} is for {', '.join(PRESETS[each])}, not for {pattern}")
-    return watched
-
-
-def _leases(value: Value) -> frozenset[tuple[str, str]]:
-    return frozenset(item.scalar(_parse_lease) for item in value.items())
-
-
 def _limits(value: Value) -> Limits:
     counts = ("watchers", "watchersPerUser", "feeds", "selectorLength", "selectorTerms")
-    readers = dict.fromkeys(counts, _scalar(parse_count)) | {"historyBytes": _scalar(parse_size)}
-    return Limits(**value.record(readers))
-
-
-def _scalar(parse: Callable[[str], T]) -> Callable[[Value], T]:
-    return lambda value: value.scalar(parse)
-
-
-def _checked(parse: Callable[[str], object], text: str) -> str:
-    parse(text)
-    return text
+    sizes = {"historyBytes": scalar(parse_size), "memoryBytes": scalar(_parse_memory)}
+    return Limits(**value.record(dict.fromkeys(counts, scalar(parse_count)) | sizes))
 
 
 def _parse_api_version(text: str) -> str:
@@ -201,14 +117,13 @@ def _parse_api_version(text: str) -> str:
     return text
 
 
-def _parse_duration_from(least: float, text: str) -> float:
-    if (seconds := parse_duration(text)) < least:
-        raise ValueError(f"must be at least {least}s")
+def _parse_verify_interval(text: str) -> float:
+    if 0 < (seconds := 0 if text == "0" else parse_duration(text)) < 0.1:
+        raise ValueError("must be at least 0.1s, or 0s to turn the check off")
     return seconds
 
 
-def _parse_lease(text: str) -> tuple[str, str]:
-    namespace, _, name = text.partition("/")
-    if not (is_subdomain(namespace) and is_subdomain(name)):
-        raise ValueError(f"{text!r} is not NAMESPACE/NAME, such as kube-system/workloads")
-    return namespace, name
+def _parse_memory(text: str) -> int:
+    if (size := parse_size(text)) < MIN_MEMORY_BYTES:
+        raise ValueError(f"{size} bytes is too little to run in; give a unit, as in 512Mi")
+    return size

@@ -16,6 +16,8 @@ class Limits:
     history_bytes: int = 64 * 2**20
     selector_length: int = 16_384
     selector_terms: int = 256
+    memory_bytes: int | None = None
+    """None stands for a share of the container's limit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,8 @@ class CacheSettings:
     history_age: float = 600
     bookmark_interval: float = 30
     upstream_watch_timeout: float = 30
+    verify_interval: float = 600
+    """Zero turns the check off."""
 
     def permits(self, resource: str) -> bool:
         if any(fnmatchcase(resource, pattern) for pattern in self.deny):
@@ -44,3 +48,7 @@ class Config:
     limits: Limits = Limits()
     patterns: tuple[tuple[str, str], ...] = ()
     """Each resource pattern in the file, after its place, to be checked against the cluster."""
+
+    def view_of_user(self, user_name: str) -> View | None:
+        """The view that this user's requests get when their path names none."""
+        return next((view for view in self.views.values() if view.names(user_name)), None)

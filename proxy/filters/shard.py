@@ -64,9 +64,12 @@ class Shard:
 
 @dataclass(frozen=True, slots=True)
 class ShardTerm:
+    """Matches the objects whose key hashes into one of the ranges, and those that are shared."""
+
     key: str
     ranges: tuple[HashRange, ...]
     share_ownerless: bool = False
+    shared_namespaces: frozenset[str] = frozenset()
     hash: Callable[[Record], int] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -80,7 +83,8 @@ class ShardTerm:
     def to_selector(self) -> ShardSelector | None:
         """The KEP-5866 expression that selects the same objects, if there is one."""
         fields = {"uid": hashring.UID_FIELD, _SELECTOR_NAMESPACE: hashring.NAMESPACE_FIELD}
-        if self.key not in fields or self.share_ownerless:
+        shares = self.share_ownerless or self.shared_namespaces
+        if self.key not in fields or shares or not self.ranges:
             return None
         return ShardSelector(fields[self.key], self.ranges)
 
@@ -94,7 +98,19 @@ class ShardTerm:
         for each in self.ranges:
             if each.start <= hashed < each.end:
                 return True
-        return self.share_ownerless and not record.owner
+        return self.shares(record)
+
+    def shares(self, record: Record) -> bool:
+        """Whether every shard sees this object, wherever its key hashes to."""
+        ownerless = self.share_ownerless and not record.owner
+        return ownerless or record.namespace in self.shared_namespaces
+
+    def covers_namespace(self, namespace: str) -> bool:
+        """Whether every object in the namespace matches."""
+        if namespace in self.shared_namespaces:
+            return True
+        hashed = hashring.hash_name(namespace)
+        return self.key == "namespace" and any(hashed in each for each in self.ranges)
 
 
 def parse_shard_key(text: str) -> str:

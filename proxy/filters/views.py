@@ -1,20 +1,51 @@
 """Views: filters that a client gets from a path prefix, since client-go drops a server's query."""
 
+import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from fnmatch import fnmatchcase
 
-from hashring import hash_name
+import orjson
+
+from hashring import HashRange
 from proxy.filters.criteria import Criteria, join_selectors
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.shard import Shard, ShardTerm
+from proxy.kube.labels import is_subdomain
 from proxy.kube.resource import Resource
 from proxy.kube.status import bad_request, not_found
 
 UNSHARDED = "none"
+SELF = "self"
+"""The member name that stands for the Pod to which the caller's token is bound."""
 
-_PREFIX = re.compile(r"/views/(?P<name>[^/]*)(?:/shards(?:/(?P<shard>[^/]*)|$))?")
+_PREFIX = re.compile(
+    r"/views/(?P<name>[^/]*)(?:/shards(?:/(?P<shard>[^/]*)|$)|/members(?:/(?P<member>[^/]*)|$))?"
+)
+_VALID_FORMS = (
+    "/views/NAME/shards/0-of-4 or /views/NAME/members/MEMBER for a view with shardBy, "
+    "and /views/NAME for others"
+)
+
+
+class Handover(StrEnum):
+    """How a range moves from one member to another."""
+
+    RESTART = "restart"
+    LIVE = "live"
+
+
+@dataclass(frozen=True, slots=True)
+class MemberSettings:
+    handover: Handover = Handover.RESTART
+    timeout: float | None = None
+    """How long a silent member keeps its ranges. None stands for its Lease's duration, or 15 s."""
+    delay: float = 30
+    """How long the members must stay the same before a restart is planned."""
+    settle: float = 0.5
+    """How long an informer's lister may trail its watch."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +61,7 @@ class Rule:
     paused: str | None = None
     on_change: tuple[JsonPath | str, ...] | None = None
     coalesce: float | None = None
+    shared_namespaces: frozenset[str] | None = None
 
     def refined_by(self, later: "Rule") -> "Rule":
         """Selectors add up, so that a later rule cannot widen them. Other settings are replaced."""
@@ -37,6 +69,7 @@ class Rule:
             "shard_selector",
             "shard_by",
             "share_ownerless",
+            "shared_namespaces",
             "paused",
             "on_change",
             "coalesce",
@@ -49,6 +82,12 @@ class Rule:
             **{name: value for name, value in replaced.items() if value is not None},
         )
 
+    @property
+    def ownership(self) -> tuple[str | None, bool | None, list[str] | None]:
+        """The settings that decide which shard an object belongs to."""
+        shared = None if self.shared_namespaces is None else sorted(self.shared_namespaces)
+        return self.shard_by, self.share_ownerless, shared
+
 
 @dataclass(frozen=True, slots=True)
 class View:
@@ -57,17 +96,75 @@ class View:
     """In the order they apply: inherited before own, general before specific."""
     leases: frozenset[tuple[str, str]] = frozenset()
     """The namespace and name of each Lease that every shard gets a copy of."""
+    users: tuple[str, ...] = ()
+    """The users who get this view without a path prefix. `*` stands for any text."""
+    members: MemberSettings = MemberSettings()
+    shards: int | None = None
+    """How many fixed shards there should be, if that is declared."""
 
     @property
     def sharded(self) -> bool:
         return any(rule.shard_by not in (None, UNSHARDED) for rule in self.rules)
 
+    @property
+    def takes_members(self) -> bool:
+        return self.sharded and bool(self.leases or self.users)
+
+    def names(self, user_name: str) -> bool:
+        """Whether `users` lists this user."""
+        return any(matches_user(pattern, user_name) for pattern in self.users)
+
+    def admits(self, user_name: str) -> bool:
+        """Whether this user may be a member. A view without `users` admits anyone."""
+        return not self.users or self.names(user_name)
+
     def rule_for(self, resource: str) -> Rule:
-        merged = Rule(resource)
-        for rule in self.rules:
-            if fnmatchcase(resource, rule.pattern):
-                merged = merged.refined_by(rule)
-        return merged
+        return _merged(self.rules, resource)
+
+    def shard_term(self, resource: Resource, ranges: Iterable[HashRange]) -> ShardTerm | None:
+        """What the owner of these ranges sees, or None if the view leaves the resource whole."""
+        rule = self.rule_for(resource.name)
+        key = rule.shard_by or UNSHARDED
+        if key == UNSHARDED or (key == "namespace" and not resource.namespaced):
+            return None
+        shared = rule.shared_namespaces if resource.namespaced else None
+        shares_ownerless = key == "owner" and bool(rule.share_ownerless)
+        return ShardTerm(key, tuple(ranges), shares_ownerless, shared or frozenset())
+
+    @property
+    def ownership_digest(self) -> str:
+        """Changes when an object could fall to another shard, and not with the view's filters.
+
+        It is stored in the cluster, so computing it differently would reshard every view.
+        """
+        deciding = [rule for rule in self.rules if rule.ownership != (None, None, None)]
+        general = [rule for rule in deciding if "*" in rule.pattern]
+        exceptions = {
+            rule.pattern: ownership
+            for rule in deciding
+            if "*" not in rule.pattern
+            and (ownership := _merged(deciding, rule.pattern).ownership)
+            != _merged(general, rule.pattern).ownership
+        }
+        return digest([[(rule.pattern, rule.ownership) for rule in general], exceptions])
+
+
+def _merged(rules: Iterable[Rule], resource: str) -> Rule:
+    merged = Rule(resource)
+    for rule in rules:
+        if fnmatchcase(resource, rule.pattern):
+            merged = merged.refined_by(rule)
+    return merged
+
+
+def digest(document: object) -> str:
+    """A short name for some JSON, the same in every process."""
+    return hashlib.sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+
+def matches_user(pattern: str, user_name: str) -> bool:
+    """Only `*` is special, since a user's name may hold `?` or `[`."""
+    return fnmatchcase(user_name, re.sub(r"[?[]", r"[\g<0>]", pattern))
 
 
 BUILT_IN_VIEWS = {
@@ -85,33 +182,38 @@ BUILT_IN_VIEWS = {
 
 @dataclass(frozen=True, slots=True)
 class Viewpoint:
-    """A view, and the shard of it that a path prefix names."""
+    """A view, and the fixed shard or the member of it that a client is."""
 
     view: View
-    shard: Shard | None
+    shard: Shard | None = None
+    member: str = ""
+    ranges: tuple[HashRange, ...] = ()
+    """What a member owns at the moment. A fixed shard's range follows from its number."""
 
     def __post_init__(self) -> None:
         name = self.view.name
-        if self.view.sharded and not self.shard:
+        if self.view.sharded and not (self.shard or self.member):
             raise ValueError(f"the view {name} has shardBy, so it needs a shard such as 0-of-4")
-        if self.shard and not self.view.sharded:
+        if (self.shard or self.member) and not self.view.sharded:
             raise ValueError(f"the view {name} has no shardBy, so every shard would see the same")
+        if self.shard and self.member:
+            raise ValueError("a client is a fixed shard or a member, not both")
+        if self.member and not self.view.takes_members:
+            raise ValueError(f"the view {name} takes no members: give it `leases` or `users`")
 
     @property
     def prefix(self) -> str:
+        if self.member:
+            return member_prefix(self.view.name, self.member)
         return view_prefix(self.view.name, self.shard)
 
     def criteria(self, resource: Resource) -> Criteria:
         rule = self.view.rule_for(resource.name)
-        shards = [rule.shard_selector] if rule.shard_selector else []
-        key = rule.shard_by or UNSHARDED
-        if self.shard and key != UNSHARDED and (resource.namespaced or key != "namespace"):
-            shares = key == "owner" and bool(rule.share_ownerless)
-            shards.append(ShardTerm(key, (self.shard.range,), shares))
+        own = self.view.shard_term(resource, (self.shard.range,) if self.shard else self.ranges)
         return Criteria(
             label_selector=rule.label_selector,
             field_selector=rule.field_selector,
-            shards=tuple(shards),
+            shards=tuple(filter(None, (rule.shard_selector, own))),
             paused=rule.paused or "",
             watched=rule.on_change or (),
             coalesce=rule.coalesce or 0,
@@ -120,14 +222,18 @@ class Viewpoint:
     def shows_all(self, resource: Resource, namespace: str) -> bool:
         """Whether nothing in this namespace, or in the cluster if it is empty, is hidden."""
         criteria = self.criteria(resource)
-        if namespace and self.shard and hash_name(namespace) in self.shard.range:
-            others = tuple(term for term in criteria.shards if term.key != "namespace")
+        if namespace:
+            others = tuple(term for term in criteria.shards if not term.covers_namespace(namespace))
             criteria = replace(criteria, shards=others)
         return not criteria.hides_objects
 
 
 def view_prefix(name: str, shard: Shard | None) -> str:
     return f"/views/{name}/shards/{shard}" if shard else f"/views/{name}"
+
+
+def member_prefix(view_name: str, member: str) -> str:
+    return f"/views/{view_name}/members/{member}"
 
 
 def split_prefix(raw_path: str, views: Mapping[str, View]) -> tuple[Viewpoint | None, str]:
@@ -138,10 +244,10 @@ def split_prefix(raw_path: str, views: Mapping[str, View]) -> tuple[Viewpoint | 
         raise not_found(f"there is no view {match['name']!r}; there are {', '.join(sorted(views))}")
     try:
         shard = None if match["shard"] is None else Shard.parse(match["shard"])
-        viewpoint = Viewpoint(views[match["name"]], shard)
+        member = "" if match["member"] is None else parse_member_name(match["member"])
+        viewpoint = Viewpoint(views[match["name"]], shard, member)
     except ValueError as problem:
-        forms = "/views/NAME/shards/0-of-4 for a view with shardBy, and /views/NAME for others"
-        raise bad_request(f"invalid view path: {problem}. Valid forms are {forms}") from None
+        raise bad_request(f"invalid view path: {problem}. Valid forms are {_VALID_FORMS}") from None
     return viewpoint, raw_path[match.end() :] or "/"
 
 
@@ -149,6 +255,15 @@ def parse_view_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?", text):
         raise ValueError(
             f"{text!r} cannot name a view: use up to 63 lower-case letters, digits and inner '-'"
+        )
+    return text
+
+
+def parse_member_name(text: str) -> str:
+    if not is_subdomain(text):
+        raise ValueError(
+            f"{text!r} cannot name a member: use {SELF}, or a name that a Pod could have, of up "
+            "to 253 lower-case letters, digits and inner '-' or '.'"
         )
     return text
 

@@ -7,6 +7,7 @@ from proxy.config.load import load_config, unmatched_patterns
 from proxy.config.model import CacheSettings, Limits
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.paused import PauseRule
+from proxy.filters.views import Handover, MemberSettings
 from proxy.kube.status import SetupError
 
 STORED = Path(__file__).parents[1] / "stored/config-v1.yaml"
@@ -82,6 +83,35 @@ def test_an_heir_narrows_selectors_and_replaces_other_settings(load):
     assert (nodes.label_selector, nodes.shard_by) == ("a", "uid")
 
 
+def test_the_self_check_and_the_memory_limit_are_read(load):
+    assert (CacheSettings().verify_interval, Limits().memory_bytes) == (600, None)
+    config = load(HEAD + "cache: {verifyInterval: 0s}\nlimits: {memoryBytes: 1Gi}")
+    assert (config.cache.verify_interval, config.limits.memory_bytes) == (0, 2**30)
+
+
+def test_an_heir_takes_member_settings_but_not_the_clients(load):
+    config = load(
+        HEAD
+        + """views:
+  parent:
+    extends: by-namespace
+    users: ["system:serviceaccount:ops:*", "who?"]
+    shards: 3
+    members: {handover: live, timeout: 5s}
+  child: {extends: parent, members: {settle: 1s}}
+  other: {users: ["system:serviceaccount:dev:*"]}
+"""
+    )
+    parent, child, other = (config.views[name] for name in ("parent", "child", "other"))
+    assert child.members == MemberSettings(Handover.LIVE, timeout=5, delay=30, settle=1)
+    assert (parent.shards, child.shards, child.users) == (3, None, ())
+    assert [view.takes_members for view in (parent, child, other)] == [True, False, False]
+    users = ["system:serviceaccount:ops:a", "who?", "whom", "system:serviceaccount:dev:a"]
+    assert list(map(config.view_of_user, users)) == [parent, parent, None, other]
+    assert list(map(parent.admits, users)) == [True, True, False, False]
+    assert child.admits("whom")
+
+
 def rule(text):
     return f"{HEAD}views:\n  a:\n    resources:\n      pods:\n        {text}\n"
 
@@ -118,6 +148,18 @@ def rule(text):
         (rule("labelSelector: a in b"), ":6:24", "expected '('"),
         (rule("onChange: @resize"), ":6:19", "in quotes"),
         (rule("shareOwnerless: true"), ":4:5", "needs `shardBy: owner`"),
+        (rule("sharedNamespaces: [ops]"), ":4:5", "needs a shardBy"),
+        (rule("sharedNamespaces: ['ops-*']"), ":6:28", "list each one in full"),
+        (HEAD + "cache: {verifyInterval: 1ms}", ":2:25", "0s to turn the check off"),
+        (HEAD + "limits: {memoryBytes: 512}", ":2:23", "give a unit"),
+        (HEAD + "views: {a: {shards: 2}}", ":2:12", "needs a rule with shardBy"),
+        (HEAD + "views: {a: {members: {handover: Live}}}", ":2:33", "did you mean 'live'?"),
+        (HEAD + "views: {a: {extends: by-uid, users: [x]}}", ":2:12", "handover: live"),
+        (HEAD + "views: {a: {users: ['system:serviceaccount:x']}}", ":2:21", "NAMESPACE:NAME"),
+        (HEAD + "views: {a: {users: ['system:serviceaccounts:x']}}", ":2:21", "is a group"),
+        (HEAD + "views: {a: {users: [x]}, b: {users: [x]}}", ":2:38", "user of the view a;"),
+        (HEAD + "views: {a: {users: [x*]}, b: {users: [xy]}}", ":2:39", "through 'x*'"),
+        (HEAD + "views: {a: {users: [x*]}, b: {users: ['*y']}}", ":2:39", "only one view"),
         (HEAD.encode() + b"# \xff", "", "not YAML in UTF-8"),
         pytest.param(HEAD + "#" * 2**20, "", "may have 1048576 bytes", id="too large"),
         pytest.param(HEAD + "views: " + "[" * 50_000, "", "nested too deeply", id="too deep"),

@@ -1,0 +1,221 @@
+"""Reading the `views` of the config file."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+from hashring import ShardSelector
+from proxy.config.document import Value, parse_bool, parse_count, suggest
+from proxy.config.readers import duration_from, scalar
+from proxy.filters.changes import MAX_PATHS, PRESETS, parse_watched
+from proxy.filters.coalesce import parse_window
+from proxy.filters.jsonpath import JsonPath
+from proxy.filters.paused import parse_pause_mode
+from proxy.filters.shard import MAX_SHARDS, ShardTerm, parse_shard_key
+from proxy.filters.views import (
+    BUILT_IN_VIEWS,
+    UNSHARDED,
+    Handover,
+    Rule,
+    View,
+    matches_user,
+    parse_view_name,
+)
+from proxy.kube.fields import parse_fields
+from proxy.kube.labels import is_subdomain, parse_labels
+
+MAX_USERS = 1000
+"""In all views together. Each request without a view's prefix is compared with every one."""
+
+_SERVICE_ACCOUNT = "system:serviceaccount:"
+
+Declared = Mapping[str, Mapping[str, Any]]
+"""Each view's own keys, before `extends` is applied."""
+
+
+def read_views(value: Value, read_pattern: Callable[[Value], str]) -> dict[str, View]:
+    readers: dict[str, Callable[[Value], object]] = {
+        "extends": lambda parent: parent,
+        "resources": partial(_rules, read_pattern),
+        "leases": _leases,
+        "users": lambda users: {item.scalar(_parse_user): item for item in users.items()},
+        "members": _member_settings,
+        "shards": scalar(_parse_shard_count),
+    }
+    declared = {}
+    for key, body in value.entries():
+        if (name := key.scalar(parse_view_name)) in BUILT_IN_VIEWS:
+            raise key.error(f"{name} is built in; choose another name and add `extends: {name}`")
+        declared[name] = body.record(readers)
+
+    views = BUILT_IN_VIEWS.copy()
+    for key, body in value.entries():
+        view = _resolve(key.scalar(str), declared, views, heirs=())
+        if problem := _contradiction(view, declared[view.name]):
+            raise body.error(problem)
+    _check_users(declared)
+    return views
+
+
+def _resolve(name: str, declared: Declared, views: dict[str, View], heirs: tuple[str, ...]) -> View:
+    """Apply `extends`. It does not pass on `users` and `shards`, which describe the clients."""
+    if name in views:
+        return views[name]
+    own, parent = declared[name], View("")
+    if extends := own.get("extends"):
+        parent_name = extends.scalar(str)
+        if parent_name not in (known := [*BUILT_IN_VIEWS, *declared]):
+            raise extends.error(f"no view {parent_name!r}; {suggest(parent_name, known)}")
+        if parent_name in (chain := (*heirs, name)):
+            circle = " extends ".join((*chain, parent_name))
+            raise extends.error(f"a view cannot extend itself: {circle}")
+        parent = _resolve(parent_name, declared, views, chain)
+    views[name] = View(
+        name,
+        rules=parent.rules + own.get("resources", ()),
+        leases=parent.leases | own.get("leases", frozenset()),
+        users=tuple(own.get("users", ())),
+        members=replace(parent.members, **own.get("members", {})),
+        shards=own.get("shards"),
+    )
+    return views[name]
+
+
+def _contradiction(view: View, own: Mapping[str, Any]) -> str | None:
+    for rule in (view.rule_for(each.pattern) for each in view.rules):
+        if rule.share_ownerless and rule.shard_by != "owner":
+            return f"shareOwnerless for {rule.pattern} needs `shardBy: owner`"
+        if rule.shared_namespaces and not view.sharded:
+            return f"sharedNamespaces for {rule.pattern} needs a shardBy"
+    for key in ("members", "shards"):
+        if own.get(key) and not view.sharded:
+            return f"`{key}` needs a rule with shardBy, or `extends: by-namespace`"
+    if view.takes_members and not view.leases and view.members.handover != Handover.LIVE:
+        return (
+            "members are restarted through their Lease, so list it under `leases`; or, if the "
+            "controller destroys nothing when an object leaves its cache, set "
+            "`members: {handover: live}`"
+        )
+    return None
+
+
+def _check_users(declared: Declared) -> None:
+    named = [
+        (view, user, place)
+        for view, own in declared.items()
+        for user, place in own.get("users", {}).items()
+    ]
+    if len(named) > MAX_USERS:
+        raise named[MAX_USERS][2].error(f"at most {MAX_USERS} users; `*` can stand for many")
+    for (first_view, first, _), (view, user, place) in combinations(named, 2):
+        if view != first_view and _overlap(first, user):
+            through = "" if first == user else f" through {first!r}"
+            raise place.error(
+                f"{user!r} is also a user of the view {first_view}{through}; "
+                "a user can have only one view"
+            )
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether some user name matches both patterns."""
+    if "*" not in one:
+        return one == other or ("*" in other and matches_user(other, one))
+    if "*" not in other:
+        return matches_user(one, other)
+    # Between the first and the last `*` of each there is room for whatever the other needs.
+    starts = sorted((each.partition("*")[0] for each in (one, other)), key=len)
+    ends = sorted((each.rpartition("*")[2] for each in (one, other)), key=len)
+    return starts[1].startswith(starts[0]) and ends[1].endswith(ends[0])
+
+
+def _member_settings(value: Value) -> dict[str, Any]:
+    readers: dict[str, Callable[[Value], object]] = {
+        "handover": scalar(_parse_handover),
+        "timeout": duration_from(1),
+        "delay": duration_from(0),
+        "settle": duration_from(0),
+    }
+    return value.record(readers)
+
+
+def _rules(read_pattern: Callable[[Value], str], value: Value) -> tuple[Rule, ...]:
+    rules = [_rule(read_pattern(key), body) for key, body in value.entries()]
+    return tuple(sorted(rules, key=lambda rule: ("*" not in rule.pattern, len(rule.pattern))))
+
+
+def _rule(pattern: str, value: Value) -> Rule:
+    readers: dict[str, Callable[[Value], object]] = {
+        "labelSelector": scalar(partial(_checked, parse_labels)),
+        "fieldSelector": scalar(partial(_checked, parse_fields)),
+        "shardSelector": scalar(lambda text: ShardTerm.from_selector(ShardSelector.parse(text))),
+        "shardBy": scalar(lambda text: text if text == UNSHARDED else parse_shard_key(text)),
+        "shareOwnerless": scalar(parse_bool),
+        "sharedNamespaces": _namespaces,
+        "paused": scalar(parse_pause_mode),
+        "onChange": partial(_watched, pattern),
+        "coalesce": scalar(parse_window),
+    }
+    return Rule(pattern, **value.record(readers))
+
+
+def _watched(pattern: str, value: Value) -> tuple[JsonPath | str, ...]:
+    watched = tuple(item.scalar(parse_watched) for item in value.items())
+    if len(watched) > MAX_PATHS:
+        raise value.error(f"at most {MAX_PATHS} paths")
+    for each in watched:
+        if isinstance(each, str) and not any(fnmatchcase(name, pattern) for name in PRESETS[each]):
+            raise value.error(f"{each} is for {', '.join(PRESETS[each])}, not for {pattern}")
+    return watched
+
+
+def _namespaces(value: Value) -> frozenset[str]:
+    return frozenset(item.scalar(_parse_namespace) for item in value.items())
+
+
+def _leases(value: Value) -> frozenset[tuple[str, str]]:
+    return frozenset(item.scalar(_parse_lease) for item in value.items())
+
+
+def _checked(parse: Callable[[str], object], text: str) -> str:
+    parse(text)
+    return text
+
+
+def _parse_namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError(f"{text!r} is not the name of a namespace; list each one in full")
+    return text
+
+
+def _parse_lease(text: str) -> tuple[str, str]:
+    namespace, _, name = text.partition("/")
+    if not (is_subdomain(namespace) and is_subdomain(name)):
+        raise ValueError(f"{text!r} is not NAMESPACE/NAME, such as kube-system/workloads")
+    return namespace, name
+
+
+def _parse_user(text: str) -> str:
+    if not text or text != text.strip():
+        raise ValueError(f"{text!r} is not a user name such as {_SERVICE_ACCOUNT}NAMESPACE:NAME")
+    if text.startswith("system:serviceaccounts"):
+        raise ValueError(f"{text!r} is a group; for its users write {_SERVICE_ACCOUNT}NAMESPACE:*")
+    account = text.removeprefix(_SERVICE_ACCOUNT)
+    if account != text and "*" not in account and not re.fullmatch(r"[^:/]+:[^:/]+", account):
+        raise ValueError(f"{text!r} is not of the form {_SERVICE_ACCOUNT}NAMESPACE:NAME")
+    return text
+
+
+def _parse_handover(text: str) -> Handover:
+    if text not in (choices := [each.value for each in Handover]):
+        raise ValueError(f"unknown handover {text!r}; {suggest(text, choices)}")
+    return Handover(text)
+
+
+def _parse_shard_count(text: str) -> int:
+    if (count := parse_count(text)) > MAX_SHARDS:
+        raise ValueError(f"at most {MAX_SHARDS} shards")
+    return count
