@@ -1,7 +1,6 @@
 """HTTP to the API server: under the proxy's identity, or carrying a caller's."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
@@ -14,6 +13,8 @@ from yarl import URL
 
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError
+from proxy.upstream.connections import Connector
+from proxy.upstream.connections import enable_keepalive as enable_keepalive
 from proxy.upstream.credentials import Credentials
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ class Client:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=_probed_socket),
+            connector=Connector(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=QUICK_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=_UNWANTED_DEFAULTS,
@@ -145,17 +146,3 @@ async def _never_resend(
     except aiohttp.ClientError as problem:
         unsent = isinstance(problem, aiohttp.ClientConnectorError)
         raise Unreachable(problem, safe_to_retry=unsent) from problem
-
-
-def enable_keepalive(connection: socket.socket) -> None:
-    """Notice a vanished peer in about a minute, where Linux's default takes two hours."""
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
-        if hasattr(socket, name):
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-
-
-def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    connection = socket.socket(*address[:3])
-    enable_keepalive(connection)
-    return connection

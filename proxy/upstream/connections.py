@@ -1,0 +1,116 @@
+"""Connections to the API server: kept alive, through SOCKS if need be, and read without loss.
+
+A Go server writes its last bytes and closes at once. If the reader is slow, two layers then hold
+bytes that they discard when they see the close: uvloop's TLS (uvloop pull request 661), and
+aiohttp's paused parser. So backpressure is applied below both, where the close waits its turn.
+"""
+
+import asyncio
+import socket
+from functools import partial
+from typing import Any
+
+import aiohttp
+import python_socks
+from aiohttp.client_proto import ResponseHandler
+from python_socks.async_.asyncio import Proxy
+from yarl import URL
+
+
+def keep_unread_bytes(transport: asyncio.BaseTransport) -> None:
+    """Make a paused TLS transport stop reading its socket as soon as it holds a byte.
+
+    It then cannot see the peer's close until it has delivered everything that came before.
+    """
+    if set_limits := getattr(transport, "set_read_buffer_limits", None):
+        set_limits(high=1, low=0)
+
+
+def enable_keepalive(connection: socket.socket) -> None:
+    """Notice a vanished peer in about a minute, where Linux's default takes two hours."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+class _Protocol(ResponseHandler):
+    """Pauses the transport that is nearest to the socket, and never the parser.
+
+    aiohttp pauses its parser to bound decompression, which the proxy does not use.
+    """
+
+    lowest_transport: asyncio.Transport
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        keep_unread_bytes(transport)
+        assert self.transport is not None
+        self.lowest_transport = self.transport
+
+    def pause_reading(self) -> None:
+        if self.is_connected():
+            self.lowest_transport.pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        if self.is_connected():
+            self.lowest_transport.resume_reading()
+
+    def close(self) -> None:
+        self.resume_reading()  # Closing TLS means reading the peer's last message.
+        super().close()
+
+
+class Connector(aiohttp.TCPConnector):
+    """An unlimited pool. To aiohttp's HTTP proxies it adds `proxy="socks5://..."`."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=0, socket_factory=_socket_with_keepalive)
+        self._factory = partial(_Protocol, loop=self._loop)
+
+    async def _create_connection(
+        self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout
+    ) -> ResponseHandler:
+        if not (req.proxy and req.proxy.scheme.startswith("socks5")):
+            return await super()._create_connection(req, traces, timeout)
+        try:
+            async with asyncio.timeout(timeout.sock_connect):
+                _, protocol = await self._loop.create_connection(
+                    self._factory,
+                    sock=await _socket_through_socks(req.proxy, req.url),
+                    ssl=self._get_ssl_context(req),
+                    server_hostname=req.server_hostname or req.url.raw_host,
+                )
+        except OSError as problem:
+            cause = OSError(problem.errno, problem.strerror or str(problem) or "timed out")
+            raise aiohttp.ClientConnectorError(req.connection_key, cause) from problem
+        return protocol
+
+    async def _start_tls_connection(
+        self, underlying_transport: asyncio.Transport, *arguments: Any, **options: Any
+    ) -> tuple[asyncio.BaseTransport, ResponseHandler]:
+        """Behind an HTTPS proxy there is TLS inside TLS, and only the outer one may pause."""
+        transport, protocol = await super()._start_tls_connection(
+            underlying_transport, *arguments, **options
+        )
+        assert isinstance(protocol, _Protocol)
+        protocol.lowest_transport = underlying_transport
+        return transport, protocol
+
+
+async def _socket_through_socks(proxy: URL, server: URL) -> socket.socket:
+    # As in Go, the proxy resolves the server's name, which may exist only on its side.
+    address = proxy.host or "", proxy.port or 1080
+    socks = Proxy(python_socks.ProxyType.SOCKS5, *address, proxy.user, proxy.password, rdns=True)
+    try:
+        connection = await socks.connect(server.raw_host or "", server.port or 443)
+    except python_socks.ProxyError as problem:
+        raise ConnectionError(f"the SOCKS proxy failed: {problem}") from problem
+    enable_keepalive(connection)
+    return connection
+
+
+def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
+    connection = socket.socket(*address[:3])
+    enable_keepalive(connection)
+    return connection
