@@ -9,6 +9,7 @@ False
 shardRange(object.metadata.uid, '0x4000000000000000', '0x8000000000000000')
 """
 
+from hashring.assignment import assign, imbalance
 from hashring.hashes import fnv1a64, hash_name, hash_uid
 from hashring.ranges import (
     SPACE,
@@ -16,12 +17,15 @@ from hashring.ranges import (
     coverage,
     equal_ranges,
     gaps,
+    intersect,
     merge,
     overlaps,
     shard_index,
     shard_range,
+    subtract,
 )
 from hashring.selector import NAMESPACE_FIELD, UID_FIELD, SelectorError, ShardSelector
+from hashring.weights import weigh, weight_of
 
 __all__ = [
     "NAMESPACE_FIELD",
@@ -30,14 +34,20 @@ __all__ = [
     "HashRange",
     "SelectorError",
     "ShardSelector",
+    "assign",
     "coverage",
     "equal_ranges",
     "fnv1a64",
     "gaps",
     "hash_name",
     "hash_uid",
+    "imbalance",
+    "intersect",
     "merge",
     "overlaps",
     "shard_index",
     "shard_range",
+    "subtract",
+    "weigh",
+    "weight_of",
 ]

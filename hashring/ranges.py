@@ -1,7 +1,8 @@
 """Half-open ranges of the 64-bit hash space, and arithmetic on sets of them."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -70,6 +71,25 @@ def gaps(ranges: Iterable[HashRange]) -> list[HashRange]:
 def overlaps(ranges: Iterable[HashRange]) -> list[HashRange]:
     """Return, in order, the parts of the space that more than one range holds."""
     return _where_depth(ranges, lambda depth: depth > 1)
+
+
+def intersect(first: Iterable[HashRange], second: Iterable[HashRange]) -> list[HashRange]:
+    """Return the fewest ranges, in order, that hold the hashes that are in both sets."""
+    return list(clip(merge(first), merge(second)))
+
+
+def subtract(first: Iterable[HashRange], second: Iterable[HashRange]) -> list[HashRange]:
+    """Return the fewest ranges, in order, that hold the hashes that are only in the first set."""
+    return list(clip(merge(first), gaps(second)))
+
+
+def clip(ranges: Iterable[HashRange], region: Sequence[HashRange]) -> Iterator[HashRange]:
+    """Yield the parts of ``ranges`` inside ``region``, which must already be merged."""
+    for each in ranges:
+        index = bisect_right(region, each.start, key=lambda part: part.end)
+        while index < len(region) and (part := region[index]).start < each.end:
+            yield HashRange(max(each.start, part.start), min(each.end, part.end))
+            index += 1
 
 
 def coverage(ranges: Iterable[HashRange]) -> float:
