@@ -10,9 +10,11 @@ from hypothesis import settings
 from proxy.sandbox.binaries import control_plane
 from proxy.sandbox.cluster import Cluster
 from proxy.sandbox.replica import Replica
+from proxy.upstream.kubeconfig import find_context
 from tests.support import objects
 from tests.support.client import PREFERS_PROTOBUF, Client
 from tests.support.commands import log_lines
+from tests.support.scripted import ScriptedServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -83,8 +85,8 @@ def needs_new_etcd(etcd_reports_progress):
 def shared_replicas(cluster):
     with ExitStack() as stack:
         replicas = {
-            "json": stack.enter_context(Replica(cluster, config=CONFIG)),
-            "protobuf": stack.enter_context(Replica(cluster, "--protobuf", config=CONFIG)),
+            mode: stack.enter_context(Replica(cluster, *flags, config=CONFIG))
+            for mode, flags in (("json", []), ("protobuf", ["--protobuf"]))
         }
         yield replicas
     for replica in replicas.values():
@@ -108,19 +110,41 @@ async def stack():
 
 
 @pytest.fixture
-def start_replica(cluster, stack):
-    """Start a proxy that this test has to itself. Keywords are sections of its config."""
+def proxy_namespace():
+    """Where this test's own replicas keep their state. It exists once one has been started."""
+    return objects.unique("proxy")
 
-    async def start(*flags, kubeconfig=None, **sections):
+
+@pytest.fixture
+def start_replica(cluster, stack, proxy_namespace):
+    """Start a proxy that this test has to itself, with the chart's rights for its config.
+
+    `server` is its way to the API server, and `kubeconfig` gives it another identity. Other
+    keywords are sections of its config.
+    """
+
+    async def start(*flags, kubeconfig=None, server="", **sections):
+        if kubeconfig:
+            context = find_context(kubeconfig, None)
+            if context.user.get("token") == cluster.tokens["shardwatch"]:
+                # That user's rights do not follow the config, so only its server is taken.
+                kubeconfig, server = None, context.cluster["server"]
         sections["cache"] = {"bookmarkInterval": "200ms"} | sections.get("cache", {})
         config = str({"apiVersion": "shardwatch/v1"} | sections)
-        replica = Replica(cluster, *flags, config=config, kubeconfig=kubeconfig)
+        options = {"kubeconfig": kubeconfig, "server": server, "namespace": proxy_namespace}
+        replica = await asyncio.to_thread(Replica, cluster, *flags, config=config, **options)
         stack.callback(check_log, replica)
         stack.push(replica)
         await asyncio.to_thread(replica.process.start)
         return replica
 
     return start
+
+
+@pytest.fixture
+async def scripted(cluster, stack):
+    """A way to the API server that misbehaves on request: `start_replica(server=scripted.url)`."""
+    return await stack.enter_async_context(ScriptedServer(cluster))
 
 
 @pytest.fixture

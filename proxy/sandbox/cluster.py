@@ -1,25 +1,40 @@
 """The control plane: etcd and kube-apiserver, with RBAC on and no controllers or nodes."""
 
 import secrets
+import ssl
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from http.client import HTTPSConnection
 from pathlib import Path
 from typing import Any, Self
 
+import orjson
 import yaml
 
 from proxy.certificates import issue
+from proxy.config.model import Config
+from proxy.kube.media import JSON
+from proxy.kube.status import ApiError, SetupError
 from proxy.sandbox.binaries import control_plane
 from proxy.sandbox.process import Process, answers, free_port
+from proxy.sandbox.rights import Right, chart_rights
 from proxy.upstream.kubeconfig import Context
 
-_USERS: dict[str, Sequence[str]] = {"admin": ["system:masters"], "shardwatch": ["system:masters"]}
+_USERS: dict[str, Sequence[str]] = {"admin": ["system:masters"], "shardwatch": []}
+_RBAC = "rbac.authorization.k8s.io"
+_GRANT_SECONDS = 60
+_TOKEN_SECONDS = 365 * 24 * 3600
 
 
 class Cluster:
     def __init__(
         self, directory: Path, *, users: Mapping[str, Sequence[str]] = {}, flags: Sequence[str] = ()
     ) -> None:
-        """`users` maps names to groups. Each gets a static token, as do admin and shardwatch."""
+        """`users` maps names to groups. Each gets a static token, as do admin and shardwatch.
+
+        shardwatch has the chart's rights for a proxy with no config, in the namespace `default`.
+        """
         self.directory = directory
         self.binaries = control_plane()
         self.authority = issue("sandbox")
@@ -39,6 +54,7 @@ class Cluster:
         try:
             self.etcd.start()
             self.api_server.start()
+            self.grant("shardwatch", chart_rights(Config(), "default"))
         except BaseException:
             self.__exit__()
             raise
@@ -55,6 +71,54 @@ class Cluster:
         file = self.directory / f"kubeconfig-{secrets.token_hex(4)}"
         file.write_text(yaml.safe_dump(Context("sandbox", cluster, credentials).to_kubeconfig()))
         return file
+
+    def service_account(self, namespace: str, name: str) -> tuple[str, str]:
+        """Make a ServiceAccount, and return its user name and a token."""
+        self._create("/api/v1/namespaces", {"metadata": {"name": namespace}})
+        accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
+        self._create(accounts, {"metadata": {"name": name}})
+        request = {"spec": {"expirationSeconds": _TOKEN_SECONDS}}
+        issued = self._create(f"{accounts}/{name}/token", request)
+        return f"system:serviceaccount:{namespace}:{name}", issued["status"]["token"]
+
+    def grant(self, user: str, rights: Mapping[str, Sequence[Right]]) -> None:
+        """Give a user rights, by namespace, and wait until they are in force."""
+        metadata = {"name": f"sandbox-{secrets.token_hex(4)}"}
+        for namespace, held in rights.items():
+            roles, kind = f"/apis/{_RBAC}/v1/clusterrole", "ClusterRole"
+            if namespace:
+                roles, kind = f"/apis/{_RBAC}/v1/namespaces/{namespace}/role", "Role"
+                self._create("/api/v1/namespaces", {"metadata": {"name": namespace}})
+            self._create(f"{roles}s", {"metadata": metadata, "rules": [r.to_rule() for r in held]})
+            binding = {
+                "metadata": metadata,
+                "roleRef": {"apiGroup": _RBAC, "kind": kind, **metadata},
+                "subjects": [{"kind": "User", "name": user}],
+            }
+            self._create(f"{roles}bindings", binding)
+            self._wait_until_allowed(user, namespace, held[0])
+
+    def _wait_until_allowed(self, user: str, namespace: str, right: Right) -> None:
+        attributes = {"namespace": namespace, "verb": right.verbs.split()[0], "name": right.name}
+        attributes |= {"group": right.group, "resource": right.resource}
+        review = {"spec": {"user": user, "resourceAttributes": attributes}}
+        reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        deadline = time.monotonic() + _GRANT_SECONDS
+        while not self._create(reviews, review)["status"]["allowed"]:
+            if time.monotonic() > deadline:
+                raise SetupError(f"{user} was granted {right}, and is still refused")
+            time.sleep(0.02)
+
+    def _create(self, path: str, body: object) -> Any:
+        """POST as admin. It is no error if the object exists."""
+        tls = ssl.create_default_context(cafile=self.ca_file)
+        headers = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": JSON}
+        with closing(HTTPSConnection("127.0.0.1", self.port, timeout=60, context=tls)) as server:
+            server.request("POST", path, orjson.dumps(body), headers)
+            reply = server.getresponse()
+            if reply.status not in (201, 409):
+                raise ApiError.from_status(reply.read(), reply.status)
+            return orjson.loads(reply.read())
 
     def _etcd(self, port: int) -> Process:
         client, peer = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{free_port()}"
