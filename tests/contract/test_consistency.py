@@ -50,6 +50,9 @@ async def test_a_large_quiet_feed_is_brought_up_to_date_by_a_bookmark(
         await watch.reach(revision)
     resource = f"{fresh_type.plural}.example.com"
     assert await metric(replica, "feed_loads_total", resource=resource) == 1
+    # The route is `cache` also when the collection was read upstream, as an old etcd requires.
+    upstream_reads = await metric(replica, "upstream_reads_total", resource=resource)
+    assert upstream_reads == (0 if etcd_reports_progress else 1)
     await watch.reach(await fresh_type.touch("0"))
     assert watch.summary[MORE_THAN_A_PAGE:] == [("MODIFIED", "0")]
 

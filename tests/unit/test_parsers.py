@@ -1,5 +1,6 @@
 """Whatever a client sends, the parsers give a result or a refusal."""
 
+from functools import partial
 from urllib.parse import urlencode
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.parameters import OWN_PARAMETERS, own_parameters
 from proxy.filters.views import BUILT_IN_VIEWS, split_prefix
-from proxy.kube.media import JSON, PROTOBUF, negotiate
+from proxy.kube.media import JSON, PROTOBUF, Format, Shape, negotiate
 from proxy.kube.options import parse_options
 from proxy.kube.query import Query
 from proxy.kube.record import Change
@@ -73,8 +74,29 @@ def test_any_path_is_understood_or_refused(path):
 
 @given(soup(f"{JSON} {PROTOBUF} */* , ; q= nan 0.5 as=Table g=meta.k8s.io v=v1 ="), st.booleans())
 def test_any_accept_header_is_negotiated(accept, watch):
-    chosen = negotiate(accept, watch=watch, protobuf=False, must_write=True)
+    choose = partial(negotiate, watch=watch, protobuf=False, must_write=True)
+    chosen = choose(accept)
     assert chosen is None or chosen.encoding == JSON
+    # Whatever else a header holds, JSON is found when it is on offer, first or last.
+    assert choose(f"{JSON},{accept}").encoding == choose(f"{accept},{JSON}").encoding == JSON
+
+
+@pytest.mark.parametrize(
+    ("accept", "expected"),
+    [
+        ("", Format(JSON, Shape.OBJECT)),
+        ("*/*", Format(JSON, Shape.OBJECT)),
+        (f"{PROTOBUF}, {JSON}", Format(PROTOBUF, Shape.OBJECT)),
+        (f"{PROTOBUF};q=0.5, {JSON}", Format(JSON, Shape.OBJECT)),
+        (f"*/*, {PROTOBUF}", Format(PROTOBUF, Shape.OBJECT)),
+        (f"{JSON};as=Table;g=meta.k8s.io;v=v1beta1,{JSON}", Format(JSON, Shape.TABLE, "v1beta1")),
+        (f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", Format(JSON, Shape.METADATA)),
+        (f"{JSON};as=Nothing;g=meta.k8s.io;v=v1", None),
+        ("text/html", None),
+    ],
+)
+def test_the_clients_best_format_is_chosen(accept, expected):
+    assert negotiate(accept, watch=False, protobuf=True, must_write=True) == expected
 
 
 @given(st.binary(max_size=40), st.sampled_from([b"", b"k8s\0", b'{"metadata":']))
