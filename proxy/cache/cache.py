@@ -1,27 +1,22 @@
-"""The store, the history and the watchers of one type, kept in step.
+"""The store, the history and the live subscriptions of one type, kept in step.
 
-Invariant: a watcher in a group has been sent every event up to `rv`, but for those pending in
-its group. Any other watcher has been sent every event up to its own `rv`, and reads the history
-from there. So a client that stops reading costs nothing more, and delays no one.
+Invariant: a subscription in a group has been sent every event up to `rv`, but for those pending
+in its group. Any other has been sent every event up to its own `rv`.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from proxy.cache.group import Group, Traffic
+from proxy.cache.group import Group, GroupKey, Traffic, group_key
 from proxy.cache.history import History
 from proxy.cache.index import GroupIndex
 from proxy.cache.store import Store
-from proxy.cache.watcher import Watcher
-from proxy.filters.filter import Filter
 from proxy.kube.record import Change, EventType, Record
 from proxy.kube.status import ApiError
-from proxy.wire.codec import WireError, Writer
+from proxy.wire.codec import WireError
 
-_CATCH_UP_CHANGES = 512
-"""How much history one watcher reads before the event loop gets a turn."""
-_CATCH_UP_BYTES = 256 * 1024
-"""And how much of it that watcher can leave unread."""
+if TYPE_CHECKING:
+    from proxy.cache.subscription import Subscription
 
 
 class Timer(Protocol):
@@ -41,15 +36,15 @@ class Cache:
         self.traffic = traffic
         self.rv = 0
         self._clock = clock
-        self._watchers: dict[Watcher, Group | None] = {}
-        self._groups: dict[tuple[Filter, Writer], Group] = {}
+        self._subscriptions: dict[Subscription, Group | None] = {}
+        self._groups: dict[GroupKey, Group] = {}
         self._index = GroupIndex()
         self._timers: dict[Group, Timer] = {}
 
     def load(self, store: Store, rv: int) -> None:
-        """Start again from a list. Watchers must find their own way to the new history."""
-        for watcher in self._watchers:
-            self._put_out(watcher)
+        """Start again from a list. Subscriptions must find their own way to the new history."""
+        for subscription in self._subscriptions:
+            self.settle(subscription)
         self.store, self.rv = store, rv
         self.history.restart(rv)
 
@@ -71,7 +66,7 @@ class Cache:
             else:
                 change = Change(rv, self.store.put(record), record)
             self.history.append(change, now)
-            spared = len(self._watchers)
+            spared = len(self._subscriptions)
             for group in self._index.candidates(change):
                 if group.offer(change):
                     touched[group] = None
@@ -82,49 +77,40 @@ class Cache:
             self._schedule(group)
         self.history.trim(now)
 
-    def add(self, watcher: Watcher) -> None:
-        self._watchers[watcher] = None
+    def add(self, subscription: "Subscription") -> None:
+        self._subscriptions[subscription] = None
 
-    def remove(self, watcher: Watcher) -> None:
-        self._leave(watcher)
-        del self._watchers[watcher]
+    def remove(self, subscription: "Subscription") -> None:
+        self._leave(subscription)
+        del self._subscriptions[subscription]
 
-    def catch_up(self, watcher: Watcher) -> bool:
-        """Send a watcher its next part of the history. Once none is left, it joins its group."""
-        changes = self.history.after(watcher.rv, _CATCH_UP_CHANGES)
-        alone = Group.of_one(watcher, self.traffic)
-        reached = watcher.rv
-        for change in changes:
-            alone.offer(change)
-            reached = change.rv
-            if alone.pending.bytes > _CATCH_UP_BYTES:
-                break
-        filled = alone.flush()
-        watcher.rv = reached
-        if filled or self.history.count_after(reached):
-            return False
-        self._join(watcher)
-        return True
+    def join(self, subscription: "Subscription") -> None:
+        """Put a subscription that has read all of the history into the group of its equals."""
+        key = group_key(subscription)
+        if not (group := self._groups.get(key)):
+            group = self._groups[key] = Group(*key, self.traffic)
+            self._index.add(group)
+        group.members[subscription] = None
+        self._subscriptions[subscription] = group
 
-    def settle(self, watcher: Watcher) -> None:
-        """Send what is held for a watcher and take it out of its group, so its `rv` is exact."""
-        if group := self._watchers[watcher]:
+    def settle(self, subscription: "Subscription") -> None:
+        """Send what is held for a subscription and take it out of its group: its `rv` is exact."""
+        if group := self._subscriptions[subscription]:
             self._flush(group)
-            self._leave(watcher)
+            self._leave(subscription)
 
     def end_watchers(self, error: ApiError | None, *, spare_those_ahead: bool = False) -> int:
-        """End watchers, with an error to pass on or none, and return how many."""
-        running = (each for each in self._watchers if not each.ended)
+        """End subscriptions, with an error to pass on or none, and return how many."""
+        running = (each for each in self._subscriptions if not each.ended)
         ending = [each for each in running if not (spare_those_ahead and each.rv > self.rv)]
-        for watcher in ending:
-            self._put_out(watcher)
-            watcher.ended, watcher.error = True, error
+        for subscription in ending:
+            subscription.end(error)
         return len(ending)
 
     def lags(self) -> list[int]:
-        """For each watcher, how many changes it has yet to read from the history."""
+        """For each subscription, how many changes it has yet to read from the history."""
         behind = self.history.count_after
-        return [0 if group else behind(watcher.rv) for watcher, group in self._watchers.items()]
+        return [0 if group else behind(each.rv) for each, group in self._subscriptions.items()]
 
     def _schedule(self, group: Group) -> None:
         if not group.filter.coalesce or group.pending.full:
@@ -137,31 +123,19 @@ class Cache:
     def _flush(self, group: Group) -> None:
         if timer := self._timers.pop(group, None):
             timer.cancel()
-        for watcher in group.flush():
-            self._leave(watcher)
-            watcher.wake()
+        for filled in group.flush():
+            self._leave(filled)
 
-    def _put_out(self, watcher: Watcher) -> None:
-        self.settle(watcher)
-        watcher.wake()
-
-    def _join(self, watcher: Watcher) -> None:
-        key = watcher.filter, watcher.writer
-        if not (group := self._groups.get(key)):
-            group = self._groups[key] = Group(*key, self.traffic)
-            self._index.add(group)
-        group.members[watcher] = None
-        self._watchers[watcher] = group
-
-    def _leave(self, watcher: Watcher) -> None:
-        if not (group := self._watchers[watcher]):
+    def _leave(self, subscription: "Subscription") -> None:
+        if not (group := self._subscriptions[subscription]):
             return
         if not group.pending:
-            watcher.rv = max(watcher.rv, self.rv)
-        self._watchers[watcher] = None
-        del group.members[watcher]
+            subscription.rv = max(subscription.rv, self.rv)
+        self._subscriptions[subscription] = None
+        del group.members[subscription]
         if not group.members:
-            del self._groups[watcher.filter, watcher.writer]
+            del self._groups[group_key(subscription)]
             self._index.remove(group)
             if timer := self._timers.pop(group, None):
                 timer.cancel()
+        subscription.fall_behind()

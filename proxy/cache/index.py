@@ -70,7 +70,7 @@ class GroupIndex:
 def _filed_alike(old: Record, new: Record) -> bool:
     """True of most updates, which then need only one lookup."""
     same_identity = old.uid == new.uid and old.owner == new.owner
-    return same_identity and old.labels == new.labels and old.fields[0] == new.fields[0]
+    return same_identity and old.labels == new.labels and old.node == new.node
 
 
 def _anchor(wanted: Filter) -> tuple[set[Hashable], ShardTerm | None]:
@@ -90,5 +90,6 @@ def _anchor(wanted: Filter) -> tuple[set[Hashable], ShardTerm | None]:
             for each in shard.ranges
             for bucket in range(each.start >> _BUCKET_SHIFT, (each.end - 1 >> _BUCKET_SHIFT) + 1)
         }
+        buckets.update(("namespace", each, None) for each in shard.shared_namespaces)
         return buckets | ({_OWNERLESS} if shard.share_ownerless else set()), shard
     return {_EVERYTHING}, None

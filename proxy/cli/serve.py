@@ -22,6 +22,7 @@ from proxy.cli.options import (
     parsed,
 )
 from proxy.config.load import load_config
+from proxy.kube.labels import is_subdomain
 from proxy.kube.status import SetupError
 from proxy.kube.units import parse_duration
 from proxy.upstream.credentials import Credentials
@@ -68,6 +69,14 @@ def command(
     shutdown_grace: Annotated[
         str, flag("shutdown-grace", "On SIGTERM, spread the ends of watches over this long.")
     ] = "20s",
+    namespace: Annotated[
+        str | None,
+        flag("namespace", "Where the proxy keeps its state. Else the Pod's, or the context's."),
+    ] = None,
+    advertise_address: Annotated[
+        str | None,
+        flag("advertise-address", "Where other replicas reach this one: HOST:PORT. Else --listen."),
+    ] = None,
     log_level: Annotated[LogLevel, flag("log-level", "Access lines are info.")] = LogLevel.INFO,
 ) -> None:
     """Run the proxy."""
@@ -90,9 +99,21 @@ def command(
         cluster_client_ca=client_certs,
         client_ca_file=client_ca_file,
         protobuf=protobuf,
+        namespace=parsed("namespace", _parse_namespace, namespace or credentials.namespace),
+        advertise_address=(
+            parsed("advertise-address", partial(Address.parse_reachable, listen), advertise_address)
+            if advertise_address
+            else None
+        ),
     )
     sys.setrecursionlimit(_DEEPEST_JSON + 1000)
     with suppress(ValueError, OSError):  # Each watcher is a socket, and the soft limit often 1024.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     uvloop.run(serve(credentials, options))
+
+
+def _parse_namespace(text: str) -> str:
+    if "." in text or len(text) > 63 or not is_subdomain(text):
+        raise ValueError(f"{text!r} is not the name of a namespace")
+    return text

@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from proxy.kube.selectable import NODE_POSITION
+
 
 class EventType(StrEnum):
     ADDED = "ADDED"
@@ -37,7 +39,7 @@ class Record(msgspec.Struct, eq=False, gc=False):
 
     @property
     def node(self) -> str:
-        node = self.fields[0]
+        node = self.fields[NODE_POSITION]
         return node if type(node) is str else ""
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
-from proxy.kube.selectable import UNSELECTABLE_NODE, SelectableField
+from proxy.kube.selectable import NODE_POSITION, UNSELECTABLE_NODE, SelectableField
 
 
 class Origin(Enum):
@@ -38,9 +38,13 @@ class Resource:
 
     @cached_property
     def fields(self) -> tuple[SelectableField, ...]:
-        """What `Record.fields` holds. The node's name is always first."""
+        """What `Record.fields` holds. The node's name is always at NODE_POSITION."""
         node = next((f for f in self.selectable if f.path == UNSELECTABLE_NODE.path), None)
         return (node or UNSELECTABLE_NODE, *(f for f in self.selectable if f is not node))
+
+    @property
+    def node_field(self) -> SelectableField:
+        return self.fields[NODE_POSITION]
 
     def field_position(self, label: str) -> int | None:
         positions = (i for i, field in enumerate(self.fields) if label and field.answers_to(label))

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 FieldValue = str | bool | int
 
+NODE_POSITION = 0
+"""Where every record keeps the name of its node, among its fields."""
+
 
 @dataclass(frozen=True, slots=True)
 class SelectableField:

@@ -88,6 +88,11 @@ def expired(message: str) -> ApiError:
     return ApiError(410, "Expired", message)
 
 
+def cut_short() -> ApiError:
+    """Initial events are not in RV order: resuming after one of them would skip the rest."""
+    return expired("the watch ended before its initial events were complete; start it again")
+
+
 def too_many_requests(message: str) -> ApiError:
     return ApiError(429, "TooManyRequests", message, {"retryAfterSeconds": 1})
 

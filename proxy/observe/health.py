@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from proxy import metrics
 from proxy.feeds.pool import Pool
 from proxy.kube.media import JSON
+from proxy.observe.coverage import ShardSets
 from proxy.observe.report import SLICES, ShardSetReport, report
 from proxy.routes.watches import Watches
 
@@ -38,6 +39,7 @@ _LAG_SAMPLE_SECONDS = 0.25
 class Health(Collector):
     pool: Pool
     watches: Watches
+    shard_sets: ShardSets
 
     def application(self) -> web.Application:
         app = web.Application()
@@ -48,7 +50,7 @@ class Health(Collector):
         return app
 
     def collect(self) -> Iterator[Metric]:
-        state = report(self.pool, self.watches)
+        state = report(self.pool, self.watches, self.shard_sets)
         yield GaugeMetricFamily("shardwatch_feeds", "Running feeds.", len(state.feeds))
         watchers = _gauge("watchers", "Open watches of clients.", "resource", "route")
         for each in state.watchers:
@@ -81,7 +83,7 @@ class Health(Collector):
         return web.Response(text="ok\n")
 
     async def _statusz(self, _: web.Request) -> web.Response:
-        body = msgspec.json.encode(report(self.pool, self.watches))
+        body = msgspec.json.encode(report(self.pool, self.watches, self.shard_sets))
         return web.Response(body=body, content_type=JSON)
 
 

@@ -8,6 +8,7 @@ import msgspec
 from hashring import SPACE, HashRange, coverage, gaps, overlaps
 from proxy.feeds.pool import Pool
 from proxy.kube.media import PROTOBUF
+from proxy.observe.coverage import ShardSets
 from proxy.routes.watches import Watches
 
 SLICES = 64
@@ -85,7 +86,7 @@ class Report(msgspec.Struct, rename="camel"):
     shard_sets: list[ShardSetReport]
 
 
-def report(pool: Pool, watches: Watches) -> Report:
+def report(pool: Pool, watches: Watches, watched: ShardSets) -> Report:
     feeds = []
     for pooled in pool:
         feed, cache = pooled.feed, pooled.feed.cache
@@ -108,7 +109,7 @@ def report(pool: Pool, watches: Watches) -> Report:
     watchers = [WatchersReport(*labels, count) for labels, count in watches.counts.items()]
     shard_sets = [
         ShardSetReport(*key, [RangeReport.of(*each) for each in sorted(ranges.items())])
-        for key, ranges in watches.shard_sets.current().items()
+        for key, ranges in watched.current().items()
     ]
     return Report(watches.draining, feeds, watchers, shard_sets)
 

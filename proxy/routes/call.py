@@ -1,30 +1,41 @@
-"""One request on its way through the proxy."""
+"""One request as it was parsed, and the record of how it is being answered."""
 
 import time
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-import msgspec
+import orjson
 from aiohttp import web
 
 from proxy.auth.identity import Caller, User
-from proxy.filters.criteria import Selection
 from proxy.filters.views import Viewpoint
-from proxy.kube.media import JSON, Format
-from proxy.kube.options import ListOptions
+from proxy.kube.media import JSON
 from proxy.kube.query import Query
 from proxy.kube.request import RequestInfo
-from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
+from proxy.reasons import Reason
 
 
 class Route(StrEnum):
     CACHE = "cache"
+    """The proxy answers from the objects that it holds."""
     RELAY = "relay"
+    """The API server answers the caller, and the proxy filters that answer."""
     FORWARD = "forward"
+    """The API server's answer is passed on as it is."""
 
 
 @dataclass(slots=True)
+class Outcome:
+    """What the access log and the error handler need to know. No stage decides anything by it."""
+
+    user: User | None = None
+    route: Route | None = None
+    reason: Reason | None = None
+    response: web.StreamResponse | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
     http: web.BaseRequest
     caller: Caller
@@ -35,16 +46,23 @@ class Call:
     query: Query
     info: RequestInfo
     arrived: float = field(default_factory=time.monotonic)
-    user: User | None = None
-    authorized: bool = False
-    route: Route | None = None
-    reason: str = ""
-    response: web.StreamResponse | None = None
-    """Set once a streamed response has begun. It is then too late to send an error instead."""
+    outcome: Outcome = field(default_factory=Outcome)
 
     @property
     def target(self) -> str:
         return f"{self.path}?{self.raw_query}" if self.raw_query else self.path
+
+    @property
+    def response(self) -> web.StreamResponse | None:
+        """The streamed response, once it has begun. It is then too late to send an error."""
+        return self.outcome.response
+
+    def note_route(self, route: Route, reason: Reason) -> None:
+        self.outcome.route, self.outcome.reason = route, reason
+
+    async def begin(self, response: web.StreamResponse) -> None:
+        self.outcome.response = response
+        await response.prepare(self.http)
 
     def abort(self) -> None:
         """Cut the connection, so that the client cannot take a partial reply for a whole one."""
@@ -52,20 +70,7 @@ class Call:
             self.http.transport.abort()
 
 
-@dataclass(frozen=True, slots=True)
-class Read:
-    """A LIST or WATCH, understood."""
-
-    resource: Resource
-    options: ListOptions
-    selection: Selection
-    filtered: bool
-    """It has filters that the API server would not apply."""
-    output: Format | None
-    """None if only the API server can write what the client accepts."""
-
-
 def status_response(error: ApiError) -> web.Response:
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
-    body = msgspec.json.encode(error.to_status()) + b"\n"
+    body = orjson.dumps(error.to_status(), option=orjson.OPT_APPEND_NEWLINE)
     return web.Response(status=error.code, body=body, content_type=JSON, headers=headers)

@@ -68,11 +68,11 @@ class Forwarder:
                     start = await reply.content.readexactly(ahead)
                 except asyncio.IncompleteReadError as whole:
                     return web.Response(status=reply.status, headers=headers, body=whole.partial)
-                call.response = web.StreamResponse(status=reply.status, headers=headers)
-                await call.response.prepare(call.http)
-                await call.response.write(start)
-                await _copy(call, reply, call.response)
-                return call.response
+                response = web.StreamResponse(status=reply.status, headers=headers)
+                await call.begin(response)
+                await response.write(start)
+                await _copy(call, reply, response)
+                return response
 
     def explained(self, call: Call, error: ApiError) -> ApiError:
         """A certificate that was never asked for leaves its owner anonymous, and puzzled."""

@@ -6,11 +6,14 @@ from collections.abc import Iterable, Sequence
 
 from aiohttp import web
 
-from proxy.cache.watcher import http_chunks
+from proxy.cache.sink import Framing
 from proxy.routes.call import Call
+from proxy.routes.steering import Supervisor
 from proxy.upstream.memo import shared_task
 
 _BUFFER_BYTES = 64 * 1024
+_MAX_WRITE = 64 * 1024 - 16
+"""A TLS connection keeps a buffer as large as its largest write."""
 _STALL_SECONDS = 60
 
 
@@ -18,24 +21,39 @@ class Stalled(Exception):
     """The client has stopped reading, or has gone."""
 
 
+def http_chunks(pieces: Sequence[bytes]) -> list[bytes]:
+    """Frame bytes for chunked transfer, once, however many sockets they then go to."""
+    return [b"".join((b"%x\r\n" % len(part), part, b"\r\n")) for part in _slices(pieces)]
+
+
+def unchunked(pieces: Sequence[bytes]) -> list[bytes]:
+    """HTTP/1.0 has no chunks: its body ends when the connection does."""
+    return [*map(bytes, _slices(pieces))]
+
+
+def _slices(pieces: Sequence[bytes]) -> list[memoryview]:
+    data = memoryview(b"".join(pieces))
+    return [data[start : start + _MAX_WRITE] for start in range(0, len(data), _MAX_WRITE)]
+
+
 class Stream:
     """Chunks are sent whole and in order, wherever the code that sends them is cancelled."""
 
-    def __init__(self, call: Call, content_type: str) -> None:
+    def __init__(self, call: Call, content_type: str, supervisor: Supervisor | None) -> None:
         self.response = web.StreamResponse(
             headers={"Content-Type": content_type, "Cache-Control": "no-cache, private"}
         )
+        self.framing: Framing = http_chunks if call.http.version >= (1, 1) else unchunked
         self.bytes = 0
         self._call = call
         self._protocol = call.http.protocol
-        self._chunked = call.http.version >= (1, 1)
+        self._supervisor = supervisor
         self._backlog: deque[bytes] | None = None
         self._emptying: asyncio.Task[None] | None = None
 
     async def begin(self, warnings: Iterable[str]) -> None:
         self.response.headers.extend(("Warning", text) for text in warnings)
-        self._call.response = self.response
-        await self.response.prepare(self._call.http)
+        await self._call.begin(self.response)
         if transport := self._protocol.transport:
             transport.set_write_buffer_limits(_BUFFER_BYTES)
 
@@ -44,9 +62,10 @@ class Stream:
         transport = protocol.transport
         if transport is None or transport.is_closing():
             return False
+        if self._supervisor and not self._supervisor.may_send():
+            transport.abort()
+            return False
         for chunk in chunks:
-            if not self._chunked:
-                chunk = chunk[chunk.index(b"\n") + 1 : -2]
             if self._backlog:
                 self._backlog.append(chunk)
             elif protocol.writing_paused:
@@ -57,7 +76,7 @@ class Stream:
 
     def write(self, data: bytes) -> bool:
         self.bytes += len(data)
-        return self.send(http_chunks(data))
+        return self.send(self.framing([data]))
 
     async def write_all(self, pieces: Iterable[bytes]) -> None:
         """Write as fast as the client reads, and let the event loop run between pieces."""

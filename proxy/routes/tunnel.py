@@ -76,9 +76,9 @@ async def tunnel(
         # Before the 101 goes out, or the client's first bytes would be read as HTTP.
         client.set_parser(to_server)  # type: ignore[arg-type]
         headers.update(Connection="Upgrade", Upgrade=reply.headers.get("Upgrade", ""))
-        call.response = web.StreamResponse(status=101, headers=headers)
-        call.response.force_close()
-        await call.response.prepare(call.http)
+        response = web.StreamResponse(status=101, headers=headers)
+        response.force_close()
+        await call.begin(response)
         # This passes on what has come since the server's 101. A quick command has already ended.
         server.set_parser(to_client, None)
         if not server.connected:
@@ -89,6 +89,6 @@ async def tunnel(
             await to_client.run()
         finally:
             sending.cancel()
-        return call.response
+        return response
     finally:
         reply.close()  # This still sends what has been written.

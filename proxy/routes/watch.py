@@ -1,27 +1,27 @@
-"""A WATCH from the cache.
+"""A WATCH from the cache: a subscription, a connection as its sink, and the waiting between them.
 
-The handler sleeps while its watcher is in a group, where the feed writes to its socket. It acts
-only when the watcher is on its own: at the start, after its socket has filled, and at the end.
+The handler sleeps while the subscription is live, since the feed then writes to the socket.
 """
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 
 from aiohttp import web
 
-from proxy.cache.watcher import Watcher
+from proxy.cache.subscription import State, Subscription
 from proxy.feeds.feed import NoFeed
-from proxy.feeds.freshness import Snapshot
 from proxy.feeds.pool import PooledFeed
+from proxy.feeds.replay import replay
+from proxy.filters.filter import Filter
 from proxy.kube.media import Format
-from proxy.kube.record import Event, EventType
 from proxy.kube.status import ApiError
-from proxy.routes.call import Call, Read
-from proxy.routes.list import select
-from proxy.routes.replay import replay
+from proxy.routes.call import Call
+from proxy.routes.read import Read
+from proxy.routes.steering import CannotSteer
 from proxy.routes.stream import Stalled, Stream
-from proxy.routes.watches import OpenWatch, cut_short
-from proxy.wire.codec import list_pieces
+from proxy.routes.watches import OpenWatch
+from proxy.upstream.reading import BOOKMARK_SECONDS
 from proxy.wire.formats import writer_for
 
 _PATIENCE_SECONDS = 5
@@ -29,118 +29,147 @@ _PATIENCE_SECONDS = 5
 
 
 class CachedWatch:
+    _subscription: Subscription
+
     def __init__(
         self, call: Call, read: Read, output: Format, pooled: PooledFeed, bookmark_interval: float
     ) -> None:
+        self.quiet = False
         self._call = call
         self._read = read
         self._feed, self._freshness = pooled.feed, pooled.freshness
-        self._cache = pooled.feed.cache
         self._bookmark_interval = bookmark_interval
-        self._stream = Stream(call, output.content_type(watch=True))
+        self._stream = Stream(call, output.content_type(watch=True), read.supervisor)
         self._writer = writer_for(read.resource, output)
-        self._alone = asyncio.Event()
-        self._synced = not read.options.initial_events
-        self._watcher = Watcher(
-            filter=read.selection.filter,
-            writer=self._writer,
-            sink=self._stream,
-            wake=self._alone.set,
-            rv=read.options.rv or self._cache.rv,
-        )
+        self._state_changed = asyncio.Event()
+        self._sent_with_snapshot = 0
 
     async def serve(self, watch: OpenWatch) -> web.StreamResponse:
-        start = await self._starting_point()
-        if self._feed.closed:
-            raise NoFeed(self._feed.closed)
-        self._cache.add(self._watcher)
-        try:
+        subscription = self._subscription = await self._subscribe()
+        with closing(subscription):
             await self._stream.begin(self._feed.source.warnings)
+            if self._read.supervisor:
+                self._read.supervisor.opened(self)
             async with watch.lifetime(self._read.options.timeout):
-                if isinstance(start, ApiError):
-                    self._watcher.error = start
-                else:
-                    if start:
-                        await self._send_snapshot(start)
-                    del start  # It would keep old states of every object alive.
-                    await self._follow()
-            self._finish()
-        finally:
-            self._cache.remove(self._watcher)
-            self._cache.traffic.bytes_out += self._stream.bytes
+                await self._follow()
+            subscription.end()
+            subscription.say_goodbye(bookmark=self._read.options.bookmarks)
         await self._stream.drain(_PATIENCE_SECONDS)
         return self._stream.response
 
-    async def _starting_point(self) -> Snapshot | ApiError | None:
-        options = self._read.options
-        if not options.initial_events:
-            if options.rv is None:
-                self._watcher.rv = await self._freshness.revision()
-            return None
-        try:
-            snapshot = await self._freshness.snapshot(
-                self._read.selection, options.rv, arrived=self._call.arrived
-            )
-        except ApiError as error:
-            if error.code != 504:
-                raise
-            return error  # The API server reports a future RV inside the stream.
-        self._watcher.rv = snapshot.rv
-        return snapshot
-
-    async def _send_snapshot(self, snapshot: Snapshot) -> None:
-        records = await select(self._watcher.filter, snapshot.candidates)
-        encode = self._writer.event
-        await self._stream.write_all(
-            b"".join([encode(Event(EventType.ADDED, record, snapshot.rv)) for record in piece])
-            for piece in list_pieces(records)
+    async def _subscribe(self) -> Subscription:
+        options, snapshot, error = self._read.options, None, None
+        rv = options.rv or self._feed.cache.rv
+        if options.initial_events:
+            try:
+                snapshot = await self._freshness.snapshot(
+                    self._read.selection, options.rv, arrived=self._call.arrived
+                )
+                rv = snapshot.rv
+            except ApiError as refusal:
+                if refusal.code != 504:
+                    raise
+                error = refusal  # The API server reports a future RV inside the stream.
+        elif options.rv is None:
+            rv = await self._freshness.revision()
+        if self._feed.closed:
+            raise NoFeed(self._feed.closed)
+        wanted = self._read.selection.filter
+        subscription = Subscription(
+            self._feed.cache, wanted, self._writer, self._stream, rv=rv, wake=self._wake
         )
-        self._cache.traffic.events_out += len(records)
-        if self._read.options.end_bookmark:
-            self._stream.write(self._writer.bookmark(snapshot.rv, ends_initial_events=True))
-        self._synced = True
+        if snapshot:
+            subscription.start_with(snapshot.candidates, end_bookmark=options.end_bookmark)
+        elif error:
+            subscription.end(error)
+        return subscription
 
     async def _follow(self) -> None:
-        watcher, cache = self._watcher, self._cache
+        subscription = self._subscription
         while True:
             while not await self._stream.drained(_PATIENCE_SECONDS):
-                if watcher.ended or watcher.rv < cache.history.floor:
+                if subscription.ended or subscription.before_history:
                     raise Stalled
-            if watcher.ended:
-                return
-            if watcher.rv < cache.history.floor:
-                await replay(watcher, self._stream, self._feed, self._read.selection)
-            elif cache.catch_up(watcher):
-                await self._rest_in_group()
-            else:
-                await asyncio.sleep(0)
+            match subscription.state:
+                case State.ENDED:
+                    return
+                case State.REPLAYING:
+                    await replay(subscription, self._feed, self._read.selection, self._stream.drain)
+                case State.LIVE:
+                    await self._rest()
+                case State.INITIAL_EVENTS:
+                    subscription.advance()
+                    self._sent_with_snapshot = subscription.sent_rv
+                    await asyncio.sleep(0)
+                case State.LAGGING:
+                    subscription.advance()
+                    await asyncio.sleep(0)
 
-    async def _rest_in_group(self) -> None:
-        self._alone.clear()
+    async def _rest(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._until_bookmark()):
-                await self._alone.wait()
+                await self._state_changed.wait()
                 return
-        self._send_bookmark()
+        if not self.quiet:
+            self._subscription.send_bookmark()
 
     def _until_bookmark(self) -> float | None:
         """A bookmark flushes the group, so its members take theirs at the same moment."""
         if not self._read.options.bookmarks:
             return None
-        phase = hash(self._watcher.filter) % 1000 / 1000 * self._bookmark_interval
+        phase = hash(self._subscription.filter) % 1000 / 1000 * self._bookmark_interval
         now = asyncio.get_running_loop().time()
         return 0.01 + (phase - now - 0.01) % self._bookmark_interval
 
-    def _send_bookmark(self) -> None:
-        self._cache.settle(self._watcher)
-        rv = self._watcher.rv
-        if self._read.options.bookmarks and not self._watcher.ended and rv <= self._cache.rv:
-            self._stream.write(self._writer.bookmark(rv))
+    def _wake(self) -> None:
+        self._state_changed.set()
+        self._state_changed.clear()
 
-    def _finish(self) -> None:
-        if self._watcher.error:
-            self._stream.write(self._writer.error(self._watcher.error))
-        elif self._synced:
-            self._send_bookmark()
-        else:
-            self._stream.write(self._writer.error(cut_short()))
+    # What follows is `Steerable`.
+
+    @property
+    def rv(self) -> int:
+        return max(self._subscription.rv, self._feed.cache.rv)
+
+    @property
+    def sent_rv(self) -> int:
+        return self._subscription.sent_rv
+
+    async def catch_up(self) -> None:
+        try:
+            revision = await self._freshness.revision()
+            await self._feed.reach(revision, seconds=2 * BOOKMARK_SECONDS, hurry=True)
+        except (ApiError, NoFeed) as problem:
+            raise CannotSteer from problem
+        if self.rv < revision:
+            raise CannotSteer
+
+    async def change_filter(self, wanted: Filter) -> tuple[int, int]:
+        await self._from_store(lambda: self._subscription.change_filter(wanted))
+        return self._subscription.snapshot_events, self._sent_with_snapshot
+
+    async def send_again(self, part: Filter) -> None:
+        await self._from_store(lambda: self._subscription.send_again(part))
+        if self._read.options.bookmarks:
+            self._subscription.send_bookmark()  # Those events took the client's RV back.
+
+    async def end_on_bookmark(self, rv: int) -> None:
+        while self.rv < rv:
+            await self.catch_up()
+        await self._until(lambda state: state is State.LIVE)
+        self._subscription.end()
+
+    def expire(self, error: ApiError) -> None:
+        self._subscription.end(error)
+
+    async def _from_store(self, start: Callable[[], None]) -> None:
+        await self._until(lambda state: state is State.LIVE)
+        start()
+        await self._until(lambda state: state is not State.INITIAL_EVENTS)
+
+    async def _until(self, condition: Callable[[State], bool]) -> None:
+        while not self._subscription.ended:
+            if condition(self._subscription.state):
+                return
+            await self._state_changed.wait()
+        raise CannotSteer

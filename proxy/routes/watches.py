@@ -3,27 +3,26 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 
 from proxy import metrics
 from proxy.config.model import Limits
-from proxy.kube.status import ApiError, expired, too_many_requests
-from proxy.routes.call import Call, Read
-from proxy.routes.shard_sets import ShardSets
+from proxy.kube.status import ApiError, too_many_requests
+from proxy.routes.access import Access
+from proxy.routes.call import Call, Route
+from proxy.routes.read import Read
 
 _DEFAULT_SECONDS = (1800, 3600)
 _LONGEST_SECONDS = 365 * 86400
 _WIDEST_DRAIN_GAP = 0.1
 
+Observer = Callable[[Call, Access, Read | None], AbstractContextManager[None]]
+"""Is entered for as long as a watch is open."""
+
 
 def shutting_down() -> ApiError:
     return too_many_requests("this replica of shardwatch is shutting down")
-
-
-def cut_short() -> ApiError:
-    """Initial events are not in RV order: resuming after one of them would skip the rest."""
-    return expired("the watch ended before its initial events were complete; start it again")
 
 
 class OpenWatch:
@@ -55,18 +54,20 @@ class OpenWatch:
 
 
 class Watches:
-    def __init__(self, limits: Limits) -> None:
-        self.shard_sets = ShardSets()
+    def __init__(self, limits: Limits, observer: Observer) -> None:
         self.draining = False
         self.counts: Counter[tuple[str, str]] = Counter()
         """By resource and route."""
         self._limits = limits
+        self._observer = observer
         self._open: dict[OpenWatch, None] = {}
         self._per_user: Counter[str] = Counter()
 
     @contextmanager
-    def admit(self, call: Call, read: Read | None) -> Iterator[OpenWatch]:
-        user = call.user.name if call.user else ""
+    def admit(
+        self, call: Call, access: Access, read: Read | None, route: Route
+    ) -> Iterator[OpenWatch]:
+        user = access.user.name if access.user else ""
         if self.draining:
             raise shutting_down()
         if len(self._open) >= (limit := self._limits.watchers):
@@ -74,12 +75,12 @@ class Watches:
         if user and self._per_user[user] >= (limit := self._limits.watchers_per_user):
             raise too_many_requests(f"limits.watchersPerUser allows a user {limit} watches")
         watch = OpenWatch(call)
-        labels = (read.resource.name if read else "unknown", str(call.route))
+        labels = (read.resource.name if read else "unknown", str(route))
         self._open[watch] = None
         self._per_user[user] += 1
         self.counts[labels] += 1
         try:
-            with self.shard_sets.covering(call, read):
+            with self._observer(call, access, read):
                 yield watch
         finally:
             del self._open[watch]

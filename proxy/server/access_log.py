@@ -33,11 +33,12 @@ class AccessLog:
             "route": "refused",
             "client": request.remote,
         }
-        if call and call.route:
-            line |= {"route": call.route, "reason": call.reason}
-            response.headers[ROUTE_HEADER] = f"{call.route}; reason={call.reason}"
-            metrics.REQUESTS.labels(call.route).inc()
-            metrics.ROUTE_REASONS.labels(call.route, call.reason).inc()
+        if call and call.outcome.route:
+            route, reason = call.outcome.route, call.outcome.reason
+            line |= {"route": route, "reason": reason}
+            response.headers[ROUTE_HEADER] = f"{route}; reason={reason}"
+            metrics.REQUESTS.labels(route).inc()
+            metrics.ROUTE_REASONS.labels(route, reason).inc()
         else:
             metrics.REFUSALS.labels(response.status).inc()
         if call:
@@ -51,8 +52,8 @@ class AccessLog:
 
     async def _write(self, call: Call | None, line: dict[str, Any]) -> None:
         user = ""
-        if call and call.user:
-            user = call.user.name
+        if call and (known := call.outcome.user or call.caller.certified):
+            user = known.name
         elif call and line["status"] != 401:
             anonymous = call.caller.anonymous
             user = ANONYMOUS.name if anonymous else await self._reviewer.name_for_log(call.caller)

@@ -6,8 +6,9 @@ import os
 import signal
 import socket
 import ssl
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from proxy.config.load import unmatched_patterns
 from proxy.config.model import Config
 from proxy.feeds.pool import Pool
 from proxy.kube.status import ApiError, SetupError
+from proxy.observe.coverage import ShardSets
 from proxy.observe.health import Health, measure_loop_lag
 from proxy.routes.forward import Forwarder
 from proxy.routes.reads import Reads
@@ -54,6 +56,20 @@ class Address:
             raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8443")
         return cls(host.strip("[]"), int(port))
 
+    @classmethod
+    def parse_reachable(cls, listen: str, text: str) -> Self:
+        """Read an address for others to connect to. A bare host gets the port of `listen`."""
+        with suppress(ValueError):
+            text = f"[{ip_address(text)}]:{cls.parse(listen).port}"
+        address = cls.parse(text if ":" in text else f"{text}:{cls.parse(listen).port}")
+        if address.is_wildcard:
+            raise ValueError(f"{text!r} names no single host for other replicas to connect to")
+        return address
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host in ("", "0.0.0.0", "::")
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
@@ -68,6 +84,9 @@ class Options:
     client_ca_file: Path | None
     protobuf: bool
     shutdown_grace: float
+    namespace: str
+    """Where the proxy keeps its state in the cluster."""
+    advertise_address: Address | None
 
 
 async def serve(credentials: Credentials, options: Options) -> None:
@@ -86,14 +105,15 @@ async def serve(credentials: Credentials, options: Options) -> None:
         tls = ServingTls(options.serving_files, client_ca)
         context = await tls.listening_context()
 
-        pool, watches = Pool(credentials, discovery, config), Watches(config.limits)
+        pool, shard_sets = Pool(credentials, discovery, config), ShardSets()
+        watches = Watches(config.limits, shard_sets.covering)
         stack.push_async_callback(pool.close)
         forwarder = Forwarder(callers, asks_for_certificates=client_ca is not None)
         app = _application(options, own, discovery, pool, watches, forwarder)
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await _listen(stack, Health(pool, watches).application(), health_socket, None)
+        await _listen(stack, Health(pool, watches, shard_sets).application(), health_socket, None)
         await _listen(stack, app, api_socket, context)
         for chore in (tls.keep_current(), measure_loop_lag()):
             stack.callback(asyncio.create_task(chore).cancel)

@@ -17,6 +17,7 @@ from proxy.filters.views import Viewpoint, split_prefix
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.kube.status import ApiError, bad_request, not_found, too_many_requests
+from proxy.reasons import Reason
 from proxy.routes.call import Call, Route, status_response
 from proxy.routes.forward import Forwarder
 from proxy.routes.reads import Reads
@@ -81,7 +82,7 @@ class Handler:
         caller = identify(request.headers, tls and tls.getpeercert(binary_form=True))
         query = Query(raw_query)
         info = parse_request(request.method, path, query)
-        return Call(request, caller, viewpoint, path, raw_query, query, info, user=caller.certified)
+        return Call(request, caller, viewpoint, path, raw_query, query, info)
 
     async def _answer(self, call: Call) -> web.StreamResponse:
         info, viewpoint = call.info, call.viewpoint
@@ -89,7 +90,7 @@ class Handler:
         if not info.canonical and (own or viewpoint):
             raise bad_request("a filtered request's path may have no empty, '.' or '..' segment")
         if info.reads_collection and info.canonical:
-            return await self.reads.answer(call)
+            return await self.reads.serve(call, *await self.reads.admit(call))
         if own:
             raise bad_request(
                 f"{own[0]} applies to LIST and WATCH only. The API server would ignore it, "
@@ -97,7 +98,7 @@ class Handler:
             )
         if viewpoint and info.verb == "deletecollection":
             await self._check_collection_delete(call, viewpoint)
-        call.route, call.reason = Route.FORWARD, "not_list_or_watch"
+        call.note_route(Route.FORWARD, Reason.NOT_LIST_OR_WATCH)
         if viewpoint and viewpoint.shard:
             return await self.leases.forward(call, viewpoint.view, viewpoint.shard)
         return await self.forwarder.forward(call)
@@ -105,7 +106,7 @@ class Handler:
     async def _check_collection_delete(self, call: Call, viewpoint: Viewpoint) -> None:
         info = call.info
         with suppress(CannotReview):
-            call.user = await self.reviewer.authenticate(call.caller)
+            call.outcome.user = await self.reviewer.authenticate(call.caller)
         if not (resource := await self.discovery.find(info.group, info.version, info.plural)):
             raise not_found()
         if not viewpoint.shows_all(resource, info.namespace):

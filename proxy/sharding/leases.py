@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,8 @@ from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.filters.shard import Shard
 from proxy.filters.views import View, shard_lease_name
 from proxy.kube.status import ApiError, bad_request
-from proxy.routes.call import Call
+from proxy.reasons import Reason
+from proxy.routes.call import Call, Route
 from proxy.routes.forward import Forwarder, caller_headers, own_request_headers
 from proxy.sharding.gate import Gate, OtherSetLeads
 from proxy.upstream.client import QUICK_SECONDS, Client, breaks_as_unreachable, failure
@@ -56,9 +58,9 @@ class Leases:
             for alias in (name, shard_lease_name(name, shard))
         }
         if original := originals.get(info.name):
-            call.reason = "lease"
+            call.note_route(Route.FORWARD, Reason.LEASE)
             collection = call.path.rstrip("/").rpartition("/")[0]
-            call.path = f"{collection}/{shard_lease_name(original, shard)}"
+            call = replace(call, path=f"{collection}/{shard_lease_name(original, shard)}")
         if original and info.verb == "patch":
             raise bad_request("a Lease that this view renames must be written whole, not patched")
         if (original and info.verb == "update") or (originals and info.verb == "create"):
@@ -75,7 +77,7 @@ class Leases:
         lease = read_lease(await call.http.read(), content_type or "application/json")
         body, hold = lease.body, None
         if original := originals.get(lease.name):
-            call.reason = "lease"
+            call.note_route(Route.FORWARD, Reason.LEASE)
             body = lease.renamed(shard_lease_name(original, shard))
             # A leader that steps down leaves the gate alone: the other shards still lead.
             if lease.holder and "dryRun" not in call.query:
@@ -99,7 +101,7 @@ class Leases:
         if not gates or any(gate.is_held_by(holder) for gate in gates):
             return
         with suppress(CannotReview):
-            call.user = await self._reviewer.authenticate(call.caller)
+            call.outcome.user = await self._reviewer.authenticate(call.caller)
         standings = {gate: await self._standing(gate, holder) for gate in gates}
         if True not in standings.values():
             for gate, standing in standings.items():

@@ -117,6 +117,12 @@ class JsonReader:
         return event.type, bytes(event.object)
 
 
+def split_events(data: bytes) -> tuple[list[WatchEvent], bytes]:
+    """Cut the whole lines of a watch into events, whose objects stay undecoded."""
+    *lines, rest = data.split(b"\n")
+    return [msgspec.json.decode(line, type=WatchEvent) for line in lines], rest
+
+
 @lru_cache(maxsize=4)
 def document(record: Record) -> Any:
     """Decode a whole object. The cache spans one change, whichever filters ask."""

@@ -34,7 +34,7 @@ class ProtobufReader:
             branch[leaf] = (leaf_number, type(field.zero))
         self._decode = messages.message_type(schema).FromString
         self._read_fields = attrgetter("metadata", "metadata", *(field.path for field in numbered))
-        self._unknown_node = () if resource.fields[0].numbers else ("",)
+        self._unknown_node = () if resource.node_field.numbers else ("",)
 
     def page(self, body: bytes) -> Page:
         def records() -> Iterator[Record]:

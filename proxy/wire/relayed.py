@@ -15,7 +15,7 @@ from proxy.wire.json_writer import JsonWriter, json_frame, list_metadata, partia
 _NULL = msgspec.Raw(b"null")
 
 
-class Transcriber(Protocol):
+class RelayCodec(Protocol):
     """Reads a reply in full JSON, and writes the parts that are kept in the client's shape."""
 
     accept: str
@@ -31,7 +31,7 @@ class Transcriber(Protocol):
     def event(self, event: WatchEvent) -> bytes: ...
 
 
-def transcriber_for(resource: Resource, output: Format, include_object: str) -> Transcriber:
+def relay_codec(resource: Resource, output: Format, include_object: str) -> RelayCodec:
     if output.shape is Shape.TABLE:
         return _Tables(resource, output, include_object)
     return _Objects(resource, output)

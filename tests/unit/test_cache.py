@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from proxy.cache.cache import Cache
 from proxy.cache.group import Group, Traffic
 from proxy.cache.history import History
-from proxy.cache.watcher import Watcher
+from proxy.cache.subscription import State, Subscription
 from proxy.filters.jsonpath import JsonPath
 from proxy.kube.media import JSON, Format, Shape
 from proxy.kube.record import Change
 from proxy.kube.record import EventType as Type
+from proxy.routes.stream import http_chunks
 from proxy.wire.codec import WireError
 from proxy.wire.formats import writer_for
 from tests.unit.records import PODS, pod, selection
@@ -48,6 +49,8 @@ class Clock:
 
 
 class Socket:
+    framing = staticmethod(http_chunks)
+
     def __init__(self):
         self.writes, self.has_room = [], True
 
@@ -71,16 +74,20 @@ class Rig:
     def watch(self, query="", namespace="", *, rv=None):
         writer = writer_for(PODS, Format(JSON, Shape.OBJECT))
         wanted = selection(query, namespace).filter
-        watcher = Watcher(
-            wanted, writer, Socket(), lambda: None, self.cache.rv if rv is None else rv
+        watcher = Subscription(
+            self.cache,
+            wanted,
+            writer,
+            Socket(),
+            rv=self.cache.rv if rv is None else rv,
+            wake=lambda: None,
         )
-        self.cache.add(watcher)
         self.catch_up(watcher)
         return watcher
 
     def catch_up(self, watcher):
-        while not self.cache.catch_up(watcher):
-            pass
+        while watcher.state in (State.INITIAL_EVENTS, State.LAGGING):
+            watcher.advance()
 
     def write(self, name, kind=Type.MODIFIED, **parts):
         self.cache.apply([(kind, pod(name, self.cache.rv + 1, **parts))])
@@ -245,7 +252,7 @@ queries = st.lists(
 def test_the_indexes_never_hide_a_match(wishes, writes):
     rig, state = Rig(), {}
     watchers = [rig.watch(*wish) for wish in wishes]
-    rig.cache.remove(rig.watch(*wishes[0]))
+    rig.watch(*wishes[0]).close()
     for name, namespace, app, node in writes:
         parts = {"namespace": namespace, "labels": {"app": app}, "spec": {"nodeName": node}}
         rig.write(name, **parts)

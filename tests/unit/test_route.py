@@ -3,32 +3,43 @@ from dataclasses import replace
 import pytest
 
 from proxy.config.model import CacheSettings
-from proxy.kube.media import JSON, Format, Shape
+from proxy.kube.media import JSON, PROTOBUF
 from proxy.kube.options import parse_options
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.kube.resource import Origin
 from proxy.kube.status import ApiError
-from proxy.routes.call import Read
-from proxy.routes.route import choose_route
+from proxy.reasons import Reason
+from proxy.routes.plan import Circumstances, FeedOutlook, plan_read
+from proxy.routes.read import Read
+from tests.support.client import PREFERS_PROTOBUF, TABLE
 from tests.unit.records import PODS, selection
 
 SECRETS = replace(PODS, plural="secrets")
 AGGREGATED = replace(PODS, origin=Origin.AGGREGATED)
 
 
-def route(raw, *, resource=PODS, shape=Shape.OBJECT, obstacle="", running=False, **settings):
+def plan(
+    raw, *, resource=PODS, accept=JSON, obstacle=None, running=False, protobuf=False, **settings
+):
     query = Query(raw)
     options = parse_options(parse_request("GET", "/api/v1/pods", query), query)
     filtered = any(word in raw for word in ("shard", "paused"))
-    read = Read(resource, options, selection(raw), filtered, shape and Format(JSON, shape))
+    known = Circumstances(
+        accept=accept,
+        settings=CacheSettings(**settings),
+        serves_protobuf=protobuf,
+        feeds=dict.fromkeys((JSON, PROTOBUF), FeedOutlook(running, obstacle and Reason(obstacle))),
+    )
+    return plan_read(Read(resource, options, selection(raw), filtered), known)
+
+
+def route(raw, **circumstances):
     try:
-        chosen = choose_route(
-            read, settings=CacheSettings(**settings), obstacle=obstacle, feed_wanted=running
-        )
+        chosen = plan(raw, **circumstances)
     except ApiError as refusal:
         return refusal.code
-    return " ".join(chosen)
+    return f"{chosen.route} {chosen.reason}"
 
 
 @pytest.mark.parametrize(
@@ -44,7 +55,7 @@ def route(raw, *, resource=PODS, shape=Shape.OBJECT, obstacle="", running=False,
         ("resourceVersion=5&limit=1&shard=0-of-2", {"running": True}, "relay exact_version"),
         ("continue=x", {"running": True}, "forward continue"),
         ("watch=1&fieldSelector=spec.x%3D1&shard=0-of-2", {}, "relay field_selector"),
-        ("watch=1&shard=0-of-2", {"shape": Shape.TABLE}, "relay table"),
+        ("watch=1&shard=0-of-2", {"accept": TABLE}, "relay table"),
         ("watch=1", {"resource": AGGREGATED}, "forward aggregated"),
         ("watch=1", {"resource": SECRETS}, "forward not_permitted"),
         ("watch=1", {"resource": SECRETS, "secrets": True}, "cache cacheable"),
@@ -58,8 +69,20 @@ def route(raw, *, resource=PODS, shape=Shape.OBJECT, obstacle="", running=False,
         ("watch=1&shard=0-of-2&shardBy=owner", {"obstacle": "feed_limit"}, 429),
         ("watch=1&paused=exclude", {"resource": SECRETS}, 400),
         ("paused=exclude", {"resource": SECRETS}, "relay not_permitted"),
-        ("shard=0-of-2", {"shape": None}, 406),
+        ("shard=0-of-2", {"accept": "application/yaml"}, 406),
     ],
 )
 def test_the_route_table(query, circumstances, expected):
     assert route(query, **circumstances) == expected
+
+
+@pytest.mark.parametrize(
+    ("query", "encoding"), [("watch=1&shard=0-of-2", PROTOBUF), ("watch=1&paused=mute", JSON)]
+)
+def test_protobuf_is_planned_only_where_the_filter_can_read_it(query, encoding):
+    assert plan(query, accept=PREFERS_PROTOBUF, protobuf=True).output.encoding == encoding
+
+
+def test_a_relay_leaves_field_selectors_to_the_api_server():
+    query = "watch=1&shard=0-of-2&fieldSelector=spec.nodeName%3Da"
+    assert (plan(query).filter.node, plan(query, allow=()).filter.node) == ("a", None)

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from hashring import HashRange, merge
 from proxy.filters.shard import ShardTerm
-from proxy.routes.call import Call, Read
+from proxy.routes.access import Access
+from proxy.routes.call import Call
+from proxy.routes.read import Read
 
 MAX_SETS = 512
 REMEMBER_SECONDS = 1800
@@ -33,10 +35,10 @@ class ShardSets:
         self._sets: dict[SetKey, _ShardSet] = {}
 
     @contextmanager
-    def covering(self, call: Call, read: Read | None) -> Iterator[None]:
+    def covering(self, call: Call, access: Access, read: Read | None) -> Iterator[None]:
         """Count a watch towards its sets. Only one that has been authorized can name a set."""
         held: list[tuple[_ShardSet, HashRange]] = []
-        if read and call.authorized:
+        if read and access.authorized and not read.supervisor:
             view = call.viewpoint.view.name if call.viewpoint else ""
             for term in read.selection.filter.of_type(ShardTerm):
                 if shard_set := self._find(SetKey(read.resource.name, view, term.key)):

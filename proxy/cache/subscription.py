@@ -1,0 +1,231 @@
+"""One client's watch of a cache, from its first event to its last, with no transport.
+
+A subscription is a filter, a position and a sink. It has no queue: while it is live, its group
+writes to its sink, and otherwise it reads the history for itself. So a client that stops reading
+costs nothing more, and delays no one.
+
+Nothing here waits. Whoever owns the sink looks at `state`, and does what it calls for:
+
+    INITIAL_EVENTS, LAGGING   call `advance` whenever the sink has room
+    REPLAYING                 fetch the changes up to the history's start, and call `replay`
+    LIVE                      nothing, until `wake` is called
+    ENDED                     call `say_goodbye`, and close the sink
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum, auto
+
+from proxy.cache.cache import Cache
+from proxy.cache.group import Group
+from proxy.cache.sink import Sink
+from proxy.filters.filter import Filter
+from proxy.kube.record import Change, Event, EventType, Record
+from proxy.kube.status import ApiError, cut_short
+from proxy.wire.codec import Writer, list_pieces
+
+_CHANGES_A_TURN = 512
+"""How much history, or how much of a snapshot, is read before the event loop gets a turn."""
+_BYTES_A_TURN = 256 * 1024
+"""And how much of the history a client can leave unread."""
+
+
+class State(Enum):
+    INITIAL_EVENTS = auto()
+    """It is sent the objects of a snapshot. They are not in RV order, so it cannot be resumed."""
+    REPLAYING = auto()
+    """Its position is before the start of the history."""
+    LAGGING = auto()
+    """It reads the history, at its client's pace."""
+    LIVE = auto()
+    """It is in a group, and is sent each event as it arrives."""
+    ENDED = auto()
+
+
+TRANSITIONS = {
+    State.INITIAL_EVENTS: {State.LAGGING, State.ENDED},
+    State.REPLAYING: {State.LAGGING, State.ENDED},
+    State.LAGGING: {State.INITIAL_EVENTS, State.REPLAYING, State.LIVE, State.ENDED},
+    State.LIVE: {State.LAGGING},  # Leaving its group comes first, as that makes `rv` exact.
+    State.ENDED: set(),
+}
+
+
+class Subscription:
+    def __init__(
+        self,
+        cache: Cache,
+        wanted: Filter,
+        writer: Writer,
+        sink: Sink,
+        *,
+        rv: int,
+        wake: Callable[[], None],
+    ) -> None:
+        """`wake` is called whenever the state changes."""
+        self.filter = wanted
+        self.writer = writer
+        self.sink = sink
+        self.rv = rv
+        """Nothing up to here is still to be sent. While live, the true position may be later."""
+        self.sent_rv = rv
+        """The highest RV from which the client could resume."""
+        self.state = State.LAGGING
+        self.error: ApiError | None = None
+        self.snapshot_events = 0
+        """How many events the latest snapshot has given."""
+        self._cache = cache
+        self._wake = wake
+        self._snapshot: Iterator[list[Event]] = iter(())
+        self._ends_with_bookmark = False
+        cache.add(self)
+
+    @property
+    def ended(self) -> bool:
+        return self.state is State.ENDED
+
+    @property
+    def before_history(self) -> bool:
+        return self.state is not State.LIVE and self.rv < self._cache.history.floor
+
+    def start_with(self, candidates: list[Record], *, end_bookmark: bool) -> None:
+        """Begin with an ADDED for each match in a snapshot, which is as of this `rv`."""
+        self._ends_with_bookmark = end_bookmark
+        self._send_snapshot(candidates, self.filter.event)
+
+    def change_filter(self, wanted: Filter) -> None:
+        """Send DELETED for what `wanted` hides and ADDED for what it reveals, then follow it.
+
+        Each event has its object's own RV. Only a live subscription is level with the store.
+        """
+        self._leave_live()
+        before, self.filter = self.filter, wanted
+
+        def difference(change: Change) -> Event | None:
+            was, now = before.event(change), wanted.event(change)
+            if was and not now:
+                return Event(EventType.DELETED, was.record, was.rv)
+            return None if was else now
+
+        self._send_snapshot(self._cache.store.candidates(wanted), difference)
+
+    def send_again(self, part: Filter) -> None:
+        """Send MODIFIED for the objects, all visible, that `part` matches. It must be live."""
+
+        def modified(change: Change) -> Event | None:
+            event = part.event(change)
+            return event and Event(EventType.MODIFIED, event.record, event.rv)
+
+        self._leave_live()
+        self._send_snapshot(self._cache.store.candidates(part), modified)
+
+    def advance(self) -> None:
+        """Send the next piece of the snapshot or of the history."""
+        if self.state is State.INITIAL_EVENTS:
+            self._advance_in_snapshot()
+        elif self.state is State.LAGGING:
+            self._advance_in_history()
+
+    def replay(self, changes: Iterable[Change], up_to: int) -> None:
+        """Take changes from before the history: all that concern it, up to and with an RV."""
+        if self.state is State.REPLAYING:
+            alone = Group.of_one(self, self._cache.traffic)
+            for change in changes:
+                alone.offer(change)
+            alone.flush()
+            self.rv = up_to
+            if not self.before_history:
+                self._become(State.LAGGING)
+
+    def fall_behind(self) -> None:
+        """Called by the cache once it has taken this subscription out of its group."""
+        self._become(State.LAGGING)
+
+    def send_bookmark(self) -> None:
+        if self.state is not State.INITIAL_EVENTS and not self.ended:
+            self._cache.settle(self)
+            self._bookmark()
+
+    def end(self, error: ApiError | None = None) -> None:
+        """Without an error, the client resumes where it is."""
+        if not self.ended:
+            self._cache.settle(self)
+            unfinished = self.state is State.INITIAL_EVENTS
+            self.error = error or (cut_short() if unfinished else None)
+            self._snapshot = iter(())
+            self._become(State.ENDED)
+
+    def say_goodbye(self, *, bookmark: bool) -> None:
+        if self.error:
+            self._write([self.writer.error(self.error)])
+        elif bookmark:
+            self._bookmark()
+
+    def close(self) -> None:
+        """Leave the cache, sending nothing more."""
+        self._cache.remove(self)
+        self.state = State.ENDED
+        self._wake()
+
+    def _become(self, state: State) -> None:
+        if state not in TRANSITIONS[self.state]:
+            raise RuntimeError(f"a subscription cannot go from {self.state} to {state}")
+        self.state = state
+        self._wake()
+
+    def _leave_live(self) -> None:
+        if self.state is not State.LIVE:
+            raise RuntimeError(f"a subscription in {self.state} is not level with the store")
+        self._cache.settle(self)
+
+    def _send_snapshot(
+        self, candidates: Sequence[Record], event_for: Callable[[Change], Event | None]
+    ) -> None:
+        def pieces() -> Iterator[list[Event]]:
+            for start in range(0, len(candidates), _CHANGES_A_TURN):
+                records = candidates[start : start + _CHANGES_A_TURN]
+                found = (event_for(Change(int(r.version), None, r)) for r in records)
+                events = {event.record: event for event in found if event}
+                for piece in list_pieces([*events]) if events else [[]]:
+                    yield [events[record] for record in piece]
+
+        self._snapshot, self.snapshot_events = pieces(), 0
+        self._become(State.INITIAL_EVENTS)
+
+    def _advance_in_snapshot(self) -> None:
+        if events := next(self._snapshot, None):
+            self._write([*map(self.writer.event, events)])
+            self._cache.traffic.events_out += len(events)
+            self.sent_rv = max(self.sent_rv, *(event.rv for event in events))
+            self.snapshot_events += len(events)
+        elif events is None:
+            if self._ends_with_bookmark:
+                self._write([self.writer.bookmark(self.rv, ends_initial_events=True)])
+            self._ends_with_bookmark = False
+            self._become(State.LAGGING)
+
+    def _advance_in_history(self) -> None:
+        if self.before_history:
+            self._become(State.REPLAYING)
+            return
+        history = self._cache.history
+        alone = Group.of_one(self, self._cache.traffic)
+        reached = self.rv
+        for change in history.after(self.rv, _CHANGES_A_TURN):
+            alone.offer(change)
+            reached = change.rv
+            if alone.pending.bytes > _BYTES_A_TURN:
+                break
+        filled = alone.flush()
+        self.rv = reached
+        if not (filled or history.count_after(reached)):
+            self._cache.join(self)
+            self._become(State.LIVE)
+
+    def _bookmark(self) -> None:
+        if self.rv <= self._cache.rv:  # A client may have asked to start in the future.
+            self._write([self.writer.bookmark(self.rv)])
+            self.sent_rv = max(self.sent_rv, self.rv)
+
+    def _write(self, events: Sequence[bytes]) -> None:
+        self._cache.traffic.bytes_out += sum(map(len, events))
+        self.sink.send(self.sink.framing(events))

@@ -1,0 +1,53 @@
+"""How a read is followed, and a watch is steered, by whoever moves ranges among members."""
+
+from typing import Protocol
+
+from proxy.filters.filter import Filter
+from proxy.kube.status import ApiError
+
+
+class CannotSteer(Exception):
+    """The watch has ended, or cannot do this. Its client must then list again."""
+
+
+class Steerable(Protocol):
+    """An open watch, on the cache route or the relay route. The caller limits each wait."""
+
+    quiet: bool
+    """While this is set, no routine bookmark is sent: its RV is kept for an acknowledgement."""
+
+    @property
+    def rv(self) -> int:
+        """Every event up to here has been sent, or is about to be."""
+
+    @property
+    def sent_rv(self) -> int:
+        """The highest RV from which the client could resume."""
+
+    async def catch_up(self) -> None:
+        """Advance `rv` past every write that finished before this call."""
+
+    async def change_filter(self, wanted: Filter) -> tuple[int, int]:
+        """Send DELETED for what `wanted` hides and ADDED for what it reveals, then follow it.
+
+        Return the number of these events, and `sent_rv` as it was after the last of them.
+        """
+
+    async def send_again(self, part: Filter) -> None:
+        """Send the objects that `part` matches as MODIFIED."""
+
+    async def end_on_bookmark(self, rv: int) -> None:
+        """End cleanly, once the watch's position has reached `rv`."""
+
+    def expire(self, error: ApiError) -> None:
+        """End with an ERROR event."""
+
+
+class Supervisor(Protocol):
+    def may_send(self) -> bool:
+        """Asked before each write to the client. If not, its connection is cut."""
+
+    def listed(self, rv: int) -> None:
+        """A LIST is about to be answered as of this RV."""
+
+    def opened(self, watch: Steerable) -> None: ...
