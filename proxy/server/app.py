@@ -35,8 +35,8 @@ from proxy.upstream.client import (
     MAX_HEADERS,
     Client,
     Unreachable,
-    enable_keepalive,
 )
+from proxy.upstream.connections import enable_keepalive
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
 
