@@ -24,6 +24,10 @@ cachedResources:
 # The config file, less `apiVersion` and `cache.allow`, which the chart fills in.
 config: {}
 
+# The proxy reads members' Pods, and writes Events on them, in the namespaces of each view's `leases`
+# and of the ServiceAccounts in its `users`. List any other namespace in which members run.
+memberNamespaces: []
+
 # Serve protobuf to clients that prefer it. Turn it on for kube-controller-manager.
 protobuf: false
 
@@ -52,10 +56,13 @@ alerts:
   enabled: false
   labels: {}
 
+# Unless you give one, the memory limit is four times the request. The cache keeps to a share of it.
 resources:
   requests:
     cpu: 250m
     memory: 512Mi
+# No UID is set, so that a platform such as OpenShift can assign one. The image's own is 65532.
+podSecurityContext: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

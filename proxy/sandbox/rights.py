@@ -44,9 +44,9 @@ def chart_rights(
         electing = {where for where, _ in view.leases}
         for where in electing:
             rights[where].append(Right(_LEASES, "leases", "get list update delete"))
-        users = getattr(view, "users", ())
-        accounts = {u.split(":")[2] for u in users if u.startswith("system:serviceaccount:")}
-        for where in electing | accounts:
+        accounts = {u.split(":")[2] for u in view.users if u.startswith("system:serviceaccount:")}
+        running = electing | {EVERYWHERE if "*" in each else each for each in accounts}
+        for where in running if view.takes_members else ():
             rights[where] += [Right("", "pods", "get"), Right("", "events", "create")]
     if client_certs:
         callers = ("users", "groups", "serviceaccounts")

@@ -25,8 +25,8 @@ CHART = DEPLOY / "shardwatch"
 def helm(cluster, namespace, tmp_path):
     program = shutil.which("helm") or installed("helm", "kubernetes-helm") / "helm"
 
-    def call(*command, **values):
-        arguments = (*command, "shardwatch", CHART, f"--namespace={namespace}", "--values=-")
+    def call(*command, release="shardwatch", **values):
+        arguments = (*command, release, CHART, f"--namespace={namespace}", "--values=-")
         environment = {"KUBECONFIG": cluster.kubeconfig(), "HOME": tmp_path}
         return run(program, *arguments, stdin=json.dumps(values), env=environment)
 
@@ -47,7 +47,13 @@ def run_pod(cluster, direct, namespace, stack, tmp_path):
         _, token = await objects.service_account(direct, namespace, pod["serviceAccountName"])
         command, *flags = container["args"]
         assert command == "serve"
-        flags = [each.replace("=/", f"={root}/") for each in flags if "listen=" not in each]
+        [address] = container["env"]
+        assert address["valueFrom"]["fieldRef"]["fieldPath"] == "status.podIP"
+        flags = [
+            each.replace("=/", f"={root}/").replace(f"$({address['name']})", "127.0.0.1")
+            for each in flags
+            if "listen=" not in each
+        ]
         replica = stack.push(
             Replica(cluster, *flags, kubeconfig=cluster.kubeconfig({"token": token}))
         )
@@ -170,15 +176,73 @@ async def test_an_upgrade_keeps_the_certificate_and_brings_views_and_kubeconfigs
     assert sorted(seen) == [f"widget.example.com/{name}" for name in names]
 
 
+async def rendered(helm, **values):
+    return [each for each in yaml.safe_load_all((await helm("template", **values)).ok) if each]
+
+
+async def test_members_bring_rights_only_where_they_are_needed(helm, direct, namespace):
+    electing, running, unsharded = [objects.unique(each) for each in ("a", "b", "c")]
+    for each in (electing, running, unsharded):
+        await direct.create_namespace(each)
+    views = {
+        "base": {"extends": "by-namespace", "leases": f"{electing}/leader"},
+        "members": {"extends": "base", "users": [f"system:serviceaccount:{running}:*"]},
+        "whole": {"users": [f"system:serviceaccount:{unsharded}:viewer"]},
+    }
+    assert (await helm("install", config={"views": views}, cachedResources=[])).ok
+    account = {"user": f"system:serviceaccount:{namespace}:shardwatch"}
+    for verb, resource, expected in [
+        ("create", "leases.coordination.k8s.io", {namespace}),
+        ("delete", "leases.coordination.k8s.io", {namespace, electing}),
+        ("get", "pods", {electing, running}),
+        ("create", "events", {electing, running}),
+    ]:
+        plural, _, group = resource.partition(".")
+        asked = {"verb": verb, "resource": plural, "group": group}
+
+        async def allowed(asked=asked):
+            places = (namespace, electing, running, unsharded, "")
+            return {
+                p for p in places if await objects.may(direct, account, asked | {"namespace": p})
+            }
+
+        await eventually(allowed, equals=expected)
+
+
+@pytest.mark.parametrize("release", ["r" * 53, "1.example"])
+async def test_any_release_name_installs(helm, direct, namespace, release):
+    printed = (await helm("install", release=release)).ok
+    services = await objects.Collection(direct, "/api/v1", "services", namespace).names()
+    assert f"https://{services[0]}.{namespace}.svc" in printed
+    assert services[1] == f"{services[0]}-metrics"
+
+
+async def test_the_pod_leaves_its_uid_to_the_platform_and_has_a_memory_limit(helm):
+    async def pod(**values):
+        [found] = [each for each in await rendered(helm, **values) if each["kind"] == "Deployment"]
+        return found["spec"]["template"]["spec"]
+
+    assert (await pod())["securityContext"].keys() == {"runAsNonRoot", "seccompProfile"}
+    assert (await pod(podSecurityContext={"runAsUser": 7}))["securityContext"]["runAsUser"] == 7
+    for resources, limit in [
+        ({}, "2048Mi"),
+        ({"requests": {"memory": "1.5Gi"}}, "6Gi"),
+        ({"requests": {"memory": 1_000_000_000}}, "4000000000"),
+        ({"limits": {"memory": "1Gi"}}, "1Gi"),
+    ]:
+        [container] = (await pod(resources=resources))["containers"]
+        assert container["resources"]["limits"] == {"memory": limit}
+
+
 async def test_the_optional_objects_render(helm):
     issuer = {"kind": "ClusterIssuer", "name": "internal"}
-    rendered = await helm(
-        "template",
+    manifests = await rendered(
+        helm,
         tls={"certManagerIssuer": issuer},
         serviceMonitor={"enabled": True, "labels": {"release": "prometheus"}},
         alerts={"enabled": True},
     )
-    by_kind = {each["kind"]: each for each in yaml.safe_load_all(rendered.ok) if each}
+    by_kind = {each["kind"]: each for each in manifests}
     assert "Secret" not in by_kind
     assert by_kind["Certificate"]["spec"]["issuerRef"] == issuer
     assert by_kind["ServiceMonitor"]["metadata"]["labels"]["release"] == "prometheus"

@@ -11,6 +11,7 @@ from hashring import ShardSelector, equal_ranges
 from proxy.certificates import issue
 from proxy.cli.main import app
 from proxy.sandbox.process import answers, free_port
+from tests.support import objects
 from tests.support.commands import SHARDWATCH, kubectl_for, read_until, run, shardwatch, start, stop
 from tests.support.waiting import eventually
 
@@ -111,6 +112,35 @@ async def test_a_kubeconfig_for_a_shard_in_a_pod(cluster):
     for wrong, words in [("--shard=1-of-4", "needs a --view"), ("--view=by-uid", "needs a shard")]:
         refused = await shardwatch(*flags, wrong)
         assert (refused.code, refused.out, words in refused.err) == (1, "", True)
+
+
+async def test_the_role_for_members_is_bound_to_the_views_users(
+    cluster, direct, namespace, tmp_path
+):
+    users = ["alice", f"system:serviceaccount:{namespace}:*", "team-*"]
+    view = {"extends": "by-namespace", "leases": [f"{namespace}/leader"], "users": users}
+    (config := tmp_path / "views.yaml").write_text(
+        yaml.safe_dump({"apiVersion": "shardwatch/v1", "views": {"v": view}})
+    )
+    command = ("role", f"--config={config}", "--view=v")
+    assert "give --members, or --shards N" in (await shardwatch(*command)).err
+    printed = await shardwatch(*command, "--members")
+    assert "RBAC cannot bind team-*" in printed.err
+    applied = await run(
+        *kubectl_for(cluster, cluster.kubeconfig()), "apply", "-f-", stdin=printed.ok
+    )
+    assert applied.ok.count("shardwatch-members-v created") == 2
+
+    async def allowed(user, where=namespace):
+        lease = {"group": "coordination.k8s.io", "resource": "leases", "name": "leader-pod-x7k2p"}
+        asked = [lease | {"namespace": where, "verb": v} for v in ("create", "update", "delete")]
+        return [await objects.may(direct, user, each) for each in asked]
+
+    for user in ({"user": "alice"}, {"groups": [f"system:serviceaccounts:{namespace}"]}):
+        await eventually(lambda user=user: allowed(user), equals=[True, True, False])
+    assert (
+        await allowed({"user": "bob"}) == await allowed({"user": "alice"}, "default") == [False] * 3
+    )
 
 
 async def test_the_demo_shows_its_counts_and_leaves_no_process(cluster, stack):

@@ -1,5 +1,15 @@
+{{/*
+A Service's name starts with a letter, and has no dot and at most 63 characters, of which "-metrics"
+takes 8. A name that must change to fit ends in a digest, so that two releases still differ.
+*/}}
 {{- define "shardwatch.name" -}}
-{{- if contains "shardwatch" .Release.Name }}{{ .Release.Name }}{{ else }}{{ .Release.Name }}-shardwatch{{ end -}}
+{{- $name := ternary .Release.Name (printf "%s-shardwatch" .Release.Name) (contains "shardwatch" .Release.Name) }}
+{{- if regexMatch "^[a-z][-a-z0-9]{0,54}$" $name }}
+  {{- $name }}
+{{- else }}
+  {{- $stem := regexReplaceAll "^([0-9])" ($name | replace "." "-") "shardwatch-${1}" }}
+  {{- printf "%s-%s" ($stem | trunc 46 | trimAll "-") (sha256sum $name | trunc 8) }}
+{{- end }}
 {{- end }}
 
 {{/* For objects outside the release's namespace, where two releases must not collide. */}}
@@ -41,6 +51,20 @@ labels: {{- include "shardwatch.labels" . | nindent 2 }}
 {{- $fixed := dict "apiVersion" "shardwatch/v1" "cache" (dict "allow" .Values.cachedResources) }}
 {{- /* toYaml would write a large number as 1e+06. */}}
 {{- mergeOverwrite (deepCopy .Values.config) $fixed | toPrettyJson }}
+{{- end }}
+
+{{/* The proxy sizes its cache by the container's memory limit, so there always is one. */}}
+{{- define "shardwatch.resources" -}}
+{{- $resources := deepCopy (.Values.resources | default dict) }}
+{{- $limits := $resources.limits | default dict }}
+{{- $request := ($resources.requests | default dict).memory }}
+{{- if and $request (not $limits.memory) }}
+  {{- $text := ternary $request (int64 $request | toString) (kindIs "string" $request) }}
+  {{- $number := regexFind "^[0-9.]+" $text }}
+  {{- $_ := set $limits "memory" (printf "%d%s" (mulf $number 4 | ceil | int64) (trimPrefix $number $text)) }}
+  {{- $_ = set $resources "limits" $limits }}
+{{- end }}
+{{- toJson $resources }}
 {{- end }}
 
 {{- define "shardwatch.dnsNames" -}}

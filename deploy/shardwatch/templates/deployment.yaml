@@ -29,11 +29,8 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "shardwatch.selector" . | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{ mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toJson }}
       containers:
         - name: shardwatch
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
@@ -42,6 +39,8 @@ spec:
             - serve
             - --listen=:8443
             - --metrics-listen=:8081
+            - --namespace={{ .Release.Namespace }}
+            - --advertise-address=$(POD_IP):8443
             - --config=/etc/shardwatch/config/config.yaml
             - --tls-cert-file=/etc/shardwatch/tls/tls.crt
             - --tls-private-key-file=/etc/shardwatch/tls/tls.key
@@ -53,6 +52,9 @@ spec:
             {{- if .Values.clientCerts }}
             - --client-certs
             {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: https, containerPort: 8443}
             - {name: metrics, containerPort: 8081}
@@ -68,7 +70,7 @@ spec:
             # Time for the Service to stop sending new clients here.
             preStop:
               exec: {command: [sleep, "5"]}
-          resources: {{ toJson .Values.resources }}
+          resources: {{ include "shardwatch.resources" . }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -1,3 +1,4 @@
+{{- $namespaces := include "shardwatch.namespaces" . | fromJson -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
@@ -18,6 +19,9 @@ rules:
     resources: [{{ $parts._0 | quote }}]
     verbs: [list, watch]
   {{- end }}
+  {{- if has "*" $namespaces.members }}
+  {{- include "shardwatch.memberRules" . | nindent 2 }}
+  {{- end }}
   {{- if .Values.clientCerts }}
   - {apiGroups: [""], resources: [users, groups, serviceaccounts], verbs: [impersonate]}
   {{- end }}
@@ -33,20 +37,8 @@ roleRef:
   name: {{ include "shardwatch.globalName" . }}
 subjects: {{- include "shardwatch.subjects" . | nindent 2 }}
 
-{{- /* Single objects to read, by namespace: each view's Leases, and the cluster's client CA. */}}
-{{- $rules := dict }}
-{{- range $view := .Values.config.views }}
-  {{- $leases := ($view | default dict).leases | default list }}
-  {{- range ternary (list $leases) $leases (kindIs "string" $leases) }}
-    {{- $rule := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "resourceNames" (list (base .)) }}
-    {{- $_ := set $rules (dir .) (append (get $rules (dir .) | default list) $rule) }}
-  {{- end }}
-{{- end }}
-{{- if .Values.clientCerts }}
-  {{- $rule := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "extension-apiserver-authentication") }}
-  {{- $_ := set $rules "kube-system" (append (get $rules "kube-system" | default list) $rule) }}
-{{- end }}
-{{- range $namespace, $inNamespace := $rules }}
+{{- $clientCa := ternary (list "kube-system") list .Values.clientCerts }}
+{{- range $namespace := without (concat (list .Release.Namespace) $namespaces.leases $namespaces.members $clientCa) "*" | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -55,8 +47,18 @@ metadata:
   namespace: {{ $namespace | quote }}
   labels: {{- include "shardwatch.labels" $ | nindent 4 }}
 rules:
-  {{- range $inNamespace }}
-  - {{ set . "verbs" (list "get") | toJson }}
+  {{- if eq $namespace $.Release.Namespace }}
+  # To elect each view's coordinator, and to store its ranges.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
+  {{- else if has $namespace $namespaces.leases }}
+  # To read the gate, and to clear and remove the Leases of members, whose names are not known yet.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, update, delete]}
+  {{- end }}
+  {{- if has $namespace $namespaces.members }}
+  {{- include "shardwatch.memberRules" . | nindent 2 }}
+  {{- end }}
+  {{- if has $namespace $clientCa }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
