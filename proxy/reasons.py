@@ -35,8 +35,18 @@ class Reason(StrEnum):
     # The caller.
     IMPERSONATION = "impersonation", "impersonated requests are left to the API server"
     NO_REVIEW = "no_review", "the proxy may not create TokenReviews and SubjectAccessReviews"
+    UNKNOWN_TOKEN = (
+        "unknown_token",
+        "a TokenReview does not know the token, so the API server judges it",
+    )
+    REVIEW_FAILED = "review_failed", "the proxy could not check the caller just now", False
 
     # The resource.
+    NO_DISCOVERY = (
+        "no_discovery",
+        "the proxy could not find out what this resource is just now",
+        False,
+    )
     UNKNOWN_RESOURCE = "unknown_resource", "discovery does not name this resource"
     AGGREGATED = (
         "aggregated",
@@ -49,12 +59,22 @@ class Reason(StrEnum):
     )
     NOT_PERMITTED = "not_permitted", "the proxy's config does not let it cache this resource"
 
-    # The feed.
+    # The feed. None lasts: the proxy's own trouble must never look like the client's mistake.
     SINGLE_OBJECT = "single_object", "no feed runs, and one object is not worth starting one", False
     ONE_OFF_LIST = "one_off_list", "no feed runs, and one LIST is not worth starting one", False
-    FORBIDDEN = "forbidden", "the proxy may not list and watch this resource in all namespaces"
-    UNREADABLE = "unreadable", "the proxy cannot read this resource"
-    GONE = "gone", "the API server does not serve this resource"
+    FORBIDDEN = (
+        "forbidden",
+        "the proxy may not list and watch this resource in all namespaces",
+        False,
+    )
+    UNREADABLE = "unreadable", "the proxy cannot read this resource", False
+    GONE = "gone", "the API server does not serve this resource", False
+    FEED_FAILING = (
+        "feed_failing",
+        "the proxy's own LIST or WATCH of this resource is failing",
+        False,
+    )
+    LOW_MEMORY = "low_memory", "a feed for this resource does not fit in limits.memoryBytes", False
     FEED_LIMIT = "feed_limit", "all of limits.feeds are in use", False
     PROBE_REFUSED = "probe_refused", "the proxy could not confirm that its cache is current", False
     REDEFINED = "redefined", "the definition of this resource has just changed", False
