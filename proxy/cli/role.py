@@ -50,7 +50,7 @@ def command(
     if not (counts or members):
         raise SetupError("give --members, or --shards N for fixed shards")
     subjects = [*map(_user, user or ()), *map(_service_account, service_account or ())]
-    manifests = []
+    manifests: list[dict[str, Any]] = []
     if counts:
         every = [Shard(index, count) for count in sorted(set(counts)) for index in range(count)]
         manifests += _manifests(found, every, subjects)
