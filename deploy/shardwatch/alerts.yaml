@@ -23,6 +23,28 @@ groups:
         annotations:
           summary: "Several clients watch the same {{ $labels.resource }}"
           description: Two sets of shards may be acting on the same objects. Run `shardwatch status`.
+      - alert: ShardwatchShardMissing
+        expr: |
+          max by (job, view) (shardwatch_declared_shards{duty="watch"}) - (
+            count by (job, view) (max by (job, view, shard) (shardwatch_declared_shard_up{duty="watch"}))
+            or 0 * max by (job, view) (shardwatch_declared_shards)
+          ) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} declared shards of the view {{ $labels.view }} watch nothing"
+          description: They never started, or have stopped. `shardwatch status --check` names them.
+      - alert: ShardwatchLeaderMissing
+        expr: |
+          max by (job, view) (shardwatch_declared_shards{duty="lead"}) - (
+            count by (job, view) (max by (job, view, shard) (shardwatch_declared_shard_up{duty="lead"}))
+            or 0 * max by (job, view) (shardwatch_declared_shards)
+          ) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} declared shards of the view {{ $labels.view }} have no leader"
+          description: Their objects go unreconciled, even if they watch. `shardwatch status --check` names them.
       - alert: ShardwatchShardsKeptWaiting
         expr: sum by (job, view) (rate(shardwatch_lease_refusals_total[5m])) > 0
         for: 15m

@@ -1,42 +1,29 @@
-"""Gathering the reports of several replicas, and showing them as one."""
+"""Showing the reports of several replicas as one."""
 
-import asyncio
-import socket
 from collections import Counter
-from collections.abc import Iterable
-from ipaddress import ip_address
 
-import aiohttp
 import msgspec
-from rich import box
 from rich.console import Console
 from rich.filesize import decimal
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
-from yarl import URL
 
 from hashring import HashRange, equal_ranges
-from proxy.kube.status import SetupError
-from proxy.observe.report import RangeReport, Report, ShardSetReport, merge_shard_sets
+from proxy.cli.printing import make_console, make_table, print_document
+from proxy.observe.faults import Fault, percent
+from proxy.observe.report import (
+    RangeReport,
+    Report,
+    ShardSetReport,
+    merge_declared_sets,
+    merge_shard_sets,
+)
 
 _BAR_WIDTH = 64
 _WATCHED, _GAP, _OVERLAP = ("█", "green"), ("·", "bold red"), ("▒", "yellow")
 
 
-def fetch_reports(addresses: list[str]) -> dict[str, Report]:
-    """Fail if any replica is silent, since its clients' ranges would look like gaps."""
-
-    async def fetch_all() -> dict[str, Report]:
-        urls = dict.fromkeys(url for address in addresses for url in _resolve(address))
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
-            return {
-                f"{url.authority}{url.path}".rstrip("/"): await _fetch(session, url) for url in urls
-            }
-
-    return asyncio.run(fetch_all())
-
-
-def print_json(reports: dict[str, Report]) -> None:
+def print_json(reports: dict[str, Report], faults: list[Fault]) -> None:
     def spans(ranges: list[HashRange]) -> list[dict[str, str]]:
         return [{"start": r.start, "end": r.end} for r in (RangeReport.of(h, 0) for h in ranges)]
 
@@ -50,64 +37,44 @@ def print_json(reports: dict[str, Report]) -> None:
         }
         for each in merge_shard_sets(reports.values())
     ]
-    document = msgspec.json.encode({"replicas": reports, "shardSets": shard_sets})
-    print(msgspec.json.format(document).decode())
+    document = {
+        "replicas": reports,
+        "shardSets": shard_sets,
+        "declaredSets": merge_declared_sets(reports.values()),
+        "faults": [fault._asdict() for fault in faults],
+    }
+    print_document(msgspec.to_builtins(document))
 
 
-def print_tables(reports: dict[str, Report]) -> None:
-    console = Console(markup=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 160
+def print_tables(reports: dict[str, Report], faults: list[Fault]) -> None:
+    console = make_console()
     console.print(_feeds(reports), _watchers(reports))
-    shard_sets = merge_shard_sets(reports.values())
-    console.print(" Shard sets" if shard_sets else " No client watches a shard.", style="bold")
+    _print_shard_sets(console, merge_shard_sets(reports.values()))
+    for each in merge_declared_sets(reports.values()):
+        leading = "" if each.leading is None else f", {len(each.leading)} leading"
+        counts = f"{each.count} shards declared, {len(each.watching)} watching{leading}"
+        console.print(f"\n View {each.view}: {counts}")
+    if faults:
+        console.print("\n Faults", style="bold")
+        console.print(*(f" {fault.message}" for fault in faults), sep="\n", style="red")
+
+
+def _print_shard_sets(console: Console, shard_sets: list[ShardSetReport]) -> None:
+    console.print(
+        " Shard sets" if shard_sets else " No client watches a fixed shard.", style="bold"
+    )
     for each in shard_sets:
-        view = f" in view {each.view}" if each.view else ""
-        uncovered, overlap = _percent(each.uncovered_ratio()), _percent(each.overlap_ratio())
-        title = f"{each.resource} by {each.key}{view}"
-        console.print(f"\n {title}: {uncovered} uncovered, {overlap} overlap")
+        uncovered, overlap = percent(each.uncovered_ratio()), percent(each.overlap_ratio())
+        console.print(f"\n {each.title}: {uncovered} uncovered, {overlap} overlap")
         console.print(Text.assemble(" ", *_bar(each)))
     if shard_sets:
         legend = (" ", _WATCHED, " one watcher  ", _GAP, " none  ", _OVERLAP, " several")
         console.print("", Text.assemble(*legend), sep="\n")
 
 
-def _resolve(address: str) -> list[URL]:
-    try:
-        url = URL(address if "://" in address else f"http://{address}")
-        found = socket.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)
-    except (ValueError, OSError) as problem:
-        raise SetupError(
-            f"{address} is not a metrics address such as 127.0.0.1:8081: {problem}"
-        ) from None
-    hosts = {ip_address(each[4][0]) for each in found}
-    # One family only, or a replica with both would count twice.
-    hosts = {host for host in hosts if host.version == min(each.version for each in hosts)}
-    return [url] if len(hosts) == 1 else [url.with_host(host) for host in sorted(map(str, hosts))]
-
-
-async def _fetch(session: aiohttp.ClientSession, url: URL) -> Report:
-    try:
-        async with session.get(url / "statusz", raise_for_status=True) as reply:
-            return msgspec.json.decode(await reply.read(), type=Report)
-    except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as problem:
-        cause = str(problem) or "timed out"
-        raise SetupError(
-            f"no status from {url}; is it a --metrics-listen address? {cause}"
-        ) from None
-
-
-def _table(title: str, texts: Iterable[str], numbers: Iterable[str]) -> Table:
-    columns = [Column(name, overflow="fold") for name in texts]
-    columns += (Column(name, justify="right") for name in numbers)
-    return Table(
-        *columns, title=f" {title}", title_justify="left", title_style="bold", box=box.SIMPLE_HEAD
-    )
-
-
 def _feeds(reports: dict[str, Report]) -> Table:
     numbers = ("objects", "size", "stale", "watchers", "behind", "max lag")
-    table = _table("Feeds", ("replica", "resource", "encoding"), numbers)
+    table = make_table("Feeds", ("replica", "resource", "encoding"), numbers)
     for replica, report in reports.items():
         for feed in sorted(report.feeds, key=lambda feed: feed.resource):
             table.add_row(
@@ -127,7 +94,7 @@ def _watchers(reports: dict[str, Report]) -> Table:
     counts: Counter[tuple[str, str]] = Counter()
     for each in (row for report in reports.values() for row in report.watchers):
         counts[each.resource, each.route] += each.count
-    table = _table("Watchers", ["resource"], routes)
+    table = make_table("Watchers", ["resource"], routes)
     for resource in sorted({resource for resource, _ in +counts}):
         table.add_row(resource, *(f"{counts[resource, route]:,}" for route in routes))
     return table
@@ -144,7 +111,3 @@ def _bar(shard_set: ShardSetReport) -> list[tuple[str, str]]:
         return next(touching, _WATCHED)
 
     return [mark(cell) for cell in equal_ranges(_BAR_WIDTH)]
-
-
-def _percent(ratio: float) -> str:
-    return f"{100 * ratio:.3g}%"

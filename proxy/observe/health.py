@@ -1,8 +1,8 @@
-"""The metrics port: /metrics, /livez, /readyz and /statusz."""
+"""The metrics port: /metrics, /livez, /readyz, /statusz and /advicez."""
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from aiohttp import web
@@ -13,8 +13,10 @@ from prometheus_client.registry import Collector
 from proxy import metrics
 from proxy.feeds.pool import Pool
 from proxy.kube.media import JSON
+from proxy.observe.advice.evidence import REMEMBER_SECONDS
 from proxy.observe.coverage import ShardSets
-from proxy.observe.report import SLICES, ShardSetReport, report
+from proxy.observe.observer import Observer
+from proxy.observe.report import SLICES, DeclaredSetReport, Report, ShardSetReport, report
 from proxy.routes.watches import Watches
 
 _FEED_GAUGES = {
@@ -39,7 +41,8 @@ _LAG_SAMPLE_SECONDS = 0.25
 class Health(Collector):
     pool: Pool
     watches: Watches
-    shard_sets: ShardSets
+    observer: Observer | ShardSets
+    _advising: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def application(self) -> web.Application:
         app = web.Application()
@@ -47,11 +50,15 @@ class Health(Collector):
         app.router.add_get("/livez", self._livez)
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/statusz", self._statusz)
+        app.router.add_get("/advicez", self._advicez)
         return app
 
     def collect(self) -> Iterator[Metric]:
-        state = report(self.pool, self.watches, self.shard_sets)
+        state = self._report()
         yield GaugeMetricFamily("shardwatch_feeds", "Running feeds.", len(state.feeds))
+        yield GaugeMetricFamily(
+            "shardwatch_tasks", "Tasks on the event loop.", len(asyncio.all_tasks())
+        )
         watchers = _gauge("watchers", "Open watches of clients.", "resource", "route")
         for each in state.watchers:
             watchers.add_metric([each.resource, each.route], each.count)
@@ -68,6 +75,14 @@ class Health(Collector):
                 counter.add_metric([resource], getattr(traffic, attribute))
             yield counter
         yield from _shard_set_metrics(state.shard_sets)
+        yield from _declared_set_metrics(state.declared_sets)
+
+    def _report(self) -> Report:
+        if isinstance(self.observer, ShardSets):
+            return report(self.pool, self.watches, self.observer)
+        state = report(self.pool, self.watches, self.observer.shard_sets)
+        state.declared_sets = self.observer.declared_sets()
+        return state
 
     async def _metrics(self, _: web.Request) -> web.Response:
         body = generate_latest(metrics.REGISTRY) + generate_latest(self)
@@ -83,8 +98,23 @@ class Health(Collector):
         return web.Response(text="ok\n")
 
     async def _statusz(self, _: web.Request) -> web.Response:
-        body = msgspec.json.encode(report(self.pool, self.watches, self.shard_sets))
+        body = msgspec.json.encode(self._report())
         return web.Response(body=body, content_type=JSON)
+
+    async def _advicez(self, request: web.Request) -> web.Response:
+        if isinstance(self.observer, ShardSets):
+            raise web.HTTPNotFound
+        view = request.query.get("view", "")
+        try:
+            seconds = min(float(request.query.get("seconds", "inf")), REMEMBER_SECONDS)
+        except ValueError:
+            return web.Response(status=422, text="seconds must be a number")
+        async with self._advising:  # It reads every watched object, and anyone may ask.
+            evidence = await self.observer.evidence(view, seconds)
+        if evidence is None:
+            known = ", ".join(sorted(self.observer.config().views))
+            return web.Response(status=422, text=f"there is no view {view!r}; there are {known}")
+        return web.Response(body=msgspec.json.encode(evidence), content_type=JSON)
 
 
 async def measure_loop_lag() -> None:
@@ -112,6 +142,22 @@ def _shard_set_metrics(shard_sets: list[ShardSetReport]) -> Iterator[Metric]:
         for index, depth in enumerate(each.slice_depths()):
             slices.add_metric([*labels, str(index)], depth)
     yield from (uncovered, overlap, slices)
+
+
+def _declared_set_metrics(declared_sets: list[DeclaredSetReport]) -> Iterator[Metric]:
+    wanted = _gauge("declared_shards", "Shards that should watch, or lead.", "view", "duty")
+    found = _gauge(
+        "declared_shard_up",
+        "1 for each declared shard that watches, or leads, through this replica.",
+        *("view", "duty", "shard"),
+    )
+    for each in declared_sets:
+        for duty, indexes in (("watch", each.watching), ("lead", each.leading)):
+            if indexes is not None:
+                wanted.add_metric([each.view, duty], each.count)
+                for index in indexes:
+                    found.add_metric([each.view, duty, f"{index}-of-{each.count}"], 1)
+    yield from (wanted, found)
 
 
 def _gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:

@@ -55,6 +55,10 @@ class ShardSetReport(msgspec.Struct):
     key: str
     ranges: list[RangeReport]
 
+    @property
+    def title(self) -> str:
+        return f"{self.resource} by {self.key}" + (f" in view {self.view}" if self.view else "")
+
     def gaps(self) -> list[HashRange]:
         return gaps(each.hashes for each in self.ranges)
 
@@ -79,11 +83,22 @@ class ShardSetReport(msgspec.Struct):
         return [hashes / width for hashes in covered]
 
 
+class DeclaredSetReport(msgspec.Struct):
+    """A view with `shards: N`, and the indexes of its shards that were found at work."""
+
+    view: str
+    count: int
+    watching: list[int]
+    leading: list[int] | None
+    """None if the view has no Leases."""
+
+
 class Report(msgspec.Struct, rename="camel"):
     draining: bool
     feeds: list[FeedReport]
     watchers: list[WatchersReport]
     shard_sets: list[ShardSetReport]
+    declared_sets: list[DeclaredSetReport] = []
 
 
 def report(pool: Pool, watches: Watches, watched: ShardSets) -> Report:
@@ -120,4 +135,16 @@ def merge_shard_sets(reports: Iterable[Report]) -> list[ShardSetReport]:
     for each in (shard_set for replica in reports for shard_set in replica.shard_sets):
         key = each.resource, each.view, each.key
         merged.setdefault(key, ShardSetReport(*key, [])).ranges += each.ranges
+    return [merged[key] for key in sorted(merged)]
+
+
+def merge_declared_sets(reports: Iterable[Report]) -> list[DeclaredSetReport]:
+    """A shard is at work if any replica says so."""
+    merged: dict[tuple[str, int], DeclaredSetReport] = {}
+    for each in (declared for replica in reports for declared in replica.declared_sets):
+        key = each.view, each.count
+        whole = merged.setdefault(key, DeclaredSetReport(*key, [], None))
+        whole.watching = sorted({*whole.watching, *each.watching})
+        if each.leading is not None:
+            whole.leading = sorted({*(whole.leading or ()), *each.leading})
     return [merged[key] for key in sorted(merged)]

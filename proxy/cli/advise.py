@@ -1,0 +1,48 @@
+"""`shardwatch advise`."""
+
+from typing import Annotated
+
+import typer
+
+from proxy.cli.options import examples, flag, parsed
+from proxy.cli.status import AsJson, Replicas
+from proxy.kube.status import SetupError
+from proxy.kube.units import parse_duration
+
+EXAMPLES = examples(
+    "shardwatch advise --view workloads",
+    "shardwatch advise --view workloads --since 5m shardwatch-metrics.shardwatch.svc:8081",
+)
+
+
+def command(
+    replicas: Replicas = None,
+    view: Annotated[
+        str,
+        flag("view", "Judge this view's clients. Else those that use no view.", show_default=False),
+    ] = "",
+    since: Annotated[str, flag("since", "Go by what they did in this long, at most 30m.")] = "30m",
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a controller may be sharded, by what it has watched and written.
+
+    Exits 1 if there is an objection. For a controller that runs as one replica, proposes a view.
+    """
+    from proxy.cli.advise_report import judge, print_json, print_text
+    from proxy.cli.replicas import ask_replicas
+    from proxy.observe.advice.evidence import REMEMBER_SECONDS, Evidence, merge_evidence
+
+    if not 0 < (seconds := parsed("since", parse_duration, since)) <= REMEMBER_SECONDS:
+        raise SetupError(f"--since: give more than 0s, and at most {REMEMBER_SECONDS // 60}m")
+    answers = ask_replicas(replicas, "advicez", Evidence, view=view, seconds=str(seconds))
+    evidence = merge_evidence(list(answers.values()))
+    if not evidence.types:
+        where = f"through the view {view}" if view else "without a view"
+        raise SetupError(
+            f"no client has watched or written {where} in the last {since}, so there is nothing "
+            "to judge; run the controller through the proxy, and give it some work"
+        )
+    advice = judge(evidence)
+    (print_json if as_json else print_text)(advice)
+    if advice.objections:
+        raise typer.Exit(1)

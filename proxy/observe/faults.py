@@ -1,0 +1,42 @@
+"""What `shardwatch status --check` fails on. Each fault is named after the alert that reports it."""
+
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from proxy.observe.report import DeclaredSetReport, Report, merge_declared_sets, merge_shard_sets
+
+_MOST_NAMED = 10
+
+
+class Fault(NamedTuple):
+    alert: str
+    message: str
+
+
+def find_faults(reports: Collection[Report]) -> Iterator[Fault]:
+    for each in merge_shard_sets(reports):
+        if ratio := each.uncovered_ratio():
+            message = f"gap: no one watches {percent(ratio)} of {each.title}"
+            yield Fault("ShardwatchRangeUnwatched", message)
+        if ratio := each.overlap_ratio():
+            message = f"overlap: several clients watch {percent(ratio)} of {each.title}"
+            yield Fault("ShardwatchRangeWatchedTwice", message)
+    for declared in merge_declared_sets(reports):
+        if absent := _all_but(declared.watching, declared):
+            message = f"missing shard: in view {declared.view}, nothing watches as {absent}"
+            yield Fault("ShardwatchShardMissing", message)
+        if declared.leading is not None and (idle := _all_but(declared.leading, declared)):
+            message = f"missing leader: in view {declared.view}, no one leads {idle}"
+            yield Fault("ShardwatchLeaderMissing", message)
+
+
+def percent(ratio: float) -> str:
+    return f"{100 * ratio:.3g}%"
+
+
+def _all_but(present: list[int], declared: DeclaredSetReport) -> str:
+    known, count = set(present), declared.count
+    missing = (f"{index}-of-{count}" for index in range(count) if index not in known)
+    more = count - len(known) - _MOST_NAMED
+    return ", ".join(islice(missing, _MOST_NAMED)) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,88 @@
+"""The front door's one contact with `observe`: it is told of each watch and of each answer."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+
+from aiohttp import web
+
+from proxy.config.model import Config
+from proxy.feeds.pool import Pool
+from proxy.filters.shard import Shard
+from proxy.observe.advice.census import gather_evidence
+from proxy.observe.advice.evidence import Evidence
+from proxy.observe.advice.recorder import NO_VIEW, Recorder
+from proxy.observe.coverage import ShardSets
+from proxy.observe.report import DeclaredSetReport
+from proxy.routes.access import Access
+from proxy.routes.call import Call
+from proxy.routes.read import Read
+from proxy.upstream.discovery import Discovery
+
+ShardsOfViews = Collection[tuple[str, Shard]]
+
+
+class Observer:
+    def __init__(
+        self,
+        pool: Pool,
+        discovery: Discovery,
+        *,
+        config: Callable[[], Config],
+        leaders: Callable[[], ShardsOfViews] = tuple,
+    ) -> None:
+        """`leaders` gives the shards whose claims to a Lease this replica has confirmed."""
+        self.shard_sets = ShardSets()
+        self.config = config
+        self._pool = pool
+        self._leaders = leaders
+        self._recorder = Recorder(discovery)
+        self._shard_watches: Counter[tuple[str, Shard]] = Counter()
+
+    @contextmanager
+    def watching(self, call: Call, access: Access, read: Read | None) -> Iterator[None]:
+        """Count a watch for as long as it is open. Only an authorized one is believed."""
+        with ExitStack() as stack:
+            if read and access.authorized:
+                stack.enter_context(self.shard_sets.covering(call, access, read))
+                stack.enter_context(self._recorder.watching(call, read))
+                if call.viewpoint and call.viewpoint.shard and not read.options.name:
+                    seat = call.viewpoint.view.name, call.viewpoint.shard
+                    self._shard_watches[seat] += 1
+                    stack.callback(self._end_watch, seat)
+            yield
+
+    def answered(self, call: Call, response: web.StreamResponse) -> None:
+        self._recorder.answered(call, response)
+
+    async def run(self) -> None:
+        await self._recorder.run()
+
+    async def evidence(self, view_name: str, seconds: float) -> Evidence | None:
+        """Return None if there is no such view. The empty name asks about clients of no view."""
+        if not (view := self.config().views.get(view_name) if view_name else NO_VIEW):
+            return None
+        await self._recorder.catch_up()
+        return await gather_evidence(self._recorder.memory_of(view), self._pool, seconds)
+
+    def declared_sets(self) -> list[DeclaredSetReport]:
+        leaders = self._leaders()
+        return [
+            DeclaredSetReport(
+                view=name,
+                count=view.shards,
+                watching=_indexes(self._shard_watches, name, view.shards),
+                leading=_indexes(leaders, name, view.shards) if view.leases else None,
+            )
+            for name, view in self.config().views.items()
+            if view.shards
+        ]
+
+    def _end_watch(self, seat: tuple[str, Shard]) -> None:
+        self._shard_watches[seat] -= 1
+        if not self._shard_watches[seat]:
+            del self._shard_watches[seat]
+
+
+def _indexes(shards: ShardsOfViews, view: str, count: int) -> list[int]:
+    return sorted(shard.index for name, shard in shards if (name, shard.count) == (view, count))
