@@ -1,4 +1,4 @@
-"""What `shardwatch status --check` fails on. Each fault is named after the alert that reports it."""
+"""What `shardwatch status --check` fails on, each with the alert that reports the same."""
 
 from collections.abc import Collection, Iterator
 from itertools import islice
