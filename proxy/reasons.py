@@ -34,7 +34,7 @@ class Reason(StrEnum):
 
     # The caller.
     IMPERSONATION = "impersonation", "impersonated requests are left to the API server"
-    NO_REVIEW = "no_review", "the proxy may not create TokenReviews and SubjectAccessReviews"
+    NO_REVIEW = "no_review", "the proxy may not create TokenReviews and SubjectAccessReviews", False
     UNKNOWN_TOKEN = (
         "unknown_token",
         "a TokenReview does not know the token, so the API server judges it",

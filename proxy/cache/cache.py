@@ -4,19 +4,24 @@ Invariant: a subscription in a group has been sent every event up to `rv`, but f
 in its group. Any other has been sent every event up to its own `rv`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol
 
-from proxy.cache.group import Group, GroupKey, Traffic, group_key
-from proxy.cache.history import History
+from proxy.cache.group import Group, GroupKey, Traffic, encode_large, group_key
+from proxy.cache.history import Deletion, History
 from proxy.cache.index import GroupIndex
-from proxy.cache.store import Store
-from proxy.kube.record import Change, EventType, Record
+from proxy.cache.pace import Pace
+from proxy.cache.store import Store, patched
+from proxy.filters.filter import Filter
+from proxy.kube.record import Change, Event, EventType, Record
 from proxy.kube.status import ApiError
 from proxy.wire.codec import WireError
 
 if TYPE_CHECKING:
     from proxy.cache.subscription import Subscription
+
+_LONGEST_REWIND = 10_000
+"""Undoing more changes than this for one page would stall the event loop."""
 
 
 class Timer(Protocol):
@@ -30,12 +35,13 @@ class Clock(Protocol):
 
 
 class Cache:
-    def __init__(self, *, history: History, clock: Clock, traffic: Traffic) -> None:
+    def __init__(self, *, history: History, clock: Clock, traffic: Traffic, pace: Pace) -> None:
         self.store = Store()
         self.history = history
         self.traffic = traffic
         self.rv = 0
         self._clock = clock
+        self._pace = pace
         self._subscriptions: dict[Subscription, Group | None] = {}
         self._groups: dict[GroupKey, Group] = {}
         self._index = GroupIndex()
@@ -47,41 +53,51 @@ class Cache:
             self.settle(subscription)
         self.store, self.rv = store, rv
         self.history.restart(rv)
+        encode_large.cache_clear()
 
-    def apply(self, frames: Iterable[tuple[EventType, Record]]) -> None:
-        """Take events from upstream. Those that arrive together are written together."""
+    def apply_in_steps(self, frames: Iterable[tuple[EventType, Record]]) -> Iterator[None]:
+        """Take events from upstream. Those that arrive together are written together.
+
+        The caller may let other work run between two steps, and must take them all.
+        """
         now = self._clock.time()
         touched: dict[Group, None] = {}
         for event_type, record in frames:
-            rv = int(record.version)
             if event_type is EventType.BOOKMARK:
-                self.rv = max(self.rv, rv)
+                self.rv = max(self.rv, int(record.version))
                 continue
-            if rv <= self.rv:  # An RV is a position here, so it must name one change.
-                raise WireError(f"a change at resource version {rv} came after {self.rv}")
-            self.rv = rv
-            if event_type is EventType.DELETED:
-                self.store.remove(record.key)
-                change = Change(rv, record, None)
-            else:
-                change = Change(rv, self.store.put(record), record)
+            change = self._store(event_type, record)
             self.history.append(change, now)
-            spared = len(self._subscriptions)
+            receivers = held = 0
             for group in self._index.candidates(change):
+                before = group.pending.bytes
                 if group.offer(change):
                     touched[group] = None
-                    spared -= len(group.members)
+                    receivers += len(group.members)
+                    held += group.pending.bytes - before
+            self._pace.held_bytes += held
+            self._pace.count(receivers, now)
             self.traffic.events_in += 1
-            self.traffic.bytes_filtered += spared * len(record.body)
+            self.traffic.bytes_filtered += (len(self._subscriptions) - receivers) * len(record.body)
+            yield
         for group in touched:
             self._schedule(group)
+            yield
         self.history.trim(now)
+
+    def snapshot_at(self, rv: int, wanted: Filter, after_key: str = "") -> list[Record] | None:
+        """Return what `Store.candidates` gave at an RV, or None if the history cannot tell."""
+        history = self.history
+        if not history.floor <= rv <= self.rv or history.count_after(rv) > _LONGEST_REWIND:
+            return None
+        then = {key: state for key, state in history.states_at(rv).items() if key > after_key}
+        return patched(self.store.candidates(wanted, after_key), then)
 
     def add(self, subscription: "Subscription") -> None:
         self._subscriptions[subscription] = None
 
     def remove(self, subscription: "Subscription") -> None:
-        self._leave(subscription)
+        self._leave(subscription, at=subscription.rv)
         del self._subscriptions[subscription]
 
     def join(self, subscription: "Subscription") -> None:
@@ -93,11 +109,14 @@ class Cache:
         group.members[subscription] = None
         self._subscriptions[subscription] = group
 
-    def settle(self, subscription: "Subscription") -> None:
-        """Send what is held for a subscription and take it out of its group: its `rv` is exact."""
+    def settle(self, subscription: "Subscription", *, level: bool = True) -> None:
+        """Send what is held for a subscription and take it out of its group: its `rv` is exact.
+
+        That is the cache's own, unless it need not be `level` and its socket has filled.
+        """
         if group := self._subscriptions[subscription]:
-            self._flush(group)
-            self._leave(subscription)
+            self._flush(group, whole_for=subscription if level else None)
+            self._leave(subscription, at=self.rv)
 
     def end_watchers(self, error: ApiError | None, *, spare_those_ahead: bool = False) -> int:
         """End subscriptions, with an error to pass on or none, and return how many."""
@@ -112,30 +131,46 @@ class Cache:
         behind = self.history.count_after
         return [0 if group else behind(each.rv) for each, group in self._subscriptions.items()]
 
-    def _schedule(self, group: Group) -> None:
-        if not group.filter.coalesce or group.pending.full:
-            self._flush(group)
-        elif group not in self._timers:
-            # Timed from the first event, so that steady churn cannot put it off.
-            flush = self._clock.call_later(group.filter.coalesce, lambda: self._flush(group))
-            self._timers[group] = flush
+    def _store(self, event_type: EventType, record: Record) -> Change:
+        rv = int(record.version)
+        if rv <= self.rv:  # An RV is a position here, so it must name one change.
+            raise WireError(f"a change at resource version {rv} came after {self.rv}")
+        self.rv = rv
+        if event_type is EventType.DELETED:
+            return Deletion(rv, record, None, stored=self.store.remove(record.key))
+        return Change(rv, self.store.put(record), record)
 
-    def _flush(self, group: Group) -> None:
+    def _schedule(self, group: Group) -> None:
+        # `coalesce` is timed from the first event, so that steady churn cannot put it off.
+        delay = group.filter.coalesce or group.flushed_at + self._pace.gap - self._clock.time()
+        if delay <= 0 or group.pending.full or self._pace.holds_too_much:
+            self._flush(group)
+        elif group.pending and group not in self._timers:
+            self._timers[group] = self._clock.call_later(delay, lambda: self._flush(group))
+
+    def _flush(self, group: Group, *, whole_for: "Subscription | None" = None) -> None:
+        """A member whose socket fills is sent no further run, and reads on from the history."""
+        group.flushed_at = self._clock.time()
+        runs = self._take_runs(group)
+        for run in runs:
+            for filled in group.send(run) if group.members else ():
+                if filled is not whole_for:
+                    self._leave(filled, at=self.rv if run is runs[-1] else run[-1].rv)
+
+    def _take_runs(self, group: Group) -> list[list[Event]]:
         if timer := self._timers.pop(group, None):
             timer.cancel()
-        for filled in group.flush():
-            self._leave(filled)
+        self._pace.held_bytes -= group.pending.bytes
+        return group.take_runs()
 
-    def _leave(self, subscription: "Subscription") -> None:
+    def _leave(self, subscription: "Subscription", *, at: int) -> None:
         if not (group := self._subscriptions[subscription]):
             return
-        if not group.pending:
-            subscription.rv = max(subscription.rv, self.rv)
+        subscription.rv = max(subscription.rv, at)
         self._subscriptions[subscription] = None
         del group.members[subscription]
         if not group.members:
             del self._groups[group_key(subscription)]
             self._index.remove(group)
-            if timer := self._timers.pop(group, None):
-                timer.cancel()
+            self._take_runs(group)
         subscription.fall_behind()

@@ -1,19 +1,26 @@
 """Subscriptions with an equal filter and format. Their events are filtered and encoded once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from math import inf
 from typing import TYPE_CHECKING, Self
 
 from proxy.cache.sink import Framing
 from proxy.filters.coalesce import Batch
 from proxy.filters.filter import Filter
-from proxy.kube.record import Change, Event
+from proxy.kube.record import Change, Event, EventType, Record
 from proxy.wire.codec import Writer
 
 if TYPE_CHECKING:
     from proxy.cache.subscription import Subscription
 
 GroupKey = tuple[Filter, Writer, Framing]
+
+RUN_BYTES = 256 * 1024
+"""Events are sent in runs of this size, so this is about all that a stalled client pins."""
+_LARGE_BYTES = 64 * 1024
+"""An event this large is a run of its own, whose bytes all groups share."""
 
 
 @dataclass(slots=True)
@@ -32,6 +39,7 @@ class Group:
         self.filter = wanted
         self.members: dict[Subscription, None] = {}
         self.pending: Batch[Event] = Batch(coalescing=bool(wanted.coalesce))
+        self.flushed_at = -inf
         self._writer = writer
         self._framing = framing
         self._traffic = traffic
@@ -49,37 +57,68 @@ class Group:
             self.pending.add(event, event.type, event.record.key, len(event.record.body))
         return event is not None
 
-    def flush(self) -> list["Subscription"]:
-        """Send what is pending, and return the members whose sockets it filled."""
-        events = self.pending.take()
-        if not events:
-            return []
-        first_rv, last_rv = events[0].rv, events[-1].rv
-        shared = self._encode(events)
+    def take_runs(self) -> list[list[Event]]:
+        """Return what is pending, in order, and hold nothing."""
+        if self.pending.bytes <= _LARGE_BYTES:
+            return [self.pending.take()] if self.pending else []
+        runs: list[list[Event]] = []
+        room = 0
+        for event in self.pending.take():
+            size = RUN_BYTES if _is_large(event) else len(event.record.body)
+            if size > room:
+                runs.append([])
+                room = RUN_BYTES
+            runs[-1].append(event)
+            room -= size
+        return runs
+
+    def send(self, run: Sequence[Event]) -> list["Subscription"]:
+        """Send events to every member, and return those whose sockets are now full."""
+        first_rv, last_rv = run[0].rv, run[-1].rv
+        shared = self._encode(run)
         in_step = len(self.members)
         filled = []
         for member in self.members:
-            chunks = shared
-            if member.rv >= first_rv:  # It joined within this batch, or is ahead of the feed.
-                own = [event for event in events if event.rv > member.rv]
-                chunks = self._encode(own)
-                self._count(own, chunks, receivers=1)
+            framed = shared
+            if member.rv >= first_rv:  # It joined within this run, or is ahead of the feed.
+                own = [event for event in run if event.rv > member.rv]
+                framed = self._encode(own)
+                self._count(own, framed, receivers=1)
                 in_step -= 1
                 member.sent_rv = max(member.sent_rv, last_rv)
             else:
                 member.sent_rv = last_rv
-            if not member.sink.send(chunks):
+            if not member.sink.send(framed):
                 filled.append(member)
-        self._count(events, shared, receivers=in_step)
+        self._count(run, shared, receivers=in_step)
         return filled
 
-    def _encode(self, events: Sequence[Event]) -> Sequence[bytes]:
-        return self._framing([*map(self._writer.event, events)])
+    def _encode(self, run: Sequence[Event]) -> Sequence[bytes]:
+        if len(run) == 1 and _is_large(event := run[0]):
+            return encode_large(
+                self._writer.event, self._framing, event.type, event.record, event.rv
+            )
+        return self._framing([*map(self._writer.event, run)])
 
-    def _count(self, events: Sequence[Event], chunks: Sequence[bytes], *, receivers: int) -> None:
+    def _count(self, events: Sequence[Event], framed: Sequence[bytes], *, receivers: int) -> None:
         self._traffic.events_out += receivers * len(events)
-        self._traffic.bytes_out += receivers * sum(map(len, chunks))
+        self._traffic.bytes_out += receivers * sum(map(len, framed))
 
 
 def group_key(subscription: "Subscription") -> GroupKey:
     return subscription.filter, subscription.writer, subscription.sink.framing
+
+
+@lru_cache(maxsize=8)
+def encode_large(
+    encode: Callable[[Event], bytes],
+    framing: Framing,
+    event_type: EventType,
+    record: Record,
+    rv: int,
+) -> Sequence[bytes]:
+    return framing([encode(Event(event_type, record, rv))])
+
+
+def _is_large(event: Event) -> bool:
+    return len(event.record.body) > _LARGE_BYTES

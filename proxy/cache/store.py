@@ -1,6 +1,6 @@
 """The current objects of one type, in the order in which the API server lists them."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from operator import attrgetter
 
 from proxy.filters.filter import Filter
@@ -23,6 +23,9 @@ class Store:
     def __len__(self) -> int:
         return len(self._records)
 
+    def get(self, key: str) -> Record | None:
+        return self._find(key)[1]
+
     def put(self, record: Record) -> Record | None:
         """Store an object, and return the state that it replaces."""
         position, old = self._find(record.key)
@@ -38,24 +41,27 @@ class Store:
             self._by_node.setdefault(node, {})[record.key] = record
         return old
 
-    def remove(self, key: str) -> None:
+    def remove(self, key: str) -> Record | None:
         position, old = self._find(key)
         if old:
             del self._records[position]
             self._unindex(old)
+        return old
 
-    def candidates(self, wanted: Filter) -> list[Record]:
+    def candidates(self, wanted: Filter, after_key: str = "") -> list[Record]:
         """Return a snapshot, in key order, that holds at least all that the filter matches."""
         namespace, name = wanted.namespace, wanted.name
         if namespace and name:
-            _, record = self._find(object_key(namespace, name))
-            return [record] if record else []
+            record = self.get(object_key(namespace, name))
+            return [record] if record and record.key > after_key else []
         if node := wanted.node:
-            return sorted(self._by_node.get(node, {}).values(), key=_key)
+            on_node = self._by_node.get(node, {}).values()
+            return sorted((record for record in on_node if record.key > after_key), key=_key)
+        start, end = bisect_right(self._records, after_key, key=_key), len(self._records)
         if namespace:
             # "0" follows "/", so these two bound every key in the namespace.
-            return self._records[self._find(namespace + "/")[0] : self._find(namespace + "0")[0]]
-        return self._records.copy()
+            start, end = max(start, self._find(namespace + "/")[0]), self._find(namespace + "0")[0]
+        return self._records[start:end]
 
     def _find(self, key: str) -> tuple[int, Record | None]:
         records = self._records
@@ -70,3 +76,16 @@ class Store:
             del on_node[record.key]
             if not on_node:
                 del self._by_node[node]
+
+
+def patched(records: list[Record], states: dict[str, Record | None]) -> list[Record]:
+    """Return a snapshot with some objects replaced, added or, for None, left out."""
+    result: list[Record] = []
+    start = 0
+    for key in sorted(states):
+        position = bisect_left(records, key, start, key=_key)
+        result += records[start:position]
+        start = position + (position < len(records) and records[position].key == key)
+        if state := states[key]:
+            result.append(state)
+    return result + records[start:]

@@ -12,11 +12,12 @@ Nothing here waits. Whoever owns the sink looks at `state`, and does what it cal
     ENDED                     call `say_goodbye`, and close the sink
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 
 from proxy.cache.cache import Cache
-from proxy.cache.group import Group
+from proxy.cache.group import RUN_BYTES, Group
+from proxy.cache.history import History
 from proxy.cache.sink import Sink
 from proxy.filters.filter import Filter
 from proxy.kube.record import Change, Event, EventType, Record
@@ -25,8 +26,8 @@ from proxy.wire.codec import Writer, list_pieces
 
 _CHANGES_A_TURN = 512
 """How much history, or how much of a snapshot, is read before the event loop gets a turn."""
-_BYTES_A_TURN = 256 * 1024
-"""And how much of the history a client can leave unread."""
+_DOCUMENTS_A_TURN = 16
+"""The same, for a filter that decodes whole objects."""
 
 
 class State(Enum):
@@ -125,16 +126,17 @@ class Subscription:
         elif self.state is State.LAGGING:
             self._advance_in_history()
 
-    def replay(self, changes: Iterable[Change], up_to: int) -> None:
-        """Take changes from before the history: all that concern it, up to and with an RV."""
+    def replay(self, older: History, *, up_to: int) -> None:
+        """Send the next piece of an older history, which is complete up to an RV."""
         if self.state is State.REPLAYING:
-            alone = Group.of_one(self, self._cache.traffic)
-            for change in changes:
-                alone.offer(change)
-            alone.flush()
-            self.rv = up_to
-            if not self.before_history:
-                self._become(State.LAGGING)
+            self._read(older)
+            if not older.count_after(self.rv):
+                self.rv = max(self.rv, up_to)
+            self.leave_replay_if_done()
+
+    def leave_replay_if_done(self) -> None:
+        if self.state is State.REPLAYING and not self.before_history:
+            self._become(State.LAGGING)
 
     def fall_behind(self) -> None:
         """Called by the cache once it has taken this subscription out of its group."""
@@ -142,7 +144,7 @@ class Subscription:
 
     def send_bookmark(self) -> None:
         if self.state is not State.INITIAL_EVENTS and not self.ended:
-            self._cache.settle(self)
+            self._cache.settle(self, level=False)
             self._bookmark()
 
     def end(self, error: ApiError | None = None) -> None:
@@ -208,18 +210,23 @@ class Subscription:
             self._become(State.REPLAYING)
             return
         history = self._cache.history
-        alone = Group.of_one(self, self._cache.traffic)
-        reached = self.rv
-        for change in history.after(self.rv, _CHANGES_A_TURN):
-            alone.offer(change)
-            reached = change.rv
-            if alone.pending.bytes > _BYTES_A_TURN:
-                break
-        filled = alone.flush()
-        self.rv = reached
-        if not (filled or history.count_after(reached)):
+        if self._read(history) and not history.count_after(self.rv):
             self._cache.join(self)
             self._become(State.LIVE)
+
+    def _read(self, history: History) -> bool:
+        """Send the next piece of a history, and return whether the sink has room for more."""
+        alone = Group.of_one(self, self._cache.traffic)
+        reached = self.rv
+        count = _DOCUMENTS_A_TURN if self.filter.reads_documents else _CHANGES_A_TURN
+        for change in history.after(self.rv, count):
+            alone.offer(change)
+            reached = change.rv
+            if alone.pending.bytes > RUN_BYTES:
+                break
+        filled = [alone.send(run) for run in alone.take_runs()]
+        self.rv = reached
+        return not any(filled)
 
     def _bookmark(self) -> None:
         if self.rv <= self._cache.rv:  # A client may have asked to start in the future.

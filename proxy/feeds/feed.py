@@ -1,98 +1,129 @@
 """The one upstream watch of a resource type, which keeps its cache current.
 
 Invariant: the cache sees every change after its load, in order. Where that cannot be kept up,
-its watchers are ended before it is loaded again.
+its watchers are ended before it is loaded again. `states.py` holds the rules, and this the I/O.
 """
 
 import asyncio
-import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from proxy import logs, metrics
 from proxy.cache.cache import Cache
-from proxy.feeds.source import BOOKMARK_SECONDS, Source, exactly
+from proxy.feeds.listing import Listing, Load
+from proxy.feeds.memory import Memory
+from proxy.feeds.replays import Replays
+from proxy.feeds.source import Events, Source
+from proxy.feeds.states import Failures, State, Step, after
 from proxy.kube.record import EventType
 from proxy.kube.resource import Origin
-from proxy.kube.status import ApiError, expired, too_many_requests, unavailable
-from proxy.upstream.client import Parameters, Unreachable
+from proxy.kube.status import ApiError, expired
+from proxy.reasons import Reason
+from proxy.upstream.client import Unreachable
 from proxy.upstream.discovery import Discovery
-from proxy.wire.codec import WireError
+from proxy.upstream.reading import BOOKMARK_SECONDS, exactly
 
-_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 4
-_THROTTLES_WAITED_OUT = 3
-"""A cold watch cache upstream answers 429 for a moment. Clients need not hear of that."""
-_FINAL_CODES = {400: "unreadable", 403: "forbidden", 404: "gone", 405: "gone", 406: "unreadable"}
+_TURN_SECONDS = 0.005
+_READY_SECONDS = 10
+"""How long a request waits for a feed that reads no page, before it goes to the API server."""
 
 
 class NoFeed(Exception):
-    """The cache cannot answer. The argument is the reason, as logs and metrics name it."""
+    """The cache cannot answer, so the API server should."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 class Feed:
     def __init__(
-        self, source: Source, cache: Cache, discovery: Discovery, *, watch_seconds: float
+        self,
+        source: Source,
+        cache: Cache,
+        discovery: Discovery,
+        memory: Memory,
+        *,
+        watch_seconds: float,
     ) -> None:
         self.source = source
         self.cache = cache
-        self.ready = False
-        self.closed = ""
-        """Why the feed has stopped for good, once it has."""
+        self.memory = memory
+        self.state = State.LOADING
         self.heard_at = time.monotonic()
         self.complete_at = 0.0
         """The cache holds every write that finished before this moment."""
+        self.replays = Replays(source, cache, memory)
         self._discovery = discovery
         self._watch_seconds = int(watch_seconds)
-        self._loaded = False
-        self._failure: ApiError | None = None
-        self._failures = 0
-        self._progress = asyncio.Event()
+        self._reason = Reason.FEED_FAILING
+        self._failures = Failures()
+        self._page_read_at = 0.0
+        self._goal = 0
+        """The revision at which a feed that is catching up becomes current."""
         self._awaited: list[int] = []
-        self._interruption: asyncio.Timeout | None = None
         self._bookmark_due = False
+        self._progress = asyncio.Event()
+        self._interruption: asyncio.Timeout | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self.state is State.CURRENT
+
+    @property
+    def closed(self) -> Reason | None:
+        """Why the feed has stopped for good, once it has."""
+        return self._reason if self.state is State.CLOSED else None
+
+    @property
+    def has_read_objects(self) -> bool:
+        return self._page_read_at > 0
 
     async def run(self, seed: int) -> None:
-        """Feed the cache until `closed` is set. A seed is the RV that history should start at."""
-        suspicious = False
+        """Feed the cache until the feed closes. A seed is the RV that history should start at."""
         while not self.closed:
-            try:
-                if suspicious and self._loaded:
-                    await self.probe()
-                if not self._loaded:
-                    await self._load(seed)
-                    seed = 0
-                suspicious = True
-                suspicious = not await self._watch()
-                self._failures = self._failures + 1 if suspicious else 0
-                if not self._awaited:
-                    await self._check_definition()
-            except ApiError as error:
-                self._failures += 1
-                await self._on_error(error)
-            except WireError as problem:
-                logs.warning("cannot follow", resource=self.source.resource.name, error=problem)
-                self.close("unreadable", expired("shardwatch cannot follow this resource"))
-            if self._failures > 1:
-                backoff = min(_FIRST_BACKOFF * 2 ** min(self._failures - 2, 10), _LONGEST_BACKOFF)
-                await asyncio.sleep(backoff * random.uniform(0.5, 1))
+            await self._load(seed)
+            seed = 0
+            await self._follow()
 
-    def close(self, reason: str, error: ApiError | None = None) -> None:
+    def close(self, reason: Reason, error: ApiError | None = None) -> None:
         if not self.closed:
-            self.closed, self.ready = reason, False
+            self._reason = reason
+            self._take(Step.CLOSED)
             self._end_watchers(reason, error)
+            self.replays.discard()
             self._interrupt()
-            self._announce()
 
     def close_as_redefined(self) -> None:
-        self.close("redefined", expired("the definition of this resource has changed"))
+        self.close(Reason.REDEFINED, expired("the definition of this resource has changed"))
 
-    async def wait_until_ready(self) -> None:
-        await self._until(lambda: self.ready or bool(self._failure))
-        if not self.ready and (failure := self._failure):
-            # Not the failure itself, which is about the proxy's request and not the caller's.
-            refuse = too_many_requests if failure.code == 429 else unavailable
-            raise refuse(f"shardwatch cannot read {self.source.resource.name} at the moment")
+    def load_again(self, cause: str, message: str) -> None:
+        """Throw away a cache that is wrong. Its watchers get 410, so that they list again."""
+        self._take(Step.HISTORY_LOST)
+        self._end_watchers(cause, expired(message))
+        self.replays.discard()
+        self._interrupt()
+
+    async def wait_until_ready(self, *, resuming: bool = False) -> None:
+        """Wait until the feed is current, or raise NoFeed.
+
+        A watch that is `resuming` from an RV needs only the events after it, and so need not wait
+        for the feed to catch up.
+        """
+
+        def suffices() -> bool:
+            return self.state.is_watching if resuming else self.ready
+
+        since = time.monotonic()
+        while not await self._within(
+            max(since, self._page_read_at) + _READY_SECONDS - time.monotonic(),
+            lambda: suffices() or self.state.is_failing,
+        ):
+            if time.monotonic() > self._page_read_at + _READY_SECONDS:
+                raise NoFeed(Reason.FEED_FAILING)
+        if not suffices():
+            raise NoFeed(self._reason)
 
     def has_reached(self, rv: int) -> bool:
         return self.ready and self.cache.rv >= rv
@@ -101,124 +132,177 @@ class Feed:
         """Wait for the cache to pass an RV. In a hurry, get a bookmark by reopening the watch."""
         if hurry:
             self._awaited.append(rv)
-            if not self._bookmark_due:
+            if rv > self.cache.rv and not self._bookmark_due:
                 self._interrupt()
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._until(lambda: self.has_reached(rv))
+            return await self._within(seconds, lambda: self.has_reached(rv))
         finally:
             if hurry:
                 self._awaited.remove(rv)
-        return self.has_reached(rv)
 
     async def probe(self) -> int:
-        """Return the cluster's revision, which only a restore of etcd can have lowered."""
+        """Return the cluster's revision. Only a restore of etcd can have lowered it."""
         known = self.cache.rv
         revision = await self.source.probe()
-        if self._loaded and revision < known <= self.cache.rv:
-            logs.warning("resource versions went back", resource=self.source.resource.name)
-            self._end_watchers("restored", expired(f"etcd went back from {known} to {revision}"))
-            self._loaded = self.ready = False
-            self._interrupt()
+        self.notice_restore(known, revision)
         return revision
 
+    def notice_restore(self, known: int, revision: int) -> None:
+        """Compare the cache's RV before a consistent read with the revision that the read gave."""
+        if self.state.is_loaded and revision < known <= self.cache.rv:
+            logs.warning("resource versions went back", resource=self.source.resource.name)
+            self.load_again("restored", f"etcd went back from {known} to {revision}")
+
     async def _load(self, seed: int) -> None:
-        if seed and seed <= await self.source.probe():
-            with suppress(ApiError):  # Compacted, most likely. The API server will tell the client.
-                return await self._fill(exactly(seed))
-        asked_at = time.monotonic()
-        await self._fill({})
-        self.complete_at = asked_at
-        return None
+        load, asked_at = None, 0.0
+        while not self.closed and not (load and load.listing.done):
+            try:
+                if not load:
+                    asked_at = time.monotonic()
+                    self._goal = await self.source.probe() if seed else 0
+                    seed = seed if seed <= self._goal else 0
+                    listing = Listing(self.source, "", exactly(seed) if seed else {})
+                    load = Load(listing, self.memory, similar=self.cache.store)
+                await load.read_page()
+            except ApiError as error:
+                has_objects = bool(load and load.store)
+                if error.code == 410 or (seed and error.code not in (403, 429)):
+                    load, seed = None, 0  # The snapshot is compacted, or at least not to be had.
+                await self._recover(error, has_objects=has_objects)
+            else:
+                self._page_read_at = self.heard_at = time.monotonic()
+                self._failures.page_read()
+                self._take(Step.PAGE_READ)
+        if load and not self.closed:
+            self.cache.load(load.store, load.listing.rv)
+            self.complete_at = 0 if seed else asked_at
+            self._take(Step.LOADED)
+            name, encoding = self.source.resource.name, self.source.encoding
+            metrics.FEED_LOADS.labels(name).inc()
+            logs.info("feed loaded", resource=name, encoding=encoding, objects=len(load.store))
 
-    async def _fill(self, parameters: Parameters) -> None:
-        store, rv = await self.source.load("", parameters)
-        self.cache.load(store, rv)
-        self._loaded = True
-        name = self.source.resource.name
-        metrics.FEED_LOADS.labels(name).inc()
-        logs.info("feed loaded", resource=name, encoding=self.source.encoding, objects=len(store))
+    async def _follow(self) -> None:
+        """Watch, again and again, for as long as the cache can be kept whole."""
+        has_failed = False
+        while self.state.is_loaded:
+            try:
+                if has_failed:
+                    self._goal = await self.probe()
+                    await self._check_definition()
+                if self.state.is_loaded:
+                    await self._watch()
+                has_failed = False
+                if not self._is_awaited():
+                    await self._check_definition()
+            except ApiError as error:
+                has_failed = True
+                await self._recover(error, has_objects=True)
 
-    async def _watch(self) -> bool:
-        """Follow one upstream watch. Return whether it ended when it was meant to."""
+    async def _watch(self) -> None:
+        """Follow one upstream watch. Raise ApiError unless it ends when it was meant to."""
         self._bookmark_due = self._is_awaited()
         seconds = BOOKMARK_SECONDS if self._bookmark_due else self._watch_seconds
-        started = time.monotonic()
+        started, first_rv = time.monotonic(), self.cache.rv
         try:
             async with (
                 asyncio.timeout(None) as self._interruption,
-                self.source.watch("", {}, after=self.cache.rv, seconds=seconds) as batches,
+                self.source.watch("", {}, after=first_rv, seconds=seconds) as batches,
             ):
+                self._take(Step.WATCH_OPENED)
                 self._heard()
                 async for events in batches:
-                    if not self._loaded or self.closed:
-                        break
-                    self.cache.apply(events)
-                    self._failures = 0  # A feed that is cut off for being slow must not back off.
+                    if not self.state.is_watching:
+                        return
+                    await self._apply(events)
+                    self._failures.watch_worked()  # If it is cut off for being slow, it must hurry.
                     self._heard()
                     if self._bookmark_due and events[-1][0] is EventType.BOOKMARK:
                         self._bookmark_due = False
                         if self._is_awaited():
-                            return True
-        except TimeoutError:
-            return True
+                            return
+        except TimeoutError:  # It was interrupted.
+            return
         finally:
             self._interruption, self._bookmark_due = None, False
-        if ran_its_time := time.monotonic() - started > seconds - 0.5:
-            self.heard_at = time.monotonic()
-        return ran_its_time
+        if time.monotonic() - started < seconds - 0.5:
+            raise Unreachable(EOFError("the watch ended early"))
+        if self.cache.rv == first_rv:
+            self._goal = 0  # Nothing was left to send, and an old etcd gives no bookmark.
+        self._failures.watch_worked()
+        self._heard()
+
+    async def _apply(self, events: Events) -> None:
+        """However much this type's watchers ask for, those of other types get their turns."""
+        steps = self.cache.apply_in_steps(events)
+        try:
+            turn_ends = time.monotonic() + _TURN_SECONDS
+            for _ in steps:
+                if time.monotonic() > turn_ends:
+                    await asyncio.sleep(0)
+                    turn_ends = time.monotonic() + _TURN_SECONDS
+        finally:
+            for _ in steps:  # After an interruption, no event may be left stored and unsent.
+                pass
 
     async def _check_definition(self) -> None:
+        """Only a definition that was read counts. If the type is gone, the next watch says so."""
         resource = self.source.resource
         if resource.origin is Origin.CUSTOM and not self.closed:
-            if not (current := await self._discovery.find_again(resource)):
-                self.close("gone")
-            elif current != resource:
-                self.close_as_redefined()
+            with suppress(ApiError):
+                current = await self._discovery.find_again(resource)
+                if current and current.origin is Origin.CUSTOM and current != resource:
+                    self.close_as_redefined()
 
-    async def _on_error(self, error: ApiError) -> None:
+    async def _recover(self, error: ApiError, *, has_objects: bool) -> None:
+        if self.closed:
+            return
+        response = self._failures.respond(
+            error, self.state, has_objects=has_objects, now=time.monotonic()
+        )
         name = self.source.resource.name
         metrics.FEED_ERRORS.labels(name, error.code).inc()
-        cause = error.cause if isinstance(error, Unreachable) else error.message
-        logs.warning("feed interrupted", resource=name, code=error.code, error=cause)
-        if error.code in _FINAL_CODES:
-            self.close(_FINAL_CODES[error.code])
-        elif error.code == 410:
-            # Those ahead of the feed missed nothing yet, and can replay up to its new start.
+        if self._failures.count.bit_count() == 1:  # A long outage is logged less and less often.
+            cause = error.cause if isinstance(error, Unreachable) else error.message
+            logs.warning("feed interrupted", resource=name, code=error.code, error=cause)
+        if response.step is Step.CLOSED:
+            self.close(response.reason)
+            return
+        self._reason = response.reason
+        self._take(response.step)
+        if response.step is Step.HISTORY_LOST:
+            # Watchers that are ahead of the feed have missed nothing, and can replay from there.
             self._end_watchers("expired", error, spare_those_ahead=True)
-            self._loaded = self.ready = False
-        else:
-            if error.code != 429 or self._failures > _THROTTLES_WAITED_OUT:
-                self._failure = error
-                self._announce()
-            if error.code == 429:
-                await asyncio.sleep(error.retry_after or 0)
+        await asyncio.sleep(response.delay)
 
     def _end_watchers(
-        self, reason: str, error: ApiError | None, *, spare_those_ahead: bool = False
+        self, cause: str, error: ApiError | None, *, spare_those_ahead: bool = False
     ) -> None:
         if ended := self.cache.end_watchers(error, spare_those_ahead=spare_those_ahead):
-            metrics.DROPS.labels(reason).inc(ended)
+            metrics.DROPS.labels(cause).inc(ended)
 
     def _is_awaited(self) -> bool:
-        return any(rv > self.cache.rv for rv in self._awaited)
+        return any(rv > self.cache.rv for rv in (self._goal, *self._awaited))
 
     def _heard(self) -> None:
         self.heard_at = time.monotonic()
-        self.ready, self._failure = self._loaded and not self.closed, None
-        self._announce()
+        if self.cache.rv >= self._goal:
+            self._take(Step.CAUGHT_UP)
+
+    def _take(self, step: Step) -> None:
+        self.state = after(self.state, step)
+        self._progress.set()
+        self._progress.clear()
 
     def _interrupt(self) -> None:
         if self._interruption and not self._interruption.expired():
             self._interruption.reschedule(0)
 
-    def _announce(self) -> None:
-        self._progress.set()
-        self._progress.clear()
-
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not (self.closed or condition()):
-            await self._progress.wait()
+    async def _within(self, seconds: float, condition: Callable[[], bool]) -> bool:
+        if not (self.closed or condition()):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while not (self.closed or condition()):
+                        await self._progress.wait()
         if self.closed:
             raise NoFeed(self.closed)
+        return condition()

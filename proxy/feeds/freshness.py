@@ -1,8 +1,12 @@
 """Snapshots that are as fresh as a request demands.
 
 A consistent read must hold every write that finished before it, also those that bypassed the
-proxy. So it asks the API server for the current revision, and waits for the feed to get there.
-RVs count the writes to all types, so a quiet feed gets there only by a bookmark.
+proxy. There are two ways to be sure of that:
+
+- Probe the API server for the current revision, and wait for the feed to get there. One probe
+  serves a crowd. But RVs count the writes to all types, so a quiet feed gets there only by a
+  bookmark, which takes a second or two.
+- Ask the API server for the answer. If that is short, it costs about as much as a probe.
 """
 
 import asyncio
@@ -14,11 +18,14 @@ from dataclasses import dataclass
 from proxy import metrics
 from proxy.cache.store import Store
 from proxy.feeds.feed import Feed, NoFeed
-from proxy.feeds.source import BOOKMARK_SECONDS, PAGE_SIZE
+from proxy.feeds.listing import Listing, Load
+from proxy.feeds.memory import NoRoom
 from proxy.filters.criteria import Selection
 from proxy.kube.record import Record
-from proxy.kube.status import ApiError, too_large_version, unavailable
+from proxy.kube.status import ApiError, too_large_version, too_many_requests
+from proxy.reasons import Reason
 from proxy.upstream.memo import Memo, shared_task
+from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE
 from proxy.wire.codec import WireError
 
 _IN_FLIGHT_SECONDS = 0.02
@@ -27,9 +34,11 @@ _FUTURE_SECONDS = 3
 """How long the API server waits for an RV that does not exist yet."""
 _CROWD_SECONDS = 0.25
 """The gap between probes while requests overlap, so that a crowd shares a few."""
-_NO_BOOKMARKS_SECONDS = 300
-_SMALL_BYTES = 2**20
-"""A collection of one page and this size is read sooner than a bookmark comes."""
+_SHORT_OBJECTS, _SHORT_BYTES = PAGE_SIZE, 2**20
+"""An answer up to this size is read sooner than a bookmark comes."""
+_OVERLAPPING_BURST, _OVERLAPPING_PER_SECOND = 8, 4
+"""How many short reads may go upstream while another consistent read is in progress."""
+_RECORDS_A_TURN = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,18 +53,26 @@ class Freshness:
         self._feed = feed
         self._unsent_probe: asyncio.Task[int] | None = None
         self._one_probe_at_a_time = asyncio.Lock()
-        self._askers = 0
+        self._probers = 0
         self._crowded_until = 0.0
-        self._no_bookmarks_until = 0.0
-        self._reads = Memo[tuple[Store, int]](lifetime=lambda _: 0)
+        self._consistent_reads = 0
+        self._allowance_spent_until = 0.0
+        self._bookmarks_come = True
+        self._bookmark_trial: asyncio.Task[bool] | None = None
+        self._shared_reads = Memo[tuple[Store, int]](lifetime=lambda _: 0)
 
-    async def snapshot(self, selection: Selection, rv: int | None, *, arrived: float) -> Snapshot:
-        """Return a snapshot not older than `rv`, or, with None, than the request's arrival."""
+    async def snapshot(
+        self, selection: Selection, rv: int | None, *, arrived: float, paged: bool = False
+    ) -> Snapshot:
+        """Return a snapshot not older than `rv`, or, with None, than the request's arrival.
+
+        If the client wants only a page, a long answer is never read upstream for it.
+        """
         feed = self._feed
         if rv is None:
             if feed.ready and feed.complete_at >= arrived:
                 return self._cached(selection)
-            return await self._as_of(await self.revision(), selection)
+            return await self._consistent(selection, paged)
         if await feed.reach(rv, seconds=_IN_FLIGHT_SECONDS):
             return self._cached(selection)
         if (revision := await self.revision()) < rv:
@@ -63,20 +80,20 @@ class Freshness:
                 return self._cached(selection)
             if (revision := await self.revision()) < rv:
                 raise too_large_version(rv, revision)
-        return await self._as_of(revision, selection)
+        return await self._as_of(revision, selection, paged)
 
     async def revision(self) -> int:
         """Return the cluster's revision, by a probe that is sent after this call."""
-        if self._askers:
+        if self._probers:
             self._crowded_until = time.monotonic() + 2 * _CROWD_SECONDS
         if not self._unsent_probe:
             self._unsent_probe = shared_task(self._probe())
-        self._askers += 1
+        self._probers += 1
         try:
             with _as_own_failure():
                 return await asyncio.shield(self._unsent_probe)
         finally:
-            self._askers -= 1
+            self._probers -= 1
 
     async def _probe(self) -> int:
         if time.monotonic() < self._crowded_until:
@@ -85,27 +102,81 @@ class Freshness:
             self._unsent_probe = None
             return await self._feed.probe()
 
-    async def _as_of(self, revision: int, selection: Selection) -> Snapshot:
-        feed = self._feed
-        if await feed.reach(revision, seconds=_IN_FLIGHT_SECONDS):
+    async def _consistent(self, selection: Selection, paged: bool) -> Snapshot:
+        overlaps = self._consistent_reads > 0
+        self._consistent_reads += 1
+        try:
+            if await self._is_narrow(selection) and (not overlaps or self._take_allowance()):
+                with _as_own_failure():
+                    store, rv = await self._read_upstream(selection.namespace, selection.selectors)
+                return Snapshot(store.candidates(selection.filter), rv)
+            return await self._as_of(await self.revision(), selection, paged)
+        finally:
+            self._consistent_reads -= 1
+
+    def _take_allowance(self) -> bool:
+        now = time.monotonic()
+        spent_until = max(self._allowance_spent_until, now) + 1 / _OVERLAPPING_PER_SECOND
+        if allowed := spent_until - now <= _OVERLAPPING_BURST / _OVERLAPPING_PER_SECOND:
+            self._allowance_spent_until = spent_until
+        return allowed
+
+    async def _is_narrow(self, selection: Selection) -> bool:
+        """Whether the API server would select a short answer from a large collection."""
+        if self._is_small() or not (selection.namespace or selection.selectors):
+            return False
+        upstream = selection.filter.for_api_server()
+        candidates = self._feed.cache.store.candidates(upstream)
+        count = size = 0
+        for start in range(0, len(candidates), _RECORDS_A_TURN):
+            if start:
+                await asyncio.sleep(0)
+            matching = upstream.select(candidates[start : start + _RECORDS_A_TURN])
+            count += len(matching)
+            size += sum(len(record.body) for record in matching)
+            if count > _SHORT_OBJECTS or size > _SHORT_BYTES:
+                return False
+        return True
+
+    def _is_small(self) -> bool:
+        store = self._feed.cache.store
+        return len(store) <= _SHORT_OBJECTS and store.bytes <= _SHORT_BYTES
+
+    async def _as_of(self, revision: int, selection: Selection, paged: bool) -> Snapshot:
+        if await self._feed.reach(revision, seconds=_IN_FLIGHT_SECONDS):
             return self._cached(selection)
-        small = len(feed.cache.store) <= PAGE_SIZE and feed.cache.store.bytes <= _SMALL_BYTES
-        if not small and time.monotonic() > self._no_bookmarks_until:
-            if await feed.reach(revision, seconds=BOOKMARK_SECONDS, hurry=True):
-                return self._cached(selection)
-            # The type has no watch cache upstream, or an old etcd does not advance a quiet one.
-            self._no_bookmarks_until = time.monotonic() + _NO_BOOKMARKS_SECONDS
+        small = self._is_small()
+        if not small:
+            if self._bookmarks_come:
+                if await self._get_bookmark(revision):
+                    return self._cached(selection)
+            elif not self._bookmark_trial or self._bookmark_trial.done():
+                # No one waits for this. If the last miss was only a pause, it puts things right.
+                self._bookmark_trial = shared_task(self._get_bookmark(revision))
+            if paged:
+                raise NoFeed(Reason.SEVERAL_PAGES)
         namespace, selectors = ("", {}) if small else (selection.namespace, selection.selectors)
         with _as_own_failure():
-            store, rv = await self._reads.get(
+            store, rv = await self._shared_reads.get(
                 (revision, namespace, *selectors.items()),
                 lambda: self._read_upstream(namespace, selectors),
             )
         return Snapshot(store.candidates(selection.filter), rv)
 
+    async def _get_bookmark(self, revision: int) -> bool:
+        """None comes if the API server has no watch cache for the type, or its etcd is old."""
+        self._bookmarks_come = await self._feed.reach(
+            revision, seconds=BOOKMARK_SECONDS, hurry=True
+        )
+        return self._bookmarks_come
+
     async def _read_upstream(self, namespace: str, selectors: dict[str, str]) -> tuple[Store, int]:
-        metrics.UPSTREAM_READS.labels(self._feed.source.resource.name).inc()
-        return await self._feed.source.load(namespace, selectors)
+        feed = self._feed
+        metrics.UPSTREAM_READS.labels(feed.source.resource.name).inc()
+        known, listing = feed.cache.rv, Listing(feed.source, namespace, selectors)
+        store = await Load(listing, feed.memory, similar=feed.cache.store).finish()
+        feed.notice_restore(known, listing.rv)
+        return store, listing.rv
 
     def _cached(self, selection: Selection) -> Snapshot:
         cache = self._feed.cache
@@ -114,14 +185,17 @@ class Freshness:
 
 @contextmanager
 def _as_own_failure() -> Iterator[None]:
-    """A refusal of the proxy's request is no answer to the caller's."""
+    """A refusal of the proxy's request is no answer to the caller's, which may well succeed."""
     try:
         yield
     except WireError as problem:
-        raise NoFeed("unreadable") from problem
+        raise NoFeed(Reason.UNREADABLE) from problem
+    except NoRoom as problem:
+        raise NoFeed(Reason.LOW_MEMORY) from problem
     except ApiError as error:
-        if error.code in (429, 503):
-            raise
-        if error.code >= 500:
-            raise unavailable("shardwatch could not confirm that its cache is current") from error
-        raise NoFeed("probe_refused") from error
+        if error.code != 429:
+            raise NoFeed(Reason.PROBE_REFUSED) from error
+        # To relay would turn one shared request into many, for an API server that is overloaded.
+        busy = too_many_requests("the API server is throttling shardwatch; try again")
+        busy.details["retryAfterSeconds"] = error.retry_after or 1
+        raise busy from error

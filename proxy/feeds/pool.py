@@ -1,10 +1,11 @@
 """The running feeds: started on demand, shared, stopped when idle, and capped in number."""
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 
@@ -12,19 +13,33 @@ from proxy import logs
 from proxy.cache.cache import Cache
 from proxy.cache.group import Traffic
 from proxy.cache.history import History
+from proxy.cache.pace import Pace
+from proxy.cache.store import Store
 from proxy.config.model import Config
 from proxy.feeds.feed import Feed
 from proxy.feeds.freshness import Freshness
+from proxy.feeds.memory import Memory, NoRoom, default_limit, give_back
 from proxy.feeds.source import Source
+from proxy.feeds.verify import keep_verifying
+from proxy.filters.path_budget import PathBudget
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.kube.resource import Resource
+from proxy.kube.status import expired
+from proxy.reasons import Reason
 from proxy.upstream.client import Client
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
+from proxy.wire.codec import WireError
 
-_RETRY_REFUSED_SECONDS = 30
+_BRIEF_REST_SECONDS = 2
+"""Before a feed that the API server refused is tried again, which costs one small request."""
+_LONG_REST_SECONDS = 30
+"""Before one is tried again whose failure may take a whole load to show."""
+_REMEMBER_SECONDS = 600
 _TWIN_IDLE_SECONDS = 5
 """An idle feed stops this soon while the type has another in its other encoding."""
+_WORTH_EVICTING = 0.05
+"""Stopping a feed in use frees too little if its objects are below this share of the limit."""
 
 _Key = tuple[str, str, str]
 
@@ -33,21 +48,37 @@ _Key = tuple[str, str, str]
 class PooledFeed:
     feed: Feed
     freshness: Freshness
+    paths: PathBudget = field(default_factory=PathBudget)
     holders: int = 0
     idle_timer: asyncio.TimerHandle | None = None
     task: asyncio.Task[None] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Rest:
+    """Keeps a feed that has failed from starting again at once."""
+
+    reason: Reason
+    until: float
+    bytes_needed: int = 0
 
 
 class Pool:
     def __init__(self, credentials: Credentials, discovery: Discovery, config: Config) -> None:
         self.traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
         """By resource name. It outlives feeds, as counters must."""
+        self.memory = Memory(config.limits.memory_bytes or default_limit())
+        self.memory.shed_with("idle_feeds", self._stop_idle_feeds)
+        self.memory.shed_with("history_events", self._shorten_histories)
         self._credentials = credentials
         self._discovery = discovery
         self._config = config
         self._feeds: dict[_Key, PooledFeed] = {}
+        self._resting: TTLCache[_Key, _Rest] = TTLCache(4096, _REMEMBER_SECONDS)
+        self._pace = Pace()
+        self._one_check_at_a_time = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._refused: TTLCache[_Key, str] = TTLCache(4096, _RETRY_REFUSED_SECONDS)
+        self._governor = self._spawn(self.memory.govern(last_resort=self._evict_largest))
 
     def __iter__(self) -> Iterator[PooledFeed]:
         return (pooled for pooled in self._feeds.values() if not pooled.feed.closed)
@@ -56,17 +87,26 @@ class Pool:
         pooled = self._feeds.get(_key(resource, encoding))
         return bool(pooled and not pooled.feed.closed)
 
-    def obstacle(self, resource: Resource, encoding: str) -> str:
-        """Return why no feed can be had, or the empty string."""
+    def obstacle(self, resource: Resource, encoding: str) -> Reason | None:
+        """Return why no feed can be had, if none can."""
         if self.is_running(resource, encoding):
-            return ""
+            return None
         if sum(1 for pooled in self if pooled.holders) >= self._config.limits.feeds:
-            return "feed_limit"
-        return self._refused.get(_key(resource, encoding), "")
+            return Reason.FEED_LIMIT
+        rest = self._resting.get(_key(resource, encoding))
+        if rest and time.monotonic() < rest.until:
+            return rest.reason
+        idle = sum(pooled.feed.cache.store.bytes for pooled in self if not pooled.holders)
+        fits = self.memory.can_load((rest.bytes_needed if rest else 0) - idle)
+        return None if fits else Reason.LOW_MEMORY
 
     @contextmanager
     def hold(self, resource: Resource, encoding: str, *, seed: int) -> Iterator[PooledFeed]:
-        """Keep a feed running. Check `obstacle` first, with no await between."""
+        """Keep a feed running. Check `obstacle` first, with no await between.
+
+        The feed's cache may be read only inside this block, as it is emptied once the feed has
+        stopped and no one holds it.
+        """
         key = _key(resource, encoding)
         pooled = self._feeds.get(key)
         if pooled and pooled.feed.source.resource != resource:
@@ -80,63 +120,127 @@ class Pool:
             yield pooled
         finally:
             pooled.holders -= 1
-            if not pooled.holders:
+            if pooled.feed.closed:
+                _free_if_unused(pooled)
+            elif not pooled.holders:
                 self._stop_later(pooled)
 
     async def close(self) -> None:
+        self._governor.cancel()
         for pooled in list(self):
-            _stop(pooled, "shutdown")
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+            _stop(pooled, Reason.SHUTDOWN)
+        while self._tasks:  # A feed that ends starts another, to close its connections.
+            await asyncio.wait(self._tasks)
 
     def _start(self, resource: Resource, encoding: str, seed: int) -> PooledFeed:
         if len(running := list(self)) >= self._config.limits.feeds:
-            _stop(next(pooled for pooled in running if not pooled.holders), "idle")
+            _stop(next(pooled for pooled in running if not pooled.holders), Reason.IDLE)
         settings = self._config.cache
         history = History(max_bytes=self._config.limits.history_bytes, max_age=settings.history_age)
         loop = asyncio.get_running_loop()
-        cache = Cache(history=history, clock=loop, traffic=self.traffic[resource.name])
+        traffic = self.traffic[resource.name]
+        cache = Cache(history=history, clock=loop, traffic=traffic, pace=self._pace)
         # Connections of its own: a reopened watch then takes the probe's, and so its API server.
         client = Client(self._credentials)
-        source = Source(client, resource, encoding)
-        feed = Feed(source, cache, self._discovery, watch_seconds=settings.upstream_watch_timeout)
+        feed = Feed(
+            Source(client, resource, encoding),
+            cache,
+            self._discovery,
+            self.memory,
+            watch_seconds=settings.upstream_watch_timeout,
+        )
         pooled = self._feeds[_key(resource, encoding)] = PooledFeed(feed, Freshness(feed))
-        pooled.task = loop.create_task(self._run(pooled, client, seed))
-        self._tasks.add(pooled.task)
-        pooled.task.add_done_callback(self._tasks.discard)
+        pooled.task = self._spawn(self._run(feed, seed))
+        # A callback, since a task that is cancelled before its first step runs no `finally`.
+        pooled.task.add_done_callback(lambda _: self._clean_up(pooled, client))
         return pooled
 
-    async def _run(self, pooled: PooledFeed, client: Client, seed: int) -> None:
-        feed = pooled.feed
-        resource = feed.source.resource
-        key = _key(resource, feed.source.encoding)
+    async def _run(self, feed: Feed, seed: int) -> None:
+        name, interval = feed.source.resource.name, self._config.cache.verify_interval
+        checks = None
+        if interval:
+            checks = self._spawn(keep_verifying(feed, interval, self._one_check_at_a_time))
         try:
             await feed.run(seed)
-        except Exception:
-            logs.exception("feed failed", resource=resource.name)
-            feed.close("unreadable")
+            if feed.closed is not Reason.REDEFINED:
+                self._rest(feed, _BRIEF_REST_SECONDS)
+        except NoRoom as problem:
+            logs.warning("feed does not fit", resource=name, loadedBytes=problem.loaded)
+            feed.close(Reason.LOW_MEMORY)
+            self._rest(feed, _LONG_REST_SECONDS, 2 * problem.loaded)
+        except Exception as problem:
+            log = logs.warning if isinstance(problem, WireError) else logs.exception
+            log("cannot follow", resource=name, error=problem)
+            feed.close(Reason.UNREADABLE, expired("shardwatch cannot follow this resource"))
+            self._rest(feed, _LONG_REST_SECONDS)
         finally:
-            if self._feeds.get(key) is pooled:
-                del self._feeds[key]
-            if feed.closed in ("forbidden", "unreadable"):
-                self._refused[key] = feed.closed
-            logs.info("feed stopped", resource=resource.name, reason=feed.closed)
-            await client.close()
+            if checks:
+                checks.cancel()
+
+    def _rest(self, feed: Feed, seconds: float, bytes_needed: int = 0) -> None:
+        if feed.closed:
+            rest = _Rest(feed.closed, time.monotonic() + seconds, bytes_needed)
+            self._resting[_key(feed.source.resource, feed.source.encoding)] = rest
+
+    def _clean_up(self, pooled: PooledFeed, client: Client) -> None:
+        source = pooled.feed.source
+        if self._feeds.get(key := _key(source.resource, source.encoding)) is pooled:
+            del self._feeds[key]
+        if pooled.idle_timer:
+            pooled.idle_timer.cancel()
+        logs.info("feed stopped", resource=source.resource.name, reason=pooled.feed.closed)
+        pooled.task = None  # Its cancellation refers to its frames, and so to a load in progress.
+        _free_if_unused(pooled)
+        self._spawn(client.close())
 
     def _stop_later(self, pooled: PooledFeed) -> None:
         source = pooled.feed.source
         seconds = self._config.cache.idle_timeout
         if self.is_running(source.resource, JSON if source.encoding == PROTOBUF else PROTOBUF):
             seconds = min(seconds, _TWIN_IDLE_SECONDS)
-        if not pooled.feed.closed:
-            pooled.idle_timer = asyncio.get_running_loop().call_later(
-                seconds, _stop, pooled, "idle"
-            )
+        loop = asyncio.get_running_loop()
+        pooled.idle_timer = loop.call_later(seconds, _stop, pooled, Reason.IDLE)
+
+    def _stop_idle_feeds(self) -> int:
+        idle = [pooled for pooled in self if not pooled.holders]
+        for pooled in idle:
+            _stop(pooled, Reason.IDLE)
+        return len(idle)
+
+    def _shorten_histories(self) -> int:
+        return sum(pooled.feed.cache.history.halve() for pooled in self)
+
+    def _evict_largest(self) -> int:
+        """Its watchers resume at the API server, with no relist."""
+        largest = max(self, key=lambda pooled: pooled.feed.cache.store.bytes, default=None)
+        size = largest.feed.cache.store.bytes if largest else 0
+        if not largest or size < _WORTH_EVICTING * self.memory.limit:
+            return 0
+        logs.warning("feed does not fit", resource=largest.feed.source.resource.name, bytes=size)
+        _stop(largest, Reason.LOW_MEMORY)
+        self._rest(largest.feed, _LONG_REST_SECONDS, size)
+        return 1
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
 
 
-def _stop(pooled: PooledFeed, reason: str) -> None:
+def _stop(pooled: PooledFeed, reason: Reason) -> None:
     if pooled.task and not pooled.feed.closed:
         pooled.feed.close(reason)
         pooled.task.cancel()
+
+
+def _free_if_unused(pooled: PooledFeed) -> None:
+    """A feed is part of reference cycles, and a full collection may be hours away."""
+    if not (pooled.holders or pooled.task):
+        cache = pooled.feed.cache
+        cache.load(Store(), cache.rv)
+        if pooled.feed.has_read_objects:
+            asyncio.get_running_loop().call_soon(give_back)
 
 
 def _key(resource: Resource, encoding: str) -> _Key:

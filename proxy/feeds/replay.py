@@ -1,92 +1,169 @@
-"""Bringing a subscription from before the feed's history up to it, by a short watch of its own.
+"""One replay: a short upstream watch that fills a history of its own, for many to read.
 
-A restart of the proxy, or a move to a colder replica, thus costs no relist. Whether an RV is too
-old is for the API server to say.
+A narrow replay has the API server apply a subscription's selectors, which is cheapest for one
+client. A whole replay serves any filter, but must find out what each object was before its first
+update, since a watch does not say.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import re
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from proxy import metrics
-from proxy.cache.subscription import State, Subscription
-from proxy.feeds.feed import Feed
-from proxy.feeds.source import Events
-from proxy.filters.criteria import Selection
+from proxy import logs
+from proxy.cache.cache import Cache
+from proxy.cache.history import History
+from proxy.cache.store import Store
+from proxy.feeds.listing import Listing, Load
+from proxy.feeds.memory import Memory, NoRoom
+from proxy.feeds.source import Events, Source
+from proxy.feeds.states import Failures, State, Step
 from proxy.kube.record import Change, EventType, Record
 from proxy.kube.status import ApiError
-from proxy.upstream.reading import BOOKMARK_SECONDS
+from proxy.upstream.memo import shared_task
+from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE, exactly
+from proxy.wire.codec import WireError
 
+if TYPE_CHECKING:
+    from proxy.cache.subscription import Subscription
+    from proxy.feeds.feed import Feed
+    from proxy.feeds.replays import Drain
+    from proxy.filters.criteria import Selection
+
+_HISTORY_BYTES = 32 * 2**20
+_LOOKUPS = 8
+"""This many objects are looked up by name, and past that the collection is listed once."""
 _LATER_WATCH_SECONDS = 10
+_TOO_OLD = re.compile(r"too old resource version: \d+ \((\d{1,18})\)")
 
-Drain = Callable[[], Awaitable[None]]
-"""Waits until the subscription's sink has room."""
+Scope = tuple[str, tuple[tuple[str, str], ...]] | None
+"""A narrow replay's namespace and selectors, or None for a whole one."""
+
+
+class Replay:
+    """It fetches only while a subscription waits for it, and only up to the feed's history."""
+
+    def __init__(
+        self, source: Source, cache: Cache, memory: Memory, scope: Scope, start: int
+    ) -> None:
+        self.scope = scope
+        self.history = History(max_bytes=_HISTORY_BYTES, max_age=float("inf"))
+        self.history.restart(start)
+        self.rv = start
+        """The history is complete up to here."""
+        self.riders = 0
+        self.linger: asyncio.TimerHandle | None = None
+        self.stopped = False
+        self.serves_from = 0
+        """Once it has failed: the oldest RV that another replay might still serve."""
+        self._too_old = False
+        self._source = source
+        self._cache = cache
+        self._memory = memory
+        self._latest = Store()
+        self._lookups = 0
+        self._listed = False
+        self._task: asyncio.Task[None] | None = None
+        self._progress = asyncio.Event()
+
+    async def fetch_more(self) -> None:
+        if not self._task or self._task.done():
+            self._task = shared_task(self._run())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):  # Meanwhile the subscription may have ended.
+                await self._progress.wait()
+
+    def pause(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task = None
+
+    def stop(self) -> None:
+        self.stopped = True
+        self.pause()
+        if self.linger:
+            self.linger.cancel()
+        self._announce()
+
+    def explain(self, rv: int) -> str:
+        if self._too_old:
+            return f"too old resource version: {rv} ({self.serves_from})"
+        return f"shardwatch cannot replay the changes after resource version {rv}"
+
+    async def _run(self) -> None:
+        failures, seconds = Failures(), BOOKMARK_SECONDS
+        while self.rv < self._cache.history.floor and not self.stopped:
+            try:
+                before = self.rv
+                await self._watch(seconds)
+                failures.watch_worked()
+                if self.rv == before:
+                    seconds = _LATER_WATCH_SECONDS  # It seems that no bookmarks come.
+                    await asyncio.sleep(0.5)
+            except ApiError as error:
+                response = failures.respond(
+                    error, State.CONNECTING, has_objects=True, now=time.monotonic()
+                )
+                if response.step in (Step.HISTORY_LOST, Step.CLOSED):
+                    self._fail(error)
+                await asyncio.sleep(response.delay)
+            except (WireError, NoRoom, ValueError) as problem:
+                self._fail(problem)
+
+    def _fail(self, problem: Exception) -> None:
+        """Its subscriptions get 410, and list again from the cache."""
+        self.stopped, self.serves_from = True, self._cache.history.floor
+        if match := _TOO_OLD.search(str(problem)):
+            self._too_old, self.serves_from = True, max(int(match[1]), self.rv + 1)
+        else:
+            logs.info("cannot replay", resource=self._source.resource.name, error=problem)
+        self._announce()
+
+    async def _watch(self, seconds: int) -> None:
+        namespace, selectors = self.scope or ("", ())
+        watch = self._source.watch(namespace, dict(selectors), after=self.rv, seconds=seconds)
+        async with watch as batches:
+            async for events in batches:
+                await self._take(events)
+                self.history.trim(now=0)
+                self._announce()
+                if self.rv >= self._cache.history.floor:
+                    return
+                await asyncio.sleep(0)
+
+    async def _take(self, events: Events) -> None:
+        for event_type, record in events:
+            rv, old = int(record.version), None
+            if event_type is EventType.DELETED:
+                self._latest.remove(record.key)
+                self.history.append(Change(rv, record, None), now=0)
+            elif event_type is not EventType.BOOKMARK:
+                if event_type is EventType.MODIFIED:
+                    old = record if self.scope else await self._state_before(record)
+                if not self.scope:
+                    self._latest.put(record)
+                self.history.append(Change(rv, old, record), now=0)
+            self.rv = max(self.rv, rv)
+
+    async def _state_before(self, record: Record) -> Record | None:
+        if (known := self._latest.get(record.key)) or self._listed:
+            return known
+        current = self._cache.store
+        if self._lookups < max(_LOOKUPS, len(current) // PAGE_SIZE):
+            self._lookups += 1
+            return await self._source.state_before(record)
+        listing = Listing(self._source, "", exactly(int(record.version) - 1))
+        self._latest = await Load(listing, self._memory, similar=current).finish()
+        self._listed = True
+        return self._latest.get(record.key)
+
+    def _announce(self) -> None:
+        self._progress.set()
+        self._progress.clear()
 
 
 async def replay(
-    subscription: Subscription, feed: Feed, selection: Selection, drain: Drain
+    subscription: "Subscription", feed: "Feed", selection: "Selection", drain: "Drain"
 ) -> None:
-    metrics.REPLAYS.labels(feed.source.resource.name).inc()
-    await _Replay(subscription, feed, selection, drain).run()
-
-
-class _Replay:
-    def __init__(
-        self, subscription: Subscription, feed: Feed, selection: Selection, drain: Drain
-    ) -> None:
-        self._subscription = subscription
-        self._feed = feed
-        self._selection = selection
-        self._drain = drain
-        self._latest: dict[str, Record] = {}
-
-    @property
-    def _done(self) -> bool:
-        self._subscription.replay((), self._subscription.rv)  # The history may now reach it.
-        return self._subscription.state is not State.REPLAYING
-
-    async def run(self) -> None:
-        seconds = BOOKMARK_SECONDS
-        while not self._done:
-            try:
-                await self._watch(seconds)
-                seconds = _LATER_WATCH_SECONDS
-            except ApiError as error:
-                if error.code != 429 and error.code < 500:
-                    metrics.DROPS.labels("too_old").inc()
-                    self._subscription.end(error if error.code == 410 else None)
-                    return
-            if not self._done:
-                await asyncio.sleep(0.5)
-
-    async def _watch(self, seconds: int) -> None:
-        namespace, selectors = self._selection.namespace, self._selection.selectors
-        source, after = self._feed.source, self._subscription.rv
-        async with source.watch(namespace, selectors, after=after, seconds=seconds) as batches:
-            async for events in batches:
-                await self._deliver(events)
-                if self._done:
-                    return
-                await self._drain()
-
-    async def _deliver(self, events: Events) -> None:
-        changes = []
-        seen: dict[str, Record] = {}
-        for event_type, record in events:
-            if event_type is not EventType.BOOKMARK:
-                old = await self._old_state(event_type, record, seen)
-                new = None if event_type is EventType.DELETED else record
-                changes.append(Change(int(record.version), old, new))
-        # Only now, as a lookup may fail and the batch be read again.
-        self._latest |= seen
-        self._subscription.replay(changes, up_to=int(events[-1][1].version))
-
-    async def _old_state(
-        self, event_type: EventType, record: Record, seen: dict[str, Record]
-    ) -> Record | None:
-        old: Record | None = None if event_type is EventType.ADDED else record
-        if self._subscription.filter.needs_previous_state:
-            if event_type is EventType.MODIFIED:
-                known = seen.get(record.key) or self._latest.get(record.key)
-                old = known or await self._feed.source.state_before(record)
-            seen[record.key] = record
-        return old
+    await feed.replays.bring_up(subscription, selection, drain)

@@ -5,15 +5,18 @@ that a resumed watch gets the same events as one that stayed connected.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import count
 
 import msgspec
 
+from proxy.filters.documents import document
 from proxy.filters.jsonpath import JsonPath
 from proxy.kube.record import Change
-from proxy.wire.json_reader import document
 
 MAX_PATHS = 32
+_VERDICTS_KEPT, _PATHS_KEPT = 8, 2048
 
 
 def _paths(*texts: str) -> frozenset[JsonPath]:
@@ -84,9 +87,21 @@ PRESETS: dict[str, dict[str, frozenset[JsonPath]]] = {
 @dataclass(frozen=True, slots=True)
 class OnChange:
     paths: frozenset[JsonPath]
+    serial: int = field(default_factory=count().__next__, compare=False, repr=False)
+    """What a change remembers its verdict by, so that the history keeps no paths alive."""
 
     def passes(self, change: Change) -> bool:
-        return any_differs(change, self.paths) or any_differs(change, LIFECYCLE)
+        if change.differs is None:
+            change.differs = {}
+        verdict = change.differs.get(self.serial)
+        if verdict is None:
+            verdict = any_differs(change, self.paths) or any_differs(change, LIFECYCLE)
+            if len(change.differs) < _VERDICTS_KEPT:
+                change.differs[self.serial] = verdict
+        return verdict
+
+
+_one_of_each = lru_cache(maxsize=256)(OnChange)
 
 
 def parse_watched(text: str) -> JsonPath | str:
@@ -103,21 +118,28 @@ def on_change(watched: Iterable[JsonPath | str], resource: str) -> OnChange | No
     paths: set[JsonPath] = set()
     for each in watched:
         paths |= PRESETS[each].get(resource, frozenset()) if isinstance(each, str) else {each}
-    return OnChange(frozenset(paths)) if paths else None
+    return _one_of_each(frozenset(paths)) if paths else None
 
 
 def any_differs(change: Change, paths: Iterable[JsonPath]) -> bool:
-    """Each path is evaluated once for a change, however many filters ask."""
-    if change.differs is None:
-        change.differs = {}
+    """Each path is evaluated once for a live change, however many filters ask."""
+    known = _compared(change)
     for path in paths:
-        differs = change.differs.get(path)
+        differs = known.get(path)
         if differs is None:
+            # As JSON, where true and 1 differ. orjson encodes no more than 255 levels.
             before, after = (
                 msgspec.json.encode(record and path.values(document(record)))
                 for record in (change.old, change.new)
             )
-            differs = change.differs[path] = before != after
+            differs = known[path] = before != after
+            if len(known) > _PATHS_KEPT:
+                known.clear()
         if differs:
             return True
     return False
+
+
+@lru_cache(maxsize=1)
+def _compared(_: Change) -> dict[JsonPath, bool]:
+    return {}

@@ -13,6 +13,7 @@ from proxy.filters.paused import Mute, PausedTerm
 from proxy.filters.shard import ShardTerm
 from proxy.kube.labels import LabelTerm
 from proxy.kube.record import Change, Event, EventType, Record
+from proxy.kube.selectable import NODE_POSITION
 
 Term = NamespaceTerm | NameTerm | FieldTerm | LabelTerm | ShardTerm | PausedTerm
 UpdateFilter = OnChange | Mute
@@ -58,6 +59,11 @@ class Filter:
         """For records that the API server has already selected by their fields."""
         return replace(self, terms=tuple(t for t in self.terms if not isinstance(t, FieldTerm)))
 
+    def for_api_server(self) -> Self:
+        """The part that a namespace, a label selector and a field selector express."""
+        ours = ShardTerm | PausedTerm
+        return type(self)(tuple(term for term in self.terms if not isinstance(term, ours)))
+
     @property
     def name(self) -> str | None:
         return next((term.value for term in self.of_type(NameTerm) if term.equal), None)
@@ -68,8 +74,8 @@ class Filter:
 
     @property
     def node(self) -> str | None:
-        terms = self.of_type(FieldTerm)
-        return next((term.value for term in terms if term.position == 0 and term.equal), None)
+        on_node = (term for term in self.of_type(FieldTerm) if term.position == NODE_POSITION)
+        return next((term.value for term in on_node if term.equal), None)
 
     @property
     def reads_documents(self) -> bool:

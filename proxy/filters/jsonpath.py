@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import msgspec
@@ -65,6 +65,13 @@ class _Where:
 @dataclass(frozen=True, slots=True)
 class JsonPath:
     steps: tuple[_Key | _Index | _Every | _Where, ...]
+    _hash: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash(self.steps))
+
+    def __hash__(self) -> int:
+        return self._hash  # Paths are looked up for every event, and hashing the steps is slow.
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from proxy.filters.changes import GENERATION, LIFECYCLE, any_differs
+from proxy.filters.documents import document
 from proxy.filters.fields import as_text
 from proxy.filters.jsonpath import JsonPath
 from proxy.kube.record import Change, Record
-from proxy.wire.json_reader import document
 
 PAUSE_MODES = ("exclude", "only", "mute")
 

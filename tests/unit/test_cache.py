@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from proxy.cache.cache import Cache
 from proxy.cache.group import Group, Traffic
 from proxy.cache.history import History
+from proxy.cache.pace import Pace
 from proxy.cache.subscription import State, Subscription
 from proxy.filters.jsonpath import JsonPath
 from proxy.kube.media import JSON, Format, Shape
@@ -67,9 +68,9 @@ class Socket:
 
 class Rig:
     def __init__(self, max_bytes=2**30):
-        self.clock = Clock()
+        self.clock, self.pace = Clock(), Pace()
         history = History(max_bytes=max_bytes, max_age=600)
-        self.cache = Cache(history=history, clock=self.clock, traffic=Traffic())
+        self.cache = Cache(history=history, clock=self.clock, traffic=Traffic(), pace=self.pace)
 
     def watch(self, query="", namespace="", *, rv=None):
         writer = writer_for(PODS, Format(JSON, Shape.OBJECT))
@@ -89,8 +90,11 @@ class Rig:
         while watcher.state in (State.INITIAL_EVENTS, State.LAGGING):
             watcher.advance()
 
+    def apply(self, frames):
+        list(self.cache.apply_in_steps(frames))
+
     def write(self, name, kind=Type.MODIFIED, **parts):
-        self.cache.apply([(kind, pod(name, self.cache.rv + 1, **parts))])
+        self.apply([(kind, pod(name, self.cache.rv + 1, **parts))])
 
 
 @pytest.fixture
@@ -106,7 +110,7 @@ def test_equal_watchers_are_sent_the_very_same_buffer(rig):
 
 def test_events_that_arrive_together_are_one_write_of_at_most_64_kb(rig):
     watcher = rig.watch()
-    rig.cache.apply([(Type.ADDED, pod(str(rv), rv)) for rv in range(1, 51)])
+    rig.apply([(Type.ADDED, pod(str(rv), rv)) for rv in range(1, 51)])
     assert (len(watcher.sink.writes), len(watcher.sink.events)) == (1, 50)
     rig.write("large", spec={"filler": "x" * 10**6})
     assert max(map(len, watcher.sink.writes)) <= 64 * 1024
@@ -192,9 +196,9 @@ def test_one_who_joins_during_a_batch_is_not_sent_it_twice(rig):
 
 
 def test_two_changes_under_one_version_are_an_error_and_not_a_skipped_event(rig):
-    rig.cache.apply([(Type.ADDED, pod("a", 1)), (Type.BOOKMARK, pod("", 1))])
+    rig.apply([(Type.ADDED, pod("a", 1)), (Type.BOOKMARK, pod("", 1))])
     with pytest.raises(WireError):
-        rig.cache.apply([(Type.ADDED, pod("b", 1))])
+        rig.apply([(Type.ADDED, pod("b", 1))])
 
 
 def test_a_path_is_evaluated_once_an_event(rig, monkeypatch):

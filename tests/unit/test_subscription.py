@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.cache.history import History
 from proxy.cache.store import Store
 from proxy.cache.subscription import TRANSITIONS, State, Subscription
 from proxy.kube.media import JSON, Format, Shape
@@ -60,9 +61,11 @@ def test_from_before_the_history_it_replays_and_then_lags(rig):
     rig.cache.load(Store(), 10)
     made, states = subscribe(rig, rv=5)
     rig.catch_up(made)
-    made.replay([Change(7, None, pod("a", 7))], up_to=7)
+    older = History(max_bytes=2**20, max_age=600)
+    older.append(Change(7, None, pod("a", 7)), now=0)
+    made.replay(older, up_to=7)
     assert made.state is State.REPLAYING
-    made.replay([], up_to=10)
+    made.replay(older, up_to=10)
     rig.catch_up(made)
     assert states == [State.REPLAYING, State.LAGGING, State.LIVE]
     assert made.sink.events == [("ADDED", "a", 7)]

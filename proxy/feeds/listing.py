@@ -1,0 +1,99 @@
+"""Reading one snapshot of a collection, a page at a time."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from itertools import islice
+
+from proxy.cache.store import Store
+from proxy.feeds.memory import Memory
+from proxy.feeds.source import PageTooLarge, Source
+from proxy.feeds.states import THROTTLES_WAITED_OUT, throttle_delay
+from proxy.kube.record import Record
+from proxy.kube.status import ApiError
+from proxy.upstream.client import LIST_SECONDS, Parameters
+from proxy.upstream.reading import PAGE_SIZE, next_page
+
+_USUAL_PAGE_BYTES = 4 * 2**20
+_LARGEST_PAGE_BYTES = 3 * _USUAL_PAGE_BYTES
+"""A page is held whole, and 500 objects can be 500 MB. So large objects come in shorter pages."""
+_RECORDS_A_TURN = 50
+
+
+class Listing:
+    """A LIST in progress. After a failure it goes on from the page that failed."""
+
+    def __init__(
+        self, source: Source, namespace: str, parameters: Parameters, *, metadata_only: bool = False
+    ) -> None:
+        self.rv = 0
+        """The snapshot's resourceVersion, once a page has been read."""
+        self.done = False
+        self._source = source
+        self._namespace = namespace
+        self._parameters = parameters
+        self._metadata_only = metadata_only
+        self._limit = PAGE_SIZE
+
+    async def read_page(self) -> list[Record]:
+        """Read the next page without stalling the event loop."""
+        while True:
+            try:
+                page = await self._source.page(
+                    self._namespace,
+                    {**self._parameters, "limit": self._limit},
+                    seconds=LIST_SECONDS,
+                    max_bytes=_LARGEST_PAGE_BYTES if self._limit > 1 else None,
+                    metadata_only=self._metadata_only,
+                )
+                break
+            except PageTooLarge:
+                self._limit = max(self._limit // 16, 1)
+        records: list[Record] = []
+        while decoded := list(islice(page.records, _RECORDS_A_TURN)):
+            records += decoded
+            await asyncio.sleep(0)
+        if size := sum(len(record.body) for record in records):
+            self._limit = min(max(_USUAL_PAGE_BYTES * len(records) // size, 1), PAGE_SIZE)
+        self.rv, self.done = int(page.meta.version), not page.meta.next_page
+        self._parameters = next_page(self._parameters, page.meta.next_page)
+        return records
+
+    async def pages(self) -> AsyncIterator[list[Record]]:
+        """Yield the remaining pages, and wait out brief throttling."""
+        throttles = 0
+        while not self.done:
+            try:
+                records, throttles = await self.read_page(), 0
+            except ApiError as error:
+                throttles += 1
+                if error.code != 429 or throttles > THROTTLES_WAITED_OUT:
+                    raise
+                await asyncio.sleep(throttle_delay(error))
+            else:
+                yield records
+
+
+class Load:
+    """A listing that fills a store, for as long as there is memory for it."""
+
+    def __init__(self, listing: Listing, memory: Memory, *, similar: Store) -> None:
+        """Objects that `similar` holds unchanged are shared with it, and take no more memory."""
+        self.listing = listing
+        self.store = Store()
+        self._memory = memory
+        self._similar = similar
+
+    async def read_page(self) -> None:
+        await self._keep(await self.listing.read_page())
+
+    async def finish(self) -> Store:
+        async for records in self.listing.pages():
+            await self._keep(records)
+        return self.store
+
+    async def _keep(self, records: list[Record]) -> None:
+        for record in records:
+            known = self._similar.get(record.key)
+            self.store.put(known if known and known.body == record.body else record)
+        if not self.listing.done:
+            await self._memory.make_room_to_load(loaded=self.store.bytes)
