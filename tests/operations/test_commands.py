@@ -108,7 +108,7 @@ async def test_a_kubeconfig_for_a_shard_in_a_pod(cluster):
     server = "https://shardwatch.shardwatch.svc/views/by-namespace/shards/1-of-4"
     assert kubeconfig["clusters"][0]["cluster"]["server"] == server
     token_file = "/var/run/secrets/kubernetes.io/serviceaccount/token"
-    assert kubeconfig["users"][0]["user"] == {"tokenFile": token_file}
+    assert kubeconfig["users"][0]["user"]["tokenFile"] == token_file
     for wrong, words in [("--shard=1-of-4", "needs a --view"), ("--view=by-uid", "needs a shard")]:
         refused = await shardwatch(*flags, wrong)
         assert (refused.code, refused.out, words in refused.err) == (1, "", True)

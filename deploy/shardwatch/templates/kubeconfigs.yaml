@@ -30,6 +30,7 @@ data:
           server: https://{{ include "shardwatch.host" $ }}/views/{{ $set.view }}/shards/{{ $index }}-of-{{ $count }}
           certificate-authority: ca.crt
     users:
-      - {name: pod, user: {tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token}}
+      # client-go reads the first spelling, and the Node client the second.
+      - {name: pod, user: {tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token, token-file: /var/run/secrets/kubernetes.io/serviceaccount/token}}
   {{- end }}
 {{- end }}
