@@ -46,6 +46,11 @@ class RequestInfo(msgspec.Struct, frozen=True):
         return qualified_name(self.plural, self.group)
 
     @property
+    def is_proxied(self) -> bool:
+        """The API server passes it to a Pod, Service or Node, to which its query belongs."""
+        return self.canonical and self.subresource == "proxy"
+
+    @property
     def reads_collection(self) -> bool:
         return self.method == "GET" and self.verb in ("list", "watch") and not self.subresource
 

@@ -91,6 +91,8 @@ class RelayedWatch:
         return False
 
     async def _pass_on(self, events: list[WatchEvent]) -> None:
+        if self._error:
+            return
         urgent = [self._offer(event) for event in events]
         window = self._relay.filter.coalesce
         if any(urgent) or self._batch.full or not window:

@@ -129,7 +129,7 @@ class CachedWatch:
 
     @property
     def rv(self) -> int:
-        return max(self._subscription.rv, self._feed.cache.rv)
+        return self._feed.cache.rv
 
     @property
     def sent_rv(self) -> int:
@@ -163,6 +163,9 @@ class CachedWatch:
         self._subscription.end(error)
 
     async def _from_store(self, start: Callable[[], None]) -> None:
+        # After a LIST that was read upstream, the client is ahead of the store.
+        while self._feed.cache.rv < self._subscription.rv:
+            await self.catch_up()
         await self._until(lambda state: state is State.LIVE)
         start()
         await self._until(lambda state: state is not State.INITIAL_EVENTS)

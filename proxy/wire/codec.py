@@ -9,7 +9,7 @@ from proxy.kube.record import Event, EventType, Record
 from proxy.kube.status import ApiError
 
 INITIAL_EVENTS_END = "k8s.io/initial-events-end"
-_PIECE_ITEMS, _PIECE_BYTES = 48, 2**20
+_PIECE_ITEMS, _PIECE_BYTES = 48, 320 * 1024
 
 Frame = tuple[EventType, Record] | ApiError
 """A decoded watch event. A bookmark's record has only its version."""
@@ -44,6 +44,9 @@ class Page:
 class Reader(Protocol):
     def page(self, body: bytes) -> Page: ...
 
+    def single(self, body: bytes) -> Record:
+        """Decode one object, as it is in the body of a create or in the reply to a GET."""
+
     def frames(self, data: bytes) -> tuple[list[Frame], bytes]:
         """Decode the whole watch events in `data`, and return the bytes left after them."""
 
@@ -62,8 +65,12 @@ class Writer(Protocol):
 def list_pieces(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
     """A list is encoded a piece at a time, and a client that stops reading holds only one."""
     for start in range(0, len(records), _PIECE_ITEMS):
-        piece = records[start : start + _PIECE_ITEMS]
-        if sum([len(record.body) for record in piece]) <= _PIECE_BYTES:
-            yield piece
-        else:
-            yield from ([record] for record in piece)
+        yield from _halved_to_fit(records[start : start + _PIECE_ITEMS])
+
+
+def _halved_to_fit(piece: Sequence[Record]) -> Iterator[Sequence[Record]]:
+    if len(piece) == 1 or sum([len(record.body) for record in piece]) <= _PIECE_BYTES:
+        yield piece
+    else:
+        yield from _halved_to_fit(piece[: len(piece) // 2])
+        yield from _halved_to_fit(piece[len(piece) // 2 :])

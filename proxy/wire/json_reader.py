@@ -68,6 +68,10 @@ class JsonReader:
             page = msgspec.json.decode(body, type=_List)
         return Page(ListMeta(page.metadata.version, page.metadata.next_page), records())
 
+    def single(self, body: bytes) -> Record:
+        with decoding(*_UNREADABLE, UnicodeDecodeError):
+            return self.record(body)
+
     def frames(self, data: bytes) -> tuple[list[Frame], bytes]:
         frames: list[Frame] = []
         start = 0

@@ -45,6 +45,10 @@ class ProtobufReader:
             page = messages.List.FromString(unwrap(body))
         return Page(ListMeta(page.metadata.resourceVersion, page.metadata.nextPage), records())
 
+    def single(self, body: bytes) -> Record:
+        with decoding(DecodeError):
+            return self._record(unwrap(body))
+
     def frames(self, data: bytes) -> tuple[list[Frame], bytes]:
         frames: list[Frame] = []
         start = 0
