@@ -52,21 +52,26 @@ def breaks_as_unreachable() -> Iterator[None]:
         raise Unreachable(problem) from problem
 
 
+def new_session() -> aiohttp.ClientSession:
+    """A session that adds nothing to requests, and changes nothing in replies."""
+    return aiohttp.ClientSession(
+        connector=Connector(),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=QUICK_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=_UNWANTED_DEFAULTS,
+        auto_decompress=False,
+        read_bufsize=2**19,
+        max_field_size=MAX_HEADER_BYTES,
+        max_headers=MAX_HEADERS,
+    )
+
+
 class Client:
     """One pool of connections."""
 
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
-        self._session = aiohttp.ClientSession(
-            connector=Connector(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=QUICK_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=_UNWANTED_DEFAULTS,
-            auto_decompress=False,
-            read_bufsize=2**19,
-            max_field_size=MAX_HEADER_BYTES,
-            max_headers=MAX_HEADERS,
-        )
+        self._session = new_session()
 
     async def close(self) -> None:
         await self._session.close()
@@ -92,7 +97,7 @@ class Client:
                 ssl=credentials.own_tls if as_proxy else credentials.caller_tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy_url,
-                middlewares=() if method == "GET" else (_never_resend,),
+                middlewares=() if method == "GET" else (never_resend,),
             )
         if as_proxy and reply.status == 401:
             await credentials.refresh(rejected=True)
@@ -137,7 +142,7 @@ async def failure(reply: aiohttp.ClientResponse) -> ApiError:
     return error
 
 
-async def _never_resend(
+async def never_resend(
     request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
     """A write that was cut off may have been carried out. Only its caller may repeat it."""
