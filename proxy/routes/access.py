@@ -30,9 +30,7 @@ async def authorize(call: Call, reviewer: Reviewer) -> Access:
         user = call.outcome.user = await reviewer.authenticate(call.caller)
         if websocket or call.caller.impersonating:
             return Access(user, Reason.WEBSOCKET if websocket else Reason.IMPERSONATION)
-        if user.through_gateway:
-            return Access(user, Reason.UNKNOWN_TOKEN)
         await reviewer.authorize(user, call.info)
-    except CannotReview as problem:
-        return Access(user, problem.reason)
+    except CannotReview:
+        return Access(user, Reason.NO_REVIEW)
     return Access(user)

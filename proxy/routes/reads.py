@@ -19,8 +19,7 @@ from proxy.routes.forward import Forwarder
 from proxy.routes.list import serve_list
 from proxy.routes.plan import Circumstances, FeedOutlook, Plan, plan_read
 from proxy.routes.read import Read, understand
-from proxy.routes.relay import Relay, raise_if_refused
-from proxy.routes.relayed_list import RelayedList
+from proxy.routes.relay import Relay
 from proxy.routes.relayed_watch import RelayedWatch
 from proxy.routes.watch import CachedWatch
 from proxy.routes.watches import Watches, shutting_down
@@ -111,9 +110,6 @@ class Reads:
     async def _from_upstream(
         self, call: Call, access: Access, read: Read, plan: Plan
     ) -> web.StreamResponse:
-        if plan.refusal:
-            await raise_if_refused(call, self._forwarder)
-            raise plan.refusal
         one_off = Counter([read.resource] if plan.reason is Reason.ONE_OFF_LIST else [])
         self._one_off_lists += one_off
         try:
@@ -121,7 +117,7 @@ class Reads:
                 return await self._forward(call, access, read)
             relay = Relay(call, read, plan.output, plan.filter, self._forwarder)
             if not read.options.watch:
-                return await RelayedList(relay, read).serve()
+                return await relay.list()
             with self._watches.admit(call, access, read, Route.RELAY) as watch:
                 return await RelayedWatch(relay, read, plan.output).serve(watch)
         finally:
