@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench
+.PHONY: demo test soak check bench
 
 # make demo ARGS=--keep
 demo: .venv/sandbox.installed
@@ -9,6 +9,10 @@ demo: .venv/sandbox.installed
 
 test: .venv/dev.installed
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+
+# make soak ARGS="--duration=1h --seed=7"
+soak: .venv/dev.installed
+	$(BIN)/python -m tests.soak $(ARGS)
 
 check: .venv/dev.installed
 	$(BIN)/ruff check .

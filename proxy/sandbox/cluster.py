@@ -46,9 +46,9 @@ class Cluster:
         self.tokens = {name: secrets.token_hex(16) for name in groups}
         lines = (f'{self.tokens[name]},{name},{name},"{",".join(groups[name])}"' for name in groups)
         (directory / "tokens.csv").write_text("\n".join(line.removesuffix(',""') for line in lines))
-        etcd_port = free_port()
-        self.etcd = self._etcd(etcd_port)
-        self.api_server = self._api_server(etcd_port, flags)
+        self.etcd_port = free_port()
+        self.etcd = self._etcd(self.etcd_port)
+        self.api_server = self._api_server(self.etcd_port, flags)
 
     def __enter__(self) -> Self:
         try:

@@ -126,7 +126,8 @@ class Watch(Routed):
 
     async def _collect(self):
         try:
-            async for event in self._read():
+            async for size, event in read_events(self._response):
+                self.bytes += size
                 self.events.append(event)
                 self._news.set()
         except aiohttp.ClientError:
@@ -135,17 +136,22 @@ class Watch(Routed):
             self.ended = True
             self._news.set()
 
-    async def _read(self):
-        content = self._response.content
-        if self._response.content_type == JSON:
-            async for line in lines(self._response):
-                self.bytes += len(line)
-                yield json.loads(line)
-            return
-        while first := await content.read(1):
-            length = int.from_bytes(first + await content.readexactly(3))
-            self.bytes += length
-            yield protobuf.read_event(await content.readexactly(length))
+
+async def read_events(response):
+    """Yield each event of a watch, after its size in bytes."""
+    if response.content_type == JSON:
+        async for line in lines(response):
+            yield len(line), json.loads(line)
+        return
+    while first := await response.content.read(1):
+        length = int.from_bytes(first + await response.content.readexactly(3))
+        yield length, protobuf.read_event(await response.content.readexactly(length))
+
+
+async def read_reply(response):
+    decoders = {JSON: json.loads, PROTOBUF: protobuf.read_body}
+    body = decoders.get(response.content_type, bytes.decode)(await response.read())
+    return Reply(response.status, response.headers, body)
 
 
 def ends_initial_events(event):
@@ -167,11 +173,7 @@ class Client(Api):
 
     async def ask(self, path, *, accept=None, headers=None, **options):
         headers = {"Accept": accept or self.accept} | (headers or {})
-        response = await self.open(path, headers=headers, **options)
-        content = await response.read()
-        decoders = {JSON: json.loads, PROTOBUF: protobuf.read_body}
-        body = decoders.get(response.content_type, bytes.decode)(content)
-        return Reply(response.status, response.headers, body)
+        return await read_reply(await self.open(path, headers=headers, **options))
 
     async def stream(self, path, *, accept=None, headers=None, **parameters):
         headers = {"Accept": accept or self.accept} | (headers or {})

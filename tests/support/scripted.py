@@ -117,9 +117,8 @@ class ScriptedServer:
         return self
 
     async def __aexit__(self, *_):
-        for connection in self._server.runner.server.connections:
-            if connection.transport:
-                connection.transport.abort()
+        self.cut()
+        self.close_idle_connections()
         await self._server.close()
         await self._session.close()
 
@@ -177,6 +176,12 @@ class ScriptedServer:
         for request in chosen:
             request.transport.abort()
         return len(chosen)
+
+    def close_idle_connections(self):
+        busy = {request.transport for request in self._open.values()}
+        for connection in self._server.runner.server.connections:
+            if connection.transport and connection.transport not in busy:
+                connection.transport.abort()
 
     def pause(self):
         """Pass nothing on, in either direction, until `resume`. Nothing is lost."""

@@ -1,0 +1,73 @@
+"""Whether the replica that is never killed gives back what its clients made it take.
+
+It is measured at rest, with one watcher on each feed and no other client, so that each reading is
+of the same state however busy the machine is.
+"""
+
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+
+import psutil
+
+from proxy.kube.media import JSON
+from tests.support.client import PREFERS_PROTOBUF
+from tests.support.waiting import eventually
+
+SPARE = 8
+"""Tasks or sockets that the replica may have started for good since the first reading."""
+SPARE_MEGABYTES = 16
+"""In the second half of the run. In the first, the heap and the histories fill."""
+
+_FEEDS = [("pods", JSON), ("pods", PREFERS_PROTOBUF), ("widgets", JSON), ("podtemplates", JSON)]
+
+
+@dataclass(frozen=True)
+class Reading:
+    megabytes: float
+    tasks: int
+    sockets: int
+
+    def __str__(self):
+        return f"{self.megabytes:.0f} MB, {self.tasks} tasks, {self.sockets} sockets and files"
+
+
+class Growth:
+    def __init__(self, rig):
+        self.readings = []
+        self._rig, self._replica = rig, rig.replicas["steady"]
+
+    async def measure(self):
+        async with AsyncExitStack() as stack:
+            client = await stack.enter_async_context(self._rig.client(self._replica, "informer"))
+            for resource, accept in _FEEDS:
+                path = self._rig.truths[resource].collection.everywhere
+                await (await client.inform(path, accept=accept)).synced()
+            with suppress(AssertionError):  # If it never comes to rest, `judge` says so.
+                await eventually(self._has_come_to_rest)
+            self.readings.append(await self._read())
+        return self.readings[-1]
+
+    def judge(self):
+        first, last = self.readings[0], self.readings[-1]
+        for name in _grown(first, last):
+            self._rig.tally.fail(f"{name} that keep growing", f"from {first} to {last}")
+        middle = self.readings[len(self.readings) // 2]
+        if last.megabytes > middle.megabytes + SPARE_MEGABYTES:
+            self._rig.tally.fail("memory that keeps growing", f"from {middle} to {last}")
+
+    async def _has_come_to_rest(self):
+        reading = await self._read()
+        return not self.readings or not _grown(self.readings[0], reading)
+
+    async def _read(self):
+        for way in self._rig.ways:
+            way.close_idle_connections()
+        tasks = await self._rig.metric(self._replica, "tasks")
+        assert tasks, "the replica does not report its tasks"
+        process = psutil.Process(self._replica.process.pid)
+        return Reading(process.memory_info().rss / 1e6, int(tasks), process.num_fds())
+
+
+def _grown(first, last):
+    counts = ("tasks", "sockets")
+    return [name for name in counts if getattr(last, name) > getattr(first, name) + SPARE]

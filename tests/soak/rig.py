@@ -1,0 +1,112 @@
+"""The cluster, its two replicas, the clients of both, and the tally of what has been checked."""
+
+import asyncio
+import random
+import time
+from collections import Counter, defaultdict
+
+from proxy.sandbox.cluster import Cluster
+from proxy.sandbox.replica import Replica
+from proxy.sandbox.rights import EVERYWHERE, Right
+from tests.soak.interests import VIEWS
+from tests.soak.truth import Truth
+from tests.soak.writers import NAMESPACES, SHARES
+from tests.support import objects
+from tests.support.client import Client, version
+from tests.support.scripted import ScriptedServer
+
+_HISTORIES = {"steady": "1Mi", "mortal": "32Ki"}
+"""Only `mortal` is ever killed, and its short history makes many who resume on it need a replay."""
+_EXAMPLES = 3
+
+
+class Tally:
+    def __init__(self, *, verbose):
+        self.events, self.lists, self.bookmarks = Counter(), Counter(), 0
+        self.faults, self.injected, self.refusals = Counter(), Counter(), Counter()
+        self.failures = Counter()
+        self._verbose = verbose
+        self._recent = []
+
+    def say(self, text):
+        print(f"{time.strftime('%H:%M:%S', time.gmtime())} {text}", flush=True)
+
+    def note(self, fault):
+        self._recent = [*self._recent[-3:], fault]
+        if self._verbose:
+            self.say(fault)
+
+    def fail(self, kind, details):
+        self.failures[kind] += 1
+        if self.failures[kind] <= _EXAMPLES or self._verbose:
+            self.say(f"FAILED, {kind}: {details} (last faults: {', '.join(self._recent)})")
+
+
+class Rig:
+    def __init__(self, directory, *, seed, write_rate, tally):
+        self.cluster = Cluster(directory, users={"informer": [], "intruder": []})
+        self.seed, self.write_rate, self.tally = seed, write_rate, tally
+        self.stormy = False
+        """Whether faults are being dealt, and informers relist and rewind on a whim."""
+        self.acknowledged = {}
+        """For each resource, the RV of the newest write that has been answered."""
+        self.reading = defaultdict(asyncio.Event)
+        """The informers of a resource stop reading while its event is clear."""
+        self.truths, self.replicas, self.ways = {}, {}, []
+        self.readers, self.writers, self.intruders = {}, [], []
+
+    def chance(self, purpose):
+        """Each actor has its own sequence, so that its choices do not depend on another's pace."""
+        return random.Random(f"{self.seed} {purpose}")
+
+    def client(self, server, user):
+        return Client(server.url, self.cluster.ca_file, self.cluster.tokens[user])
+
+    async def metric(self, replica, name):
+        return await self.direct.metric(f"shardwatch_{name}", url=replica.metrics_url)
+
+    async def start(self, stack):
+        stack.enter_context(self.cluster)
+        self.direct = await stack.enter_async_context(self.client(self.cluster, "admin"))
+        await self._populate()
+        self.cluster.grant("informer", {EVERYWHERE: [Right("*", "*", "list watch")]})
+        for name, history in _HISTORIES.items():
+            way = await stack.enter_async_context(ScriptedServer(self.cluster, remember=0))
+            config = {
+                "apiVersion": "shardwatch/v1",
+                "views": VIEWS,
+                "cache": {"bookmarkInterval": "1s", "idleTimeout": "10m"},
+                "limits": {"historyBytes": history},
+            }
+            flags = "--protobuf", "--shutdown-grace=1s"
+            replica = stack.push(Replica(self.cluster, *flags, config=str(config), server=way.url))
+            await asyncio.to_thread(replica.process.start)
+            self.replicas[name] = replica
+            self.ways.append(way)
+
+    async def connect(self, stack):
+        """Make the replicas' clients. Their connections close with the stack."""
+
+        async def clients(user):
+            made = (self.client(replica, user) for replica in self.replicas.values())
+            return [await stack.enter_async_context(client) for client in made]
+
+        self.readers = dict(zip(self.replicas, await clients("informer"), strict=True))
+        self.writers, self.intruders = await clients("admin"), await clients("intruder")
+
+    async def _populate(self):
+        for namespace in NAMESPACES:
+            await self.direct.create_namespace(namespace)
+        home, template = NAMESPACES[0], {"template": {"spec": {"containers": objects.CONTAINERS}}}
+        collections = [
+            objects.pods(self.direct, home),
+            await objects.widgets(self.direct, home),
+            objects.secrets_in(self.direct, home),
+            objects.Collection(self.direct, "/api/v1", "podtemplates", home, template),
+        ]
+        assert [each.plural for each in collections] == list(SHARES)
+        for collection in collections:
+            self.truths[collection.plural] = truth = Truth(collection)
+            await truth.load()
+            self.acknowledged[collection.plural] = version(await collection.create("first"))
+            self.reading[collection.plural].set()
