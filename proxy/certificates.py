@@ -1,9 +1,10 @@
 """Making certificates, and keeping the one that the proxy serves when it is given none."""
 
 import os
+import ssl
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -18,6 +19,12 @@ from proxy.kube.status import SetupError
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
+_LOOPBACK_HOSTS = (
+    x509.DNSName(LOOPBACK_NAMES[0]),
+    *(x509.IPAddress(ip_address(each)) for each in LOOPBACK_NAMES[1:]),
+)
+_KEPT_NAME = "shardwatch"
+
 
 @dataclass(frozen=True, slots=True)
 class KeyFiles:
@@ -25,17 +32,26 @@ class KeyFiles:
     key: Path
 
 
+class KeptFiles(KeyFiles):
+    """The authority in the state directory. Clients trust it, and see a leaf that it signs."""
+
+
 @dataclass(frozen=True, slots=True)
 class KeyPair:
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
+    def to_pem(self) -> tuple[bytes, bytes]:
+        pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+        key = self.key.private_bytes(pem, form, serialization.NoEncryption())
+        return self.certificate.public_bytes(pem), key
+
     def write(self, directory: Path, name: str = "tls") -> KeyFiles:
         files = KeyFiles(directory / f"{name}.crt", directory / f"{name}.key")
-        pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+        certificate, key = self.to_pem()
         files.key.touch(mode=0o600)
-        files.key.write_bytes(self.key.private_bytes(pem, form, serialization.NoEncryption()))
-        files.certificate.write_bytes(self.certificate.public_bytes(pem))
+        files.key.write_bytes(key)
+        files.certificate.write_bytes(certificate)
         return files
 
 
@@ -51,8 +67,6 @@ def issue(
     signer = issuer.key if issuer else key
     names = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, each) for each in organizations]
     subject = x509.Name([*names, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
-    host, *addresses = LOOPBACK_NAMES
-    hosts = [x509.DNSName(host), *(x509.IPAddress(ip_address(each)) for each in addresses)]
     now = datetime.now(UTC)
     usage = x509.KeyUsage(True, False, False, False, False, not issuer, False, False, False)
     certificate = (
@@ -65,7 +79,7 @@ def issue(
         .not_valid_after(now + lifetime)
         .add_extension(x509.BasicConstraints(ca=not issuer, path_length=None), critical=True)
         .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .add_extension(x509.SubjectAlternativeName(_LOOPBACK_HOSTS), critical=False)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(
             x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
@@ -75,18 +89,18 @@ def issue(
     return KeyPair(certificate, key)
 
 
-def kept_certificate(state_directory: Path | None) -> KeyFiles:
-    """Return the proxy's own certificate, making it on first use."""
+def kept_certificate(state_directory: Path | None) -> KeptFiles:
+    """Return the proxy's own authority, making it on first use."""
     default = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "shardwatch"
     directory = (state_directory or default) / "serving"
-    files = KeyFiles(directory / "tls.crt", directory / "tls.key")
+    files = KeptFiles(directory / "tls.crt", directory / "tls.key")
     try:
         if not directory.exists():
             directory.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=directory.parent) as scratch:
                 made = Path(scratch, "serving")
                 made.mkdir(mode=0o700)
-                issue("shardwatch").write(made)
+                issue(_KEPT_NAME).write(made)
                 with suppress(OSError):  # Another process was quicker: use its pair.
                     made.rename(directory)
         files.certificate.stat()
@@ -96,3 +110,49 @@ def kept_certificate(state_directory: Path | None) -> KeyFiles:
             "use --state-dir, or --tls-cert-file and --tls-private-key-file"
         ) from None
     return files
+
+
+def read_authorities(file: Path) -> bytes:
+    """Return a file's certificates to hand to clients, without any key that lies beside them."""
+    try:
+        certificates = x509.load_pem_x509_certificates(file.read_bytes())
+    except OSError as problem:
+        raise SetupError(f"cannot read {file}: {problem.strerror}") from None
+    except ValueError:
+        raise SetupError(f"{file} holds no PEM certificate") from None
+    return b"".join(each.public_bytes(serialization.Encoding.PEM) for each in certificates)
+
+
+def leaf_signed_by(kept_certificate: bytes, kept_key: bytes) -> tuple[bytes, bytes]:
+    """Return a PEM pair to serve for the kept one, as rustls refuses an authority as a leaf.
+
+    It is never saved, so the state directory stays as it is and may be read-only. A pair that
+    someone has put there in place of ours is served unchanged.
+    """
+    certificate = x509.load_pem_x509_certificate(kept_certificate)
+    key = serialization.load_pem_private_key(kept_key, password=None)
+    ours = (x509.BasicConstraints(True, None), x509.SubjectAlternativeName(_LOOPBACK_HOSTS))
+    if not (
+        isinstance(key, ec.EllipticCurvePrivateKey)
+        and key.public_key() == certificate.public_key()
+        and certificate.subject.rfc4514_string() == f"CN={_KEPT_NAME}"
+        and all(value in [each.value for each in certificate.extensions] for value in ours)
+    ):
+        return kept_certificate, kept_key
+    return issue(f"{_KEPT_NAME} server", issuer=KeyPair(certificate, key)).to_pem()
+
+
+def load_key_pair(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    """Load PEM data. The `ssl` module reads only from paths, and a key must not touch a disk."""
+    with _as_path(certificate) as certificate_path, _as_path(key) as key_path:
+        context.load_cert_chain(certificate_path, key_path, password="")
+
+
+@contextmanager
+def _as_path(content: bytes) -> Iterator[str]:
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb") as pipe:
+            os.set_blocking(writing, False)  # More than a pipe holds is an error, not a hang.
+            pipe.write(content)
+        yield f"/dev/fd/{reading}"

@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 import time
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
 
 from proxy import logs
-from proxy.certificates import KeyFiles
+from proxy.certificates import KeptFiles, KeyFiles, leaf_signed_by, load_key_pair
 from proxy.kube.status import ApiError, SetupError
 from proxy.upstream.client import Client
 
@@ -28,6 +29,8 @@ class ServingTls:
         """`client_ca` is a file, or the client with which to ask the cluster for its own."""
         self._files = files
         self._client_ca = client_ca
+        # Cached so that a change of client CA leaves the fingerprint as it is.
+        self._leaf_signed_by = lru_cache(maxsize=1)(leaf_signed_by)
         self._cluster_ca = ""
         self._cluster_asked = 0.0
         self._material: object = None
@@ -58,16 +61,17 @@ class ServingTls:
     async def _reload(self) -> bool:
         certificate, key = self._files.certificate, self._files.key
         authorities = await self._authorities()
-        material = _read(certificate), _read(key), authorities
-        if material == self._material:
+        pair = _read(certificate), _read(key)
+        if (pair, authorities) == self._material:
             return False
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.num_tickets = 0  # A resumed session would outlive a change of client CA.
         context.options |= ssl.OP_NO_TICKET
         try:
-            context.load_cert_chain(certificate, key, password="")
-            leaf = x509.load_pem_x509_certificate(material[0])
-        except (OSError, ValueError) as problem:
+            served = self._leaf_signed_by(*pair) if isinstance(self._files, KeptFiles) else pair
+            load_key_pair(context, *served)
+            leaf = x509.load_pem_x509_certificate(served[0])
+        except (OSError, ValueError, TypeError) as problem:
             raise SetupError(
                 f"{certificate} and {key} are not a PEM certificate and its plain key: {problem}"
             ) from None
@@ -78,7 +82,7 @@ class ServingTls:
                 context.load_verify_locations(cadata=authorities.decode("ascii", "ignore"))
             except (ssl.SSLError, ValueError) as problem:
                 raise SetupError(f"the client CA is not a PEM certificate: {problem}") from None
-        self._current, self._material = context, material
+        self._current, self._material = context, (pair, authorities)
         self.fingerprint = leaf.fingerprint(SHA256())
         return True
 
