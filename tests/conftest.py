@@ -126,9 +126,9 @@ def start_replica(cluster, stack, proxy_namespace):
     async def start(*flags, kubeconfig=None, server="", **sections):
         if kubeconfig:
             context = find_context(kubeconfig, None)
-            if context.user.get("token") == cluster.tokens["shardwatch"]:
+            if context.user.token == cluster.tokens["shardwatch"]:
                 # That user's rights do not follow the config, so only its server is taken.
-                kubeconfig, server = None, context.cluster["server"]
+                kubeconfig, server = None, context.cluster.server
         sections["cache"] = {"bookmarkInterval": "200ms"} | sections.get("cache", {})
         config = str({"apiVersion": "shardwatch/v1"} | sections)
         options = {"kubeconfig": kubeconfig, "server": server, "namespace": proxy_namespace}

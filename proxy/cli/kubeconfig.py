@@ -4,11 +4,10 @@ import base64
 import sys
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
-import yaml
+from yarl import URL
 
-from proxy.certificates import LOOPBACK_NAMES, kept_certificate
+from proxy.certificates import LOOPBACK_NAMES, kept_certificate, read_authorities
 from proxy.cli.options import (
     ConfigFile,
     ContextName,
@@ -18,20 +17,30 @@ from proxy.cli.options import (
     flag,
     parsed,
 )
+from proxy.config import kube_yaml
 from proxy.config.load import find_view, load_config
 from proxy.filters.shard import Shard
-from proxy.filters.views import BUILT_IN_VIEWS, Viewpoint, parse_view_name, view_prefix
+from proxy.filters.views import (
+    BUILT_IN_VIEWS,
+    Viewpoint,
+    member_prefix,
+    parse_member_name,
+    parse_view_name,
+    view_prefix,
+)
 from proxy.kube.status import SetupError
-from proxy.upstream.kubeconfig import Context, find_context, service_account_user
+from proxy.upstream.kubeconfig import find_context, service_account_user
+from proxy.upstream.kubeconfig_model import Cluster, Context, User
 
 EXAMPLES = examples(
     "shardwatch kubeconfig > proxy.kubeconfig",
     "shardwatch kubeconfig --view by-namespace --shard 0-of-4 > shard-0.kubeconfig",
+    "shardwatch kubeconfig --config views.yaml --view workloads --member a > a.kubeconfig",
     "shardwatch kubeconfig --in-cluster --certificate-authority ca.crt",
 )
 
 _LOCAL = "https://127.0.0.1:8443"
-_SERVICE = "https://shardwatch.shardwatch.svc"
+SERVICE = "https://shardwatch.shardwatch.svc"
 
 
 def command(
@@ -39,11 +48,15 @@ def command(
     context: ContextName = None,
     view: Annotated[str | None, flag("view", "Show the cluster through this view.")] = None,
     shard: Annotated[str | None, flag("shard", "And only this shard of it: I-of-N.")] = None,
+    member: Annotated[
+        str | None,
+        flag("member", "Or as this member, whose share the proxy assigns. `self` is the Pod."),
+    ] = None,
     in_cluster: Annotated[
         bool, flag("in-cluster", "For a Pod: use its ServiceAccount, not your credentials.")
     ] = False,
     server: Annotated[
-        str | None, flag("server", f"The proxy's URL. Else {_LOCAL}, or in a cluster {_SERVICE}.")
+        str | None, flag("server", f"The proxy's URL. Else {_LOCAL}, or in a cluster {SERVICE}.")
     ] = None,
     certificate_authority: Annotated[
         Path | None,
@@ -53,50 +66,67 @@ def command(
     config: ConfigFile = None,
 ) -> None:
     """Print your kubeconfig, pointed at the proxy."""
-    prefix = _prefix(view, shard, config)
-    server = (server or (_SERVICE if in_cluster else _LOCAL)).rstrip("/")
-    host = parsed("server", _https_host, server)
-    source = (
-        Context("", {}, service_account_user()) if in_cluster else find_context(kubeconfig, context)
-    )
+    prefix = _prefix(view, shard, member, config)
+    server = (server or (SERVICE if in_cluster else _LOCAL)).rstrip("/")
+    host = parsed("server", parse_https_url, server).host
+    pod = Context("", Cluster(), service_account_user())
+    source = pod if in_cluster else find_context(kubeconfig, context)
     ca_file = certificate_authority or kept_certificate(state_dir).certificate
-    try:
-        authority = base64.b64encode(ca_file.read_bytes()).decode()
-    except OSError as problem:
-        raise SetupError(f"cannot read {ca_file}: {problem.strerror}") from None
-    cluster = {"server": server + prefix, "certificate-authority-data": authority}
-    if not certificate_authority and host not in LOOPBACK_NAMES:
-        cluster["tls-server-name"] = LOOPBACK_NAMES[0]
+    names_differ = not certificate_authority and host not in LOOPBACK_NAMES
+    cluster = Cluster(
+        server=server + prefix,
+        certificate_authority_data=base64.b64encode(read_authorities(ca_file)).decode(),
+        tls_server_name=LOOPBACK_NAMES[0] if names_differ else "",
+        extensions=source.cluster.extensions,  # A credential plugin may keep its settings there.
+    )
+    document = Context("shardwatch", cluster, source.user, source.namespace).to_kubeconfig()
+    if in_cluster:  # The Node client knows the key only by this name, which the others ignore.
+        document["users"][0]["user"]["token-file"] = source.user.token_file
 
     if view:
-        _warn(
+        warn(
             "this kubeconfig is meant for controllers. It hides objects, so commands such as "
             "`kubectl drain` can report success with work left undone"
         )
-    if any(key.startswith("client-certificate") for key in source.user):
-        _warn("you use a client certificate, so start the proxy with --client-certs")
-    pointed = Context("shardwatch", cluster, source.user, source.namespace)
-    print(yaml.safe_dump(pointed.to_kubeconfig(), sort_keys=False), end="")
+    _warn_about(source.user)
+    print(kube_yaml.dump(document), end="")
 
 
-def _prefix(view: str | None, shard_text: str | None, config: Path | None) -> str:
+def _prefix(
+    view: str | None, shard_text: str | None, member_text: str | None, config: Path | None
+) -> str:
     shard = None if shard_text is None else parsed("shard", Shard.parse, shard_text)
+    member = "" if member_text is None else parsed("member", parse_member_name, member_text)
+    if shard and member:
+        raise SetupError("give --shard or --member, not both")
     if view is None:
         if shard:
             raise SetupError(f"--shard needs a --view, such as {' or '.join(BUILT_IN_VIEWS)}")
+        if member:
+            raise SetupError("--member needs a --view that has `leases` or `users`")
         return ""
     if config or view in BUILT_IN_VIEWS:  # Without the config, only the proxy knows the others.
         known = find_view(load_config(config), view)
-        parsed("shard", lambda _: Viewpoint(known, shard), "")
-    return view_prefix(parsed("view", parse_view_name, view), shard)
+        parsed("member" if member else "shard", lambda _: Viewpoint(known, shard, member), "")
+    view = parsed("view", parse_view_name, view)
+    return member_prefix(view, member) if member else view_prefix(view, shard)
 
 
-def _https_host(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme != "https" or not parts.hostname:
-        raise ValueError(f"{url!r} is not a URL such as {_LOCAL}")
-    return parts.hostname
+def _warn_about(user: User) -> None:
+    if user.has_certificate:
+        warn("you use a client certificate, so start the proxy with --client-certs")
+    if user.auth_provider and user.auth_provider.config.get("refresh-token"):
+        warn(
+            "this kubeconfig copies your OIDC refresh-token. If your provider lets it be used only "
+            "once, the file that uses it second will need a new login; an `exec` plugin avoids that"
+        )
 
 
-def _warn(message: str) -> None:
+def parse_https_url(text: str) -> URL:
+    if (url := URL(text)).scheme != "https" or not url.host:
+        raise ValueError(f"{text!r} is not a URL such as {_LOCAL}")
+    return url
+
+
+def warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)

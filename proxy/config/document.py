@@ -24,7 +24,21 @@ YAML_ERRORS = (yaml.YAMLError, RecursionError, ValueError, OverflowError)
 _MERGE = "tag:yaml.org,2002:merge"
 _TAGGED = re.compile(r"(?:&\S+\s+)?!")
 """Matched against the source, as PyYAML leaves no trace of the tag in `! canary`."""
+_BLANK_REST = re.compile(r"[ \t]*[#\r\n\0]")
 _NULL = "tag:yaml.org,2002:null"
+
+
+class _Loader(yaml.SafeLoader):
+    """Like Go, it accepts a tab wherever YAML's indentation does not count, as all through JSON."""
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        while self.peek() == "\t":
+            ends_the_line = _BLANK_REST.match(self.buffer, self.pointer)
+            if self.allow_simple_key and not (self.flow_level or ends_the_line):
+                return
+            self.forward()
+            super().scan_to_next_token()
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +119,7 @@ def read_document(file: Path) -> Value:
             content = stream.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise SetupError(f"{file}: a config file may have {MAX_FILE_BYTES} bytes")
-        documents = [node for node in yaml.compose_all(content) if node.tag != _NULL]
+        documents = [node for node in yaml.compose_all(content, _Loader) if node.tag != _NULL]
     except OSError as problem:
         raise SetupError(f"cannot read the config file {file}: {problem.strerror}") from None
     except YAML_ERRORS as problem:
@@ -117,7 +131,8 @@ def read_document(file: Path) -> Value:
     return Value(documents[0], file)
 
 
-def yaml_error(file: Path, error: Exception) -> SetupError:
+def yaml_error(file: Path | str, error: Exception, text: str = "") -> SetupError:
+    """`text` is the file's, for libyaml's errors, which do not carry it."""
     if isinstance(error, RecursionError):
         return SetupError(f"{file}: nested too deeply")
     if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
@@ -126,9 +141,11 @@ def yaml_error(file: Path, error: Exception) -> SetupError:
     problem = f"{error.context or ''} {error.problem}".strip()
     if "'\\t'" in problem:
         problem += "; use spaces, not tabs"
-    elif "alias" in problem or "'@'" in problem:
+    elif "character that cannot start" in problem:  # libyaml names no character.
+        problem += "; indent with spaces, not tabs, and quote a value that starts with @, % or `"
+    elif "undefined alias" in problem or "scanning an alias" in problem or "'@'" in problem:
         problem += "; put a value that starts with * or @ in quotes"
-    elif (position := (text := mark.buffer or "").find("\N{NO-BREAK SPACE}")) >= 0:
+    elif (position := (text := mark.buffer or text).find("\N{NO-BREAK SPACE}")) >= 0:
         problem += f"; line {len(text[: position + 1].splitlines())} has a no-break space"
     return SetupError(f"{file}:{mark.line + 1}:{mark.column + 1}: {problem}")
 

@@ -19,7 +19,7 @@ from proxy.kube.status import ApiError, SetupError
 from proxy.sandbox.binaries import control_plane
 from proxy.sandbox.process import Process, answers, free_port
 from proxy.sandbox.rights import Right, chart_rights
-from proxy.upstream.kubeconfig import Context
+from proxy.upstream.kubeconfig_model import single_context
 
 _USERS: dict[str, Sequence[str]] = {"admin": ["system:masters"], "shardwatch": []}
 _RBAC = "rbac.authorization.k8s.io"
@@ -69,7 +69,7 @@ class Cluster:
         credentials = {"token": self.tokens[user]} if isinstance(user, str) else user
         cluster = {"server": server or self.url, "certificate-authority": str(self.ca_file)}
         file = self.directory / f"kubeconfig-{secrets.token_hex(4)}"
-        file.write_text(yaml.safe_dump(Context("sandbox", cluster, credentials).to_kubeconfig()))
+        file.write_text(yaml.safe_dump(single_context("sandbox", cluster, credentials)))
         return file
 
     def service_account(self, namespace: str, name: str) -> tuple[str, str]:

@@ -8,13 +8,13 @@ from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
+import orjson
 from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError
 from proxy.upstream.connections import Connector
-from proxy.upstream.connections import enable_keepalive as enable_keepalive
 from proxy.upstream.credentials import Credentials
 
 T = TypeVar("T")
@@ -80,8 +80,14 @@ class Client:
         self, method: str, target: str, headers: CIMultiDict[str], body: Any, *, as_proxy: bool
     ) -> aiohttp.ClientResponse:
         """Send a request exactly as given, and return once the reply's headers have come."""
+        if as_proxy:
+            await self.credentials.refresh()
+        return await self._send_now(method, target, headers, body, as_proxy=as_proxy)
+
+    async def _send_now(
+        self, method: str, target: str, headers: CIMultiDict[str], body: Any, *, as_proxy: bool
+    ) -> aiohttp.ClientResponse:
         credentials = self.credentials
-        await credentials.refresh()
         if self._session.closed:  # A request can outlive the feed whose connections it shares.
             raise Unreachable(ConnectionAbortedError())
         if as_proxy and credentials.authorization:
@@ -107,14 +113,18 @@ class Client:
     async def open(
         self, path: str, parameters: Parameters, *, accept: str = JSON, post: object = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Ask as the proxy. Anything but success raises ApiError."""
+        """Ask as the proxy. Anything but success raises ApiError.
+
+        It does not wait for a slow credential plugin: a caller may be waiting for this answer,
+        and without it that caller's request is still relayed under its own token.
+        """
         headers = CIMultiDict({"Accept": accept, "Content-Type": JSON, "User-Agent": "shardwatch"})
-        method, body = ("POST", msgspec.json.encode(post)) if post else ("GET", None)
+        method, body = ("POST", orjson.dumps(post)) if post else ("GET", None)
         target = f"{quote(path)}?{urlencode(parameters)}"
-        reply = await self.send(method, target, headers, body, as_proxy=True)
+        reply = await self._send_now(method, target, headers, body, as_proxy=True)
         if reply.status == 401:  # The credentials have just been read again.
             reply.close()
-            reply = await self.send(method, target, headers, body, as_proxy=True)
+            reply = await self._send_now(method, target, headers, body, as_proxy=True)
         with breaks_as_unreachable():
             async with reply:
                 if reply.status >= 300:

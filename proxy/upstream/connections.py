@@ -66,7 +66,7 @@ class Connector(aiohttp.TCPConnector):
 
     def __init__(self) -> None:
         super().__init__(limit=0, socket_factory=_socket_with_keepalive)
-        self._factory = partial(_Protocol, loop=self._loop)
+        self._factory: Any = partial(_Protocol, loop=self._loop)
 
     async def _create_connection(
         self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout

@@ -1,105 +1,96 @@
-"""Choosing a context from kubeconfig files, as kubectl does.
-
-kubernetes-asyncio merges files differently: its last `current-context` wins, not the first.
-"""
+"""Finding, reading and merging kubeconfig files, and choosing a context, as kubectl does."""
 
 import os
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Literal, TypeVar
 
 import msgspec
-import yaml
 
+from proxy.config import kube_yaml
 from proxy.config.document import YAML_ERRORS, suggest, yaml_error
 from proxy.kube.status import SetupError
+from proxy.upstream.kubeconfig_model import Cluster, Model, User
+from proxy.upstream.kubeconfig_model import Context as Context
+
+T = TypeVar("T")
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+MAX_FILE_BYTES = 16 * 2**20
 
 _IN_CLUSTER = "in-cluster"
-_FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-class _Entry(msgspec.Struct):
-    name: str | int
-    cluster: dict[str, Any] | None = None
-    user: dict[str, Any] | None = None
-    context: dict[str, Any] | None = None
-
-
-class _File(msgspec.Struct, rename="kebab"):
-    current_context: str | int | None = None
-    clusters: list[_Entry] | None = None
-    users: list[_Entry] | None = None
-    contexts: list[_Entry] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Context:
-    """A kubeconfig's entries for one cluster and one user, with every path made absolute."""
-
-    name: str
-    cluster: dict[str, Any]
-    user: dict[str, Any]
+class _Choice(Model, frozen=True):
+    cluster: str = ""
+    user: str = ""
     namespace: str = ""
 
-    def to_kubeconfig(self) -> dict[str, Any]:
-        context = {"cluster": self.name, "user": self.name}
-        if self.namespace:
-            context["namespace"] = self.namespace
-        return {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": self.name,
-            "contexts": [{"name": self.name, "context": context}],
-            "clusters": [{"name": self.name, "cluster": self.cluster}],
-            "users": [{"name": self.name, "user": self.user}],
-        }
+
+class _NamedCluster(Model, frozen=True):
+    name: str = ""
+    cluster: Cluster = Cluster()
+
+
+class _NamedUser(Model, frozen=True):
+    name: str = ""
+    user: User = User()
+
+
+class _NamedContext(Model, frozen=True):
+    name: str = ""
+    context: _Choice = _Choice()
+
+
+class _File(Model, frozen=True):
+    kind: Literal["Config", ""] = ""
+    current_context: str = ""
+    clusters: tuple[_NamedCluster, ...] = ()
+    users: tuple[_NamedUser, ...] = ()
+    contexts: tuple[_NamedContext, ...] = ()
 
 
 def find_context(kubeconfig: Path | None, name: str | None) -> Context:
     """Look in the given file, else KUBECONFIG, else the Pod's environment, else ~/.kube/config."""
+    listed = os.environ.get("KUBECONFIG", "")
+    may_use_pod = not kubeconfig and bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
     if kubeconfig:
         files = [kubeconfig]
-    elif listed := os.environ.get("KUBECONFIG"):
+    elif listed or (may_use_pod and name in (None, _IN_CLUSTER)):
         files = [Path(each) for each in listed.split(os.pathsep) if each]
-    elif (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and name in (None, _IN_CLUSTER):
-        return _in_cluster(host, os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
     else:
         files = [Path.home() / ".kube/config"]
-    where = ", ".join(map(str, files))
-    if not (present := [file for file in files if file.exists()]):
-        raise SetupError(f"no kubeconfig at {where}; name one with --kubeconfig or KUBECONFIG")
+    present = [file for file in files if os.path.exists(file)]  # noqa: PTH110 - It never raises.
 
-    sections: dict[str, dict[str, dict[str, Any]]] = {"cluster": {}, "user": {}, "context": {}}
+    # The first file that names a thing wins, and entries of one name are not merged.
+    clusters: dict[str, Cluster] = {}
+    users: dict[str, User] = {}
+    contexts: dict[str, _Choice] = {}
     for file in present:
-        content = _read(file)
-        name = name or str(content.current_context or "")
-        for kind, known in sections.items():
-            for entry in getattr(content, f"{kind}s") or ():
-                known.setdefault(str(entry.name), _anchored(getattr(entry, kind) or {}, file))
+        content, directory = _read(file), file.absolute().parent
+        name = name or content.current_context
+        clusters = {e.name: e.cluster.relative_to(directory) for e in content.clusters} | clusters
+        users = {e.name: e.user.relative_to(directory) for e in content.users} | users
+        contexts = {e.name: e.context for e in content.contexts} | contexts
+    if may_use_pod and name not in contexts and name in (None, "", _IN_CLUSTER):
+        return _in_cluster()
 
-    def look_up(kind: str, wanted: object) -> dict[str, Any]:
-        if str(wanted) not in (known := sections[kind]):
-            hint = suggest(str(wanted), known) if known else f"it has no {kind}s"
-            raise SetupError(f"the kubeconfig {where} has no {kind} {wanted!r}; {hint}")
-        return known[str(wanted)]
-
+    where = ", ".join(map(str, files))
+    if not present:
+        raise SetupError(f"no kubeconfig at {where}; name one with --kubeconfig or KUBECONFIG")
     if not name:
         raise SetupError(f"the kubeconfig {where} has no current-context; name one with --context")
-    context = look_up("context", name)
-    user = look_up("user", context["user"]) if context.get("user") else {}
-    cluster = look_up("cluster", context.get("cluster"))
-    return Context(name, cluster, user, str(context.get("namespace") or ""))
 
+    def look_up(kind: str, known: dict[str, T], wanted: str) -> T:
+        if wanted not in known:
+            hint = suggest(wanted, known) if known else f"it has no {kind}s"
+            raise SetupError(f"the kubeconfig {where} has no {kind} {wanted!r}; {hint}")
+        return known[wanted]
 
-def _in_cluster(host: str, port: str) -> Context:
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    cluster = {
-        "server": f"https://{address}",
-        "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
-    }
-    return Context(_IN_CLUSTER, cluster, service_account_user())
+    choice = look_up("context", contexts, name)
+    user = look_up("user", users, choice.user) if choice.user else users.get("", User())
+    return Context(name, look_up("cluster", clusters, choice.cluster), user, choice.namespace)
 
 
 def pod_namespace() -> str:
@@ -110,28 +101,69 @@ def pod_namespace() -> str:
         return ""
 
 
-def service_account_user() -> dict[str, Any]:
-    return {"tokenFile": str(SERVICE_ACCOUNT / "token")}
+def service_account_user() -> User:
+    return User(token_file=str(SERVICE_ACCOUNT / "token"))
+
+
+def _in_cluster() -> Context:
+    # Imported here because it takes half a second, which only a Pod need pay.
+    from kubernetes_asyncio.config import ConfigException
+    from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
+
+    user = service_account_user()
+    environment = {"KUBERNETES_SERVICE_PORT": "443", **os.environ}
+    loader = InClusterConfigLoader(
+        user.token_file, str(SERVICE_ACCOUNT / "ca.crt"), False, environment
+    )
+    found: Any = SimpleNamespace(api_key={})
+    try:
+        loader.load_and_set(found)
+    except (ConfigException, OSError) as problem:
+        raise SetupError(f"cannot use the ServiceAccount in {SERVICE_ACCOUNT}: {problem}") from None
+    cluster = Cluster(server=found.host, certificate_authority=found.ssl_ca_cert)
+    return Context(_IN_CLUSTER, cluster, user)
 
 
 def _read(file: Path) -> _File:
+    text = b""
     try:
-        documents = filter(None, yaml.safe_load_all(file.read_bytes()))
-        return msgspec.convert(next(documents, {}), _File)
+        text = _read_bytes(file) if file.is_file() else _read_pipe(file)
+        document: Any = next(filter(None, kube_yaml.load_all(text)), {})
+        content = msgspec.convert(without_nulls(document), _File)
     except OSError as problem:
         raise SetupError(f"cannot read the kubeconfig {file}: {problem.strerror}") from None
     except msgspec.ValidationError as problem:
-        raise SetupError(f"{file} is not a kubeconfig: {problem}") from None
+        hint = "; put the value in quotes" if "Expected `str`" in str(problem) else ""
+        raise SetupError(f"{file} is not a kubeconfig: {problem}{hint}") from None
     except YAML_ERRORS as problem:
-        raise yaml_error(file, problem) from None
+        raise yaml_error(file, problem, text.decode(errors="replace")) from None
+    for key in ("clusters", "users", "contexts"):
+        seen = set()
+        for entry in getattr(content, key):
+            if entry.name in seen:
+                raise SetupError(f"the kubeconfig {file} has two {key} named {entry.name!r}")
+            seen.add(entry.name)
+    return content
 
 
-def _anchored(entry: dict[str, Any], file: Path) -> dict[str, Any]:
-    """Drop empty settings, and resolve paths against the file that holds them."""
-    directory = file.absolute().parent
-    entry = {key: value for key, value in entry.items() if value not in (None, "")}
-    entry |= {key: str(directory / str(entry[key])) for key in _FILE_KEYS if key in entry}
-    plugin = entry.get("exec")
-    if isinstance(plugin, dict) and os.sep in str(plugin.get("command")):
-        entry["exec"] = plugin | {"command": str(directory / plugin["command"])}
-    return entry
+def _read_bytes(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        if len(content := stream.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+            raise SetupError(f"{file}: a kubeconfig may have {MAX_FILE_BYTES} bytes")
+    return content
+
+
+_read_pipe = cache(_read_bytes)
+"""A pipe, as in `--kubeconfig <(vault read ...)`, can be read only once."""
+
+
+def without_nulls(value: Any, key: str = "") -> Any:
+    """Go reads null as an empty value. An extension belongs to another program, and is kept."""
+    if key == "extension":
+        return value
+    if isinstance(value, dict):
+        return {name: without_nulls(each, name) for name, each in value.items() if each is not None}
+    if isinstance(value, list):
+        empty = "" if key in ("args", "as-groups") else {}
+        return [empty if each is None else without_nulls(each) for each in value]
+    return value

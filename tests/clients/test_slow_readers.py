@@ -20,8 +20,8 @@ import pytest
 import yaml
 
 from proxy.certificates import issue
-from proxy.sandbox.replica import Replica
-from proxy.upstream.kubeconfig import Context
+from proxy.upstream.kubeconfig_model import single_context
+from tests.clients.serving import serving
 from tests.support.outbound import outbound_proxy, serving_context
 from tests.support.waiting import PATIENCE
 
@@ -90,10 +90,10 @@ def upstream(tmp_path_factory):
             outcome.set_result(mock.script(connection))
             close_at_once(connection)
 
-    def kubeconfig(*_, **settings):
+    def kubeconfig(**settings):
         cluster = {"server": mock.url, "certificate-authority": str(mock.ca_file)} | settings
         file = directory / "kubeconfig"
-        file.write_text(yaml.safe_dump(Context("a", cluster, {"token": "a"}).to_kubeconfig()))
+        file.write_text(yaml.safe_dump(single_context("a", cluster, {"token": "a"})))
         return file
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), serve) as server:
@@ -107,7 +107,7 @@ def upstream(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def replica(upstream):
-    with Replica(upstream, kubeconfig=upstream.kubeconfig()) as running:
+    with serving(upstream.kubeconfig(), upstream.directory) as running:
         yield running
 
 
@@ -116,7 +116,7 @@ def request(upstream, replica, head, script):
     plain = small_buffer(socket.socket())
     plain.settimeout(PATIENCE)
     plain.connect(("127.0.0.1", replica.port))
-    context = ssl.create_default_context(cafile=upstream.ca_file)
+    context = ssl.create_default_context(cafile=replica.ca_file)
     connection = context.wrap_socket(plain, server_hostname="localhost")
     connection.sendall(head)
     return connection
@@ -192,8 +192,7 @@ def test_a_stalled_reader_stops_the_sender(upstream, replica, sender):
 async def test_nothing_is_lost_behind_an_outbound_proxy(upstream, stack, scheme):
     proxy = await stack.enter_async_context(outbound_proxy(scheme, upstream.serving))
     kubeconfig = upstream.kubeconfig(**{"proxy-url": f"{scheme}://{proxy.address}"})
-    replica = stack.push(Replica(upstream, kubeconfig=kubeconfig))
-    await asyncio.to_thread(replica.process.start)
+    replica = await asyncio.to_thread(stack.enter_context, serving(kubeconfig, upstream.directory))
     for kind in ("chunked", "tunnel"):
         before = len(proxy.asked)
         received = await asyncio.to_thread(download, upstream, replica, kind, REPLIES[kind])

@@ -3,7 +3,6 @@
 import json
 import os
 import ssl
-import sys
 from datetime import timedelta
 from functools import partial
 
@@ -14,17 +13,15 @@ from proxy.certificates import issue
 from proxy.upstream import kubeconfig
 from proxy.upstream.client import Client
 from proxy.upstream.credentials import Credentials
+from proxy.upstream.kubeconfig_model import single_context
 from tests.support import objects
 from tests.support.commands import log_lines, run
 from tests.support.waiting import eventually
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
-PLUGIN = f"""#!{sys.executable}
-import json, pathlib
-token = pathlib.Path(__file__).with_name("token").read_text().strip()
-status = {{"token": token, "expirationTimestamp": "2999-01-01T00:00:00Z"}}
-version = "client.authentication.k8s.io/v1"
-print(json.dumps({{"apiVersion": version, "kind": "ExecCredential", "status": status}}))
+PLUGIN = """#!/bin/sh
+echo '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status":'
+echo '{"expirationTimestamp": "2999-01-01T00:00:00Z", "token": "'$(cat "${0%/*}/token")'"}}'
 """
 
 
@@ -126,7 +123,7 @@ async def test_a_watch_outlives_the_proxys_certificate(
 async def test_several_files_give_the_context_that_kubectl_picks(cluster, tmp_path, monkeypatch):
     def write(name, current, **servers):
         parts = [
-            kubeconfig.Context(context, {"server": server}, {"token": name}).to_kubeconfig()
+            single_context(context, {"server": server}, {"token": name})
             for context, server in servers.items()
         ]
         lists = {key: [part[key][0] for part in parts] for key in ("clusters", "users", "contexts")}
