@@ -92,6 +92,7 @@ def command(
     credentials = Credentials(partial(find_context, kubeconfig), context)
     options = Options(
         config=settings,
+        config_file=config,
         listen=parsed("listen", Address.parse, listen),
         metrics_listen=parsed("metrics-listen", Address.parse, metrics_listen),
         shutdown_grace=parsed("shutdown-grace", parse_duration, shutdown_grace),

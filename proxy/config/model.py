@@ -1,7 +1,7 @@
 """What the config file can set, and the defaults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 
 from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule
@@ -40,14 +40,20 @@ class CacheSettings:
         return any(fnmatchcase(resource, pattern) for pattern in self.allow)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Config:
+    """A reload replaces the parts, so keep the Config itself and read a part at each use."""
+
     views: Mapping[str, View] = field(default_factory=BUILT_IN_VIEWS.copy)
     pause_rules: tuple[PauseRule, ...] = DEFAULT_PAUSE_RULES
     cache: CacheSettings = CacheSettings()
     limits: Limits = Limits()
     patterns: tuple[tuple[str, str], ...] = ()
     """Each resource pattern in the file, after its place, to be checked against the cluster."""
+
+    def adopt(self, other: "Config") -> None:
+        for part in fields(self):
+            setattr(self, part.name, getattr(other, part.name))
 
     def view_of_user(self, user_name: str) -> View | None:
         """The view that this user's requests get when their path names none."""

@@ -15,12 +15,12 @@ from proxy.filters.changes import MAX_PATHS, PRESETS, parse_watched
 from proxy.filters.coalesce import parse_window
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.paused import parse_pause_mode
+from proxy.filters.rules import Rule
 from proxy.filters.shard import MAX_SHARDS, ShardTerm, parse_shard_key
 from proxy.filters.views import (
     BUILT_IN_VIEWS,
     UNSHARDED,
     Handover,
-    Rule,
     View,
     matches_user,
     parse_view_name,
@@ -193,8 +193,11 @@ def _parse_namespace(text: str) -> str:
 
 def _parse_lease(text: str) -> tuple[str, str]:
     namespace, _, name = text.partition("/")
-    if not (is_subdomain(namespace) and is_subdomain(name)):
-        raise ValueError(f"{text!r} is not NAMESPACE/NAME, such as kube-system/workloads")
+    if not (is_subdomain(namespace) and is_subdomain(name.replace("*", "x"))):
+        raise ValueError(
+            f"{text!r} is not NAMESPACE/NAME, such as kube-system/workloads; "
+            "only NAME may hold a `*`"
+        )
     return namespace, name
 
 

@@ -1,23 +1,23 @@
 """Views: filters that a client gets from a path prefix, since client-go drops a server's query."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
 
-import orjson
-
 from hashring import HashRange
-from proxy.filters.criteria import Criteria, join_selectors
-from proxy.filters.jsonpath import JsonPath
+from proxy.filters.criteria import Criteria
+from proxy.filters.paused import PauseRule
+from proxy.filters.rules import Rule as Rule
+from proxy.filters.rules import definition_digest, digest, merged_rule, ownership_digest
 from proxy.filters.shard import Shard, ShardTerm
 from proxy.kube.labels import is_subdomain
 from proxy.kube.resource import Resource
 from proxy.kube.status import bad_request, not_found
 
 UNSHARDED = "none"
+MAX_NAME = 253
 SELF = "self"
 """The member name that stands for the Pod to which the caller's token is bound."""
 
@@ -49,53 +49,12 @@ class MemberSettings:
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
-    """A view's filters for the resources that match a pattern. None leaves a setting as it was."""
-
-    pattern: str
-    label_selector: str = ""
-    field_selector: str = ""
-    shard_selector: ShardTerm | None = None
-    shard_by: str | None = None
-    share_ownerless: bool | None = None
-    paused: str | None = None
-    on_change: tuple[JsonPath | str, ...] | None = None
-    coalesce: float | None = None
-    shared_namespaces: frozenset[str] | None = None
-
-    def refined_by(self, later: "Rule") -> "Rule":
-        """Selectors add up, so that a later rule cannot widen them. Other settings are replaced."""
-        settings = (
-            "shard_selector",
-            "shard_by",
-            "share_ownerless",
-            "shared_namespaces",
-            "paused",
-            "on_change",
-            "coalesce",
-        )
-        replaced = {name: getattr(later, name) for name in settings}
-        return replace(
-            self,
-            label_selector=join_selectors(self.label_selector, later.label_selector),
-            field_selector=join_selectors(self.field_selector, later.field_selector),
-            **{name: value for name, value in replaced.items() if value is not None},
-        )
-
-    @property
-    def ownership(self) -> tuple[str | None, bool | None, list[str] | None]:
-        """The settings that decide which shard an object belongs to."""
-        shared = None if self.shared_namespaces is None else sorted(self.shared_namespaces)
-        return self.shard_by, self.share_ownerless, shared
-
-
-@dataclass(frozen=True, slots=True)
 class View:
     name: str
     rules: tuple[Rule, ...] = ()
     """In the order they apply: inherited before own, general before specific."""
     leases: frozenset[tuple[str, str]] = frozenset()
-    """The namespace and name of each Lease that every shard gets a copy of."""
+    """The namespace, and the name or a pattern, of each Lease that every shard gets a copy of."""
     users: tuple[str, ...] = ()
     """The users who get this view without a path prefix. `*` stands for any text."""
     members: MemberSettings = MemberSettings()
@@ -118,8 +77,12 @@ class View:
         """Whether this user may be a member. A view without `users` admits anyone."""
         return not self.users or self.names(user_name)
 
+    def lists_lease(self, namespace: str, name: str) -> bool:
+        listed = (pattern for where, pattern in self.leases if where == namespace)
+        return is_subdomain(name) and any(fnmatchcase(name, pattern) for pattern in listed)
+
     def rule_for(self, resource: str) -> Rule:
-        return _merged(self.rules, resource)
+        return merged_rule(self.rules, resource)
 
     def shard_term(self, resource: Resource, ranges: Iterable[HashRange]) -> ShardTerm | None:
         """What the owner of these ranges sees, or None if the view leaves the resource whole."""
@@ -133,33 +96,12 @@ class View:
 
     @property
     def ownership_digest(self) -> str:
-        """Changes when an object could fall to another shard, and not with the view's filters.
+        """Changes when an object could fall to another shard, and not with the view's filters."""
+        return ownership_digest(self.rules)
 
-        It is stored in the cluster, so computing it differently would reshard every view.
-        """
-        deciding = [rule for rule in self.rules if rule.ownership != (None, None, None)]
-        general = [rule for rule in deciding if "*" in rule.pattern]
-        exceptions = {
-            rule.pattern: ownership
-            for rule in deciding
-            if "*" not in rule.pattern
-            and (ownership := _merged(deciding, rule.pattern).ownership)
-            != _merged(general, rule.pattern).ownership
-        }
-        return digest([[(rule.pattern, rule.ownership) for rule in general], exceptions])
-
-
-def _merged(rules: Iterable[Rule], resource: str) -> Rule:
-    merged = Rule(resource)
-    for rule in rules:
-        if fnmatchcase(resource, rule.pattern):
-            merged = merged.refined_by(rule)
-    return merged
-
-
-def digest(document: object) -> str:
-    """A short name for some JSON, the same in every process."""
-    return hashlib.sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+    def definition_digest(self, pause_rules: tuple[PauseRule, ...]) -> str:
+        """Changes when an informer could come to hold something else."""
+        return definition_digest(self.rules, pause_rules)
 
 
 def matches_user(pattern: str, user_name: str) -> bool:
@@ -269,4 +211,12 @@ def parse_member_name(text: str) -> str:
 
 
 def shard_lease_name(name: str, shard: Shard) -> str:
-    return f"{name}-{shard}"
+    return shortened(f"{name}-{shard}", MAX_NAME)
+
+
+def shortened(name: str, limit: int) -> str:
+    """Cut a name down to a length, and keep it distinct by ending it in a hash of the whole."""
+    if len(name) <= limit:
+        return name
+    hashed = digest(name)
+    return f"{name[: limit - len(hashed) - 1].rstrip('.-')}-{hashed}"

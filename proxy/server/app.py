@@ -28,8 +28,13 @@ from proxy.routes.reads import Reads
 from proxy.routes.watches import Watches
 from proxy.server.access_log import AccessLog
 from proxy.server.handler import Handler
+from proxy.server.reload import follow_config
 from proxy.server.tls import ServingTls
+from proxy.sharding.definitions import Definitions
+from proxy.sharding.gates import Gates
+from proxy.sharding.lease_requests import as_proxy
 from proxy.sharding.leases import Leases
+from proxy.sharding.view_reads import ViewReads
 from proxy.upstream.client import (
     MAX_HEADER_BYTES,
     MAX_HEADERS,
@@ -77,6 +82,7 @@ class Address:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
     config: Config
+    config_file: Path | None
     listen: Address
     metrics_listen: Address
     serving_files: KeyFiles
@@ -109,13 +115,23 @@ async def serve(credentials: Credentials, options: Options) -> None:
         watches = Watches(config.limits, shard_sets.covering)
         stack.push_async_callback(pool.close)
         forwarder = Forwarder(callers, asks_for_certificates=client_ca is not None)
-        app = _application(options, own, discovery, pool, watches, forwarder)
+        definitions = Definitions(own, options.namespace, config)
+        app = _application(options, own, discovery, pool, watches, forwarder, definitions)
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await _listen(stack, Health(pool, watches, shard_sets).application(), health_socket, None)
         await _listen(stack, app, api_socket, context)
-        for chore in (tls.keep_current(), measure_loop_lag()):
+
+        async def after_reload() -> None:
+            await definitions.record_new_views()
+            with suppress(ApiError):
+                await _warn_of_unmatched_patterns(discovery, config)
+
+        chores = [tls.keep_current(), measure_loop_lag(), definitions.record_new_views()]
+        if options.config_file:
+            chores.append(follow_config(options.config_file, config, after_reload))
+        for chore in chores:
             stack.callback(asyncio.create_task(chore).cancel)
 
         gc.freeze()  # Imported modules never die, and would lengthen every full collection.
@@ -138,6 +154,7 @@ def _application(
     pool: Pool,
     watches: Watches,
     forwarder: Forwarder,
+    definitions: Definitions,
 ) -> web.Application:
     reviewer = Reviewer(own)
     reads = Reads(
@@ -149,13 +166,22 @@ def _application(
         watches=watches,
         forwarder=forwarder,
     )
+    gates = Gates(as_proxy(own))
+    view_reads = ViewReads(
+        config=options.config,
+        reads=reads,
+        forwarder=forwarder,
+        definitions=definitions,
+        gates=gates,
+    )
     handler = Handler(
         config=options.config,
         reviewer=reviewer,
         discovery=discovery,
         forwarder=forwarder,
         reads=reads,
-        leases=Leases(forwarder, reviewer, own),
+        view_reads=view_reads,
+        leases=Leases(forwarder, reviewer, gates, definitions),
     )
 
     async def close_if_draining(_: web.Request, response: web.StreamResponse) -> None:
@@ -173,11 +199,15 @@ async def _check_cluster(client: Client, discovery: Discovery, config: Config) -
     server = client.credentials.server
     try:
         await client.fetch("/api", dict[str, Any])
-        resources = await discovery.names() if config.patterns else set()
+        await _warn_of_unmatched_patterns(discovery, config)
     except Unreachable as error:
         raise SetupError(f"cannot reach the API server at {server}: {error.cause}") from None
     except ApiError as error:
         raise SetupError(f"the API server at {server} refuses the proxy: {error}") from None
+
+
+async def _warn_of_unmatched_patterns(discovery: Discovery, config: Config) -> None:
+    resources = await discovery.names() if config.patterns else set()
     for problem in unmatched_patterns(config, resources):
         logs.warning(problem)
 

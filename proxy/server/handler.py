@@ -24,6 +24,9 @@ from proxy.routes.reads import Reads
 from proxy.routes.stream import Stalled
 from proxy.server.access_log import CALL
 from proxy.sharding.leases import Leases
+from proxy.sharding.redirect import renamed_read
+from proxy.sharding.seat import Seat
+from proxy.sharding.view_reads import ViewReads
 from proxy.upstream.discovery import Discovery
 from proxy.wire.codec import WireError
 
@@ -38,6 +41,7 @@ class Handler:
     discovery: Discovery
     forwarder: Forwarder
     reads: Reads
+    view_reads: ViewReads
     leases: Leases
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
@@ -89,8 +93,10 @@ class Handler:
         own = own_parameters(call.query)
         if not info.canonical and (own or viewpoint):
             raise bad_request("a filtered request's path may have no empty, '.' or '..' segment")
+        seat = Seat(viewpoint.view, viewpoint.shard) if viewpoint and viewpoint.shard else None
         if info.reads_collection and info.canonical:
-            return await self.reads.serve(call, *await self.reads.admit(call))
+            call = renamed_read(call, seat) if seat else call
+            return await self.view_reads.serve(call, *await self.reads.admit(call))
         if own:
             raise bad_request(
                 f"{own[0]} applies to LIST and WATCH only. The API server would ignore it, "
@@ -99,8 +105,8 @@ class Handler:
         if viewpoint and info.verb == "deletecollection":
             await self._check_collection_delete(call, viewpoint)
         call.note_route(Route.FORWARD, Reason.NOT_LIST_OR_WATCH)
-        if viewpoint and viewpoint.shard:
-            return await self.leases.forward(call, viewpoint.view, viewpoint.shard)
+        if seat:
+            return await self.leases.forward(call, seat)
         return await self.forwarder.forward(call)
 
     async def _check_collection_delete(self, call: Call, viewpoint: Viewpoint) -> None:

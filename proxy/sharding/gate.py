@@ -11,25 +11,42 @@ which a renewal is reused, so it outlasts every claim that was confirmed under i
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from proxy.kube.status import ApiError, conflict
+from proxy.sharding.lease_requests import Document, LeaseRequest, leases_path
+from proxy.upstream.memo import shared_task
 
-LeaseRequest = Callable[[str, str, dict[str, Any] | None], Awaitable[dict[str, Any]]]
-"""Sends a method, a path and a body, returns the Lease, and raises ApiError on failure."""
+OWNERSHIP_ANNOTATION = "shardwatch.io/ownership"
+"""A holder's identity and its digest. Other writers keep annotations, so it may be a past one's."""
 
 REUSE_SECONDS = 1
 """Shards that renew within this time of each other share one write of the gate."""
+_REFUSAL_REUSE = 1 / 20
+"""For this part of a rival's duration, up to REUSE_SECONDS, one read serves every refusal."""
 _ATTEMPTS = 8
+
+
+class Holder(NamedTuple):
+    identity: str
+    ownership: str = ""
+    """A digest of the rules by which the shards divide objects. Release 0.1.0 wrote none."""
+
+    def is_same_set(self, other: "Holder") -> bool:
+        return self.identity == other.identity and not self.divides_differently(other)
+
+    def divides_differently(self, other: "Holder") -> bool:
+        return bool(self.ownership and other.ownership) and self.ownership != other.ownership
 
 
 @dataclass(frozen=True, slots=True)
 class _Sighting:
-    version: str
-    holder: str
+    version: int
+    """Zero once the Lease has been deleted."""
+    holder: Holder
     seconds: int
     first_seen: float
     written_after: float
@@ -37,16 +54,22 @@ class _Sighting:
 
     @property
     def expired(self) -> bool:
-        return not self.holder or time.monotonic() > self.first_seen + self.seconds
+        return not self.holder.identity or time.monotonic() > self.first_seen + self.seconds
 
 
 class OtherSetLeads(ApiError):
-    def __init__(self, gate: "Gate", holder: str) -> None:
+    def __init__(self, gate: "Gate", holder: Holder, advice: str = "") -> None:
+        rival = gate.leader
+        if rival and rival.identity == holder.identity:
+            cause = "shards under another definition of the view hold"
+            remedy = "they stop once every replica of shardwatch has the same config"
+        else:
+            cause = "another holds"
+            remedy = "stop the old set of shards, or the unsharded controller"
         super().__init__(
             409,
             "Conflict",
-            f"{holder} cannot lead while another holds the Lease {gate.namespace}/{gate.name}; "
-            "stop the old set of shards, or the unsharded controller",
+            f"{holder.identity} cannot lead while {cause} the Lease {gate}; {remedy}{advice}",
         )
 
 
@@ -54,52 +77,74 @@ class Gate:
     def __init__(self, namespace: str, name: str) -> None:
         self.namespace = namespace
         self.name = name
-        self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-        self._path = f"{self._collection}/{name}"
-        self._lock = asyncio.Lock()
+        self._path = f"{leases_path(namespace)}/{name}"
+        # Each set has a lock of its own, so the leaders never wait behind those who are refused.
+        self._turns = WeakValueDictionary[Holder, asyncio.Lock]()
+        self._one_look_at_a_time = asyncio.Lock()
+        self._next_look: asyncio.Task[None] | None = None
         self._sighting: _Sighting | None = None
         self._last_asked = -math.inf
 
-    async def hold(self, holder: str, shard_seconds: int, request: LeaseRequest) -> None:
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def leader(self) -> Holder | None:
+        """Who held the gate when it was last seen, unless that claim has run out."""
+        return self._sighting.holder if self._sighting and not self._sighting.expired else None
+
+    async def hold(self, holder: Holder, shard_seconds: int, request: LeaseRequest) -> None:
         """Return once no other holder can have the gate for `shard_seconds`, or raise 409."""
-        seconds = shard_seconds + REUSE_SECONDS
         if self.is_held_by(holder, for_another=shard_seconds):
             return None
-        async with self._lock:
+        turn = self._turns.setdefault(holder, asyncio.Lock())
+        async with turn:
             for _ in range(_ATTEMPTS):
                 if self.is_held_by(holder, for_another=shard_seconds):
                     return None
-                lease = await self._read(request)
+                lease = None if self._just_saw_rival(holder) else await self._read(request)
                 if self.is_held_by(holder, for_another=shard_seconds):
                     return None  # Another replica has just renewed it.
-                if self._is_foreign(holder):
+                if self.is_held_by_rival(holder):
                     raise OtherSetLeads(self, holder)
                 try:
-                    return await self._write(lease, holder, seconds, request)
+                    return await self._write(lease, holder, shard_seconds + REUSE_SECONDS, request)
                 except ApiError as error:
-                    if error.code != 409:
+                    changed_meanwhile = error.code == 409 or (lease and error.code == 404)
+                    if not changed_meanwhile:
                         raise
-        raise conflict(f"the Lease {self.namespace}/{self.name} kept changing; try again")
+        raise conflict(f"the Lease {self} kept changing; try again")
 
-    def is_held_by(self, holder: str, *, for_another: float = 0) -> bool:
+    def is_held_by(self, holder: Holder, *, for_another: float = 0) -> bool:
+        """Whether that is certain without asking."""
         seen = self._sighting
         if not seen or seen.holder != holder:
             return False
         return seen.written_after + seen.seconds >= time.monotonic() + for_another
 
-    async def standing(self, holder: str, request: LeaseRequest) -> bool | None:
-        """Tell whether the gate is this holder's or a live rival's. None if it is neither."""
-        async with self._lock:
-            if not self.is_held_by(holder):
-                await self._read(request)
-            seen = self._sighting
-            return None if not seen or seen.expired else seen.holder == holder
+    def is_held_by_rival(self, holder: Holder) -> bool:
+        return bool(self.leader and not self.leader.is_same_set(holder))
 
-    def _is_foreign(self, holder: str) -> bool:
-        seen = self._sighting
-        return bool(seen and seen.holder != holder and not seen.expired)
+    async def look(self, holder: Holder, request: LeaseRequest) -> None:
+        """Make `leader` current enough to judge this holder. All who wait share one read."""
+        if self.is_held_by(holder) or self._just_saw_rival(holder):
+            return
+        if not self._next_look:
+            self._next_look = shared_task(self._look(request))
+        await asyncio.shield(self._next_look)
 
-    async def _read(self, request: LeaseRequest) -> dict[str, Any] | None:
+    async def _look(self, request: LeaseRequest) -> None:
+        async with self._one_look_at_a_time:
+            self._next_look = None
+            await self._read(request)
+
+    def _just_saw_rival(self, holder: Holder) -> bool:
+        seconds = (
+            min(self._sighting.seconds * _REFUSAL_REUSE, REUSE_SECONDS) if self._sighting else 0
+        )
+        return self.is_held_by_rival(holder) and time.monotonic() < self._last_asked + seconds
+
+    async def _read(self, request: LeaseRequest) -> Document | None:
         asked = time.monotonic()
         try:
             lease = await request("GET", self._path, None)
@@ -107,38 +152,49 @@ class Gate:
             if error.code != 404:
                 raise
             # Deleting the Lease does not end the claims that were confirmed under it.
-            if (seen := self._sighting) and seen.version and not seen.expired:
-                self._sighting = _Sighting(
-                    "", seen.holder, seen.seconds, time.monotonic(), -math.inf
-                )
+            seen = self._sighting
+            if seen and seen.version and not seen.expired and seen.first_seen <= asked:
+                now = time.monotonic()
+                self._sighting = replace(seen, version=0, first_seen=now, written_after=-math.inf)
             return None
         # A version that the last read did not see was written after that read was sent.
-        self._note(lease, written_after=self._last_asked)
-        self._last_asked = asked
+        self._note(lease, asked=asked, written_after=self._last_asked)
         return lease
 
     async def _write(
-        self, lease: dict[str, Any] | None, holder: str, seconds: int, request: LeaseRequest
+        self, lease: Document | None, holder: Holder, seconds: int, request: LeaseRequest
     ) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        metadata: Document = lease["metadata"] if lease else {"name": self.name}
         spec = lease.get("spec", {}) if lease else {}
-        if spec.get("holderIdentity") == holder:
+        if lease and _holder_of(lease).is_same_set(holder):
             seconds = max(seconds, spec.get("leaseDurationSeconds", 0))
         else:
-            transitions = spec.get("leaseTransitions", 0) + 1 if lease else 0
-            spec |= {"holderIdentity": holder, "acquireTime": now, "leaseTransitions": transitions}
+            spec["leaseTransitions"] = spec.get("leaseTransitions", 0) + 1 if lease else 0
+            spec |= {"holderIdentity": holder.identity, "acquireTime": now}
         spec |= {"renewTime": now, "leaseDurationSeconds": seconds}
+        metadata.setdefault("annotations", {})[OWNERSHIP_ANNOTATION] = " ".join(holder).strip()
         asked = time.monotonic()
         if lease:
             written = await request("PUT", self._path, lease | {"spec": spec})
         else:
-            fresh = {"metadata": {"name": self.name}, "spec": spec}
-            written = await request("POST", self._collection, fresh)
-        self._note(written, written_after=asked)
-        self._last_asked = asked
+            fresh = {"metadata": metadata, "spec": spec}
+            written = await request("POST", leases_path(self.namespace), fresh)
+        self._note(written, asked=asked, written_after=asked)
 
-    def _note(self, lease: dict[str, Any], *, written_after: float) -> None:
-        version, spec = lease["metadata"]["resourceVersion"], lease.get("spec", {})
-        if not self._sighting or self._sighting.version != version:
-            holder, seconds = spec.get("holderIdentity", ""), spec.get("leaseDurationSeconds", 0)
-            self._sighting = _Sighting(version, holder, seconds, time.monotonic(), written_after)
+    def _note(self, lease: Document, *, asked: float, written_after: float) -> None:
+        version, seen = int(lease["metadata"]["resourceVersion"]), self._sighting
+        if seen and version < seen.version and asked <= seen.first_seen:
+            return  # The answer to a later request overtook this one.
+        if not seen or seen.version != version:
+            seconds = lease.get("spec", {}).get("leaseDurationSeconds", 0)
+            now = time.monotonic()
+            self._sighting = _Sighting(version, _holder_of(lease), seconds, now, written_after)
+        self._last_asked = max(self._last_asked, asked)
+
+
+def _holder_of(lease: Document) -> Holder:
+    identity = lease.get("spec", {}).get("holderIdentity", "")
+    noted = lease["metadata"].get("annotations", {}).get(OWNERSHIP_ANNOTATION, "")
+    noted_identity, _, ownership = noted.partition(" ")
+    return Holder(identity, ownership if noted_identity == identity else "")

@@ -1,64 +1,216 @@
-"""Reading and renaming the Lease in the body of a write, in JSON or protobuf."""
+"""Reading and renaming the Lease in the body of a write or a patch."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import msgspec
+import orjson
+import yaml
 from google.protobuf.message import DecodeError
 
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.kube.status import ApiError, bad_request
 from proxy.wire import messages
-from proxy.wire.json_writer import with_metadata
 from proxy.wire.protobuf_reader import unwrap
 
+JSON_PATCH = "application/json-patch+json"
+_APPLY = "application/apply-patch+yaml"
+_YAML = "application/yaml"
+_WHOLE = (JSON, PROTOBUF, _YAML)
+_PATCHES = (
+    "application/merge-patch+json",
+    "application/strategic-merge-patch+json",
+    JSON_PATCH,
+    _APPLY,
+)
+_MAX_YAML_BYTES = 16 * 1024
+"""PyYAML is slow, and runs on the event loop."""
 
-class LeaseSpec(msgspec.Struct, rename="camel"):
+_METADATA = {
+    "name": (1, str),
+    "resourceVersion": (6, str),
+    "labels": (11, messages.STRING_MAP),
+    "annotations": (12, messages.STRING_MAP),
+}
+_LeaseMessage = messages.message_type(
+    {
+        "metadata": (1, _METADATA),
+        "spec": (2, {"holderIdentity": (1, str), "leaseDurationSeconds": (2, int)}),
+    }
+)
+_CandidateMessage = messages.message_type({"spec": (2, {"leaseName": (1, str)})})
+
+
+class _Spec(msgspec.Struct, rename="camel"):
     holder_identity: str | None = None
     lease_duration_seconds: int | None = None
+    lease_name: str | None = None
+    """Of a LeaseCandidate."""
 
 
-class _Metadata(msgspec.Struct):
-    name: str = ""
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str | None = None
+    resource_version: str | None = None
 
 
-class _Lease(msgspec.Struct):
-    metadata: _Metadata
-    spec: LeaseSpec | None = None
+class _Object(msgspec.Struct):
+    metadata: _Metadata | None = None
+    spec: _Spec | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class LeaseBody:
+class LeaseFacts:
     name: str
+    version: str
     holder: str
     seconds: int
-    content_type: str
-    body: bytes
-
-    def renamed(self, name: str) -> bytes:
-        if self.content_type == JSON:
-            return with_metadata(self.body, name=name)
-        envelope = messages.Envelope.FromString(self.body.removeprefix(messages.MAGIC))
-        lease = messages.Lease.FromString(envelope.raw)
-        lease.metadata.name = name
-        envelope.raw = lease.SerializeToString()
-        return messages.MAGIC + bytes(envelope.SerializeToString())
 
 
-def read_lease(body: bytes, content_type: str) -> LeaseBody:
-    try:
-        if content_type == JSON:
-            lease = msgspec.json.decode(body, type=_Lease)
-            spec = lease.spec or LeaseSpec()
-            holder, seconds = spec.holder_identity, spec.lease_duration_seconds
-            return LeaseBody(lease.metadata.name, holder or "", seconds or 0, JSON, body)
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """What turns a Lease into one seat's copy of it."""
+
+    original: str
+    name: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+
+    @property
+    def marks(self) -> dict[str, Mapping[str, str]]:
+        given = {"labels": self.labels, "annotations": self.annotations}
+        return {field: entries for field, entries in given.items() if entries}
+
+
+def check_content_type(content_type: str, *, patch: bool) -> None:
+    if content_type not in (known := _PATCHES if patch else _WHOLE):
+        raise ApiError(
+            415,
+            "UnsupportedMediaType",
+            f"this view renames Leases, so send one of {', '.join(known)}, not {content_type}",
+        )
+
+
+def read_lease(body: bytes, content_type: str) -> LeaseFacts:
+    with _as_bad_request():
+        if content_type != PROTOBUF:
+            return lease_facts(_decode(body, content_type))
+        lease = _LeaseMessage.FromString(unwrap(body))
+        holder, seconds = lease.spec.holderIdentity, lease.spec.leaseDurationSeconds
+        return LeaseFacts(lease.metadata.name, lease.metadata.resourceVersion, holder, seconds)
+
+
+def lease_facts(document: Any) -> LeaseFacts:
+    lease = msgspec.convert(document, _Object)
+    metadata, spec = lease.metadata or _Metadata(), lease.spec or _Spec()
+    holder, seconds = spec.holder_identity or "", spec.lease_duration_seconds or 0
+    return LeaseFacts(metadata.name or "", metadata.resource_version or "", holder, seconds)
+
+
+def candidates_lease(body: bytes, content_type: str) -> str:
+    """The name of the Lease that a LeaseCandidate stands for."""
+    with _as_bad_request():
         if content_type == PROTOBUF:
-            message = messages.Lease.FromString(unwrap(body))
-            holder, seconds = message.spec.holderIdentity, message.spec.leaseDurationSeconds
-            return LeaseBody(message.metadata.name, holder or "", seconds or 0, PROTOBUF, body)
-    except (msgspec.DecodeError, DecodeError, UnicodeDecodeError, RecursionError) as problem:
-        raise bad_request(f"the body is not a Lease: {problem}") from None
-    raise ApiError(
-        415,
-        "UnsupportedMediaType",
-        f"this view renames Leases, so send {JSON} or {PROTOBUF}, not {content_type}",
-    )
+            return str(_CandidateMessage.FromString(unwrap(body)).spec.leaseName)
+        spec = msgspec.convert(_decode(body, content_type), _Object).spec
+        return (spec and spec.lease_name) or ""
+
+
+def as_copy(body: bytes, content_type: str, copy: Copy) -> bytes:
+    """Rename and label a Lease, or a patch of one. YAML comes out as JSON, which is YAML too."""
+    with _as_bad_request():
+        if content_type == PROTOBUF:
+            return _message_as_copy(body, copy)
+        document = _decode(body, content_type)
+        if content_type != JSON_PATCH:
+            return orjson.dumps(_document_as_copy(document, copy))
+        operations = msgspec.convert(document, list[dict[str, Any]])
+        return orjson.dumps([_operation_on_copy(each, copy) for each in operations])
+
+
+def with_marks_restored(json_patch: bytes, patched: Mapping[str, Any], copy: Copy) -> bytes:
+    """Extend a JSON patch if its result lacks the copy's labels, as a client's own diff may."""
+    operations = orjson.loads(json_patch)
+    for field, entries in copy.marks.items():
+        present = patched["metadata"].get(field, {})
+        if not entries.items() <= present.items():
+            value = {**present, **entries}
+            operations.append({"op": "add", "path": f"/metadata/{field}", "value": value})
+    return orjson.dumps(operations)
+
+
+def _document_as_copy(document: Any, copy: Copy) -> dict[str, Any]:
+    lease = _mapping(document)
+    return lease | {"metadata": _metadata_of_copy(lease.get("metadata"), copy)}
+
+
+def _metadata_of_copy(given: Any, copy: Copy) -> dict[str, Any]:
+    metadata = _mapping(given)
+    if metadata.get("name") == copy.original:
+        metadata["name"] = copy.name
+    for field, entries in copy.marks.items():
+        metadata[field] = {**_mapping(metadata.get(field)), **entries}
+    return metadata
+
+
+def _operation_on_copy(operation: dict[str, Any], copy: Copy) -> dict[str, Any]:
+    match operation:
+        case {"path": "/metadata/name", "value": copy.original}:
+            return operation | {"value": copy.name}
+        case {"path": "/metadata", "value": dict(metadata)}:
+            return operation | {"value": _metadata_of_copy(metadata, copy)}
+        case {"path": "", "value": dict(lease)}:
+            return operation | {"value": _document_as_copy(lease, copy)}
+    return operation
+
+
+def _message_as_copy(body: bytes, copy: Copy) -> bytes:
+    envelope = messages.Envelope.FromString(body.removeprefix(messages.MAGIC))
+    lease = _LeaseMessage.FromString(envelope.raw)
+    if lease.metadata.name == copy.original:
+        lease.metadata.name = copy.name
+    for field, entries in copy.marks.items():
+        for key, value in entries.items():  # Of two entries with one key, the last counts.
+            getattr(lease.metadata, field).add(key=key, value=value)
+    envelope.raw = lease.SerializeToString()
+    return messages.MAGIC + bytes(envelope.SerializeToString())
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return {} if value is None else msgspec.convert(value, dict[str, Any])
+
+
+class _YamlLoader(yaml.SafeLoader):
+    """Keeps times as they were written, and refuses aliases, which can expand without bound."""
+
+    yaml_constructors: ClassVar[dict[Any, Any]] = yaml.SafeLoader.yaml_constructors | {
+        "tag:yaml.org,2002:timestamp": yaml.SafeLoader.construct_yaml_str
+    }
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        if self.check_event(yaml.AliasEvent):
+            raise ValueError("it has a YAML alias; write the value out")
+        return super().compose_node(parent, index)
+
+
+def _decode(body: bytes, content_type: str) -> Any:
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        if content_type not in (_YAML, _APPLY):
+            raise
+    if len(body) > _MAX_YAML_BYTES:
+        raise ValueError(f"in YAML it may have {_MAX_YAML_BYTES} bytes; send JSON")
+    return yaml.load(body, _YamlLoader)
+
+
+@contextmanager
+def _as_bad_request() -> Iterator[None]:
+    try:
+        yield
+    except (
+        *(ValueError, OverflowError, RecursionError, orjson.JSONEncodeError),
+        *(msgspec.ValidationError, DecodeError, yaml.YAMLError),
+    ) as problem:
+        raise bad_request(f"shardwatch cannot read the body: {problem}") from None

@@ -1,35 +1,15 @@
 """Leader election through views, spoken by hand. `test_controllers` does it with client-go."""
 
 import asyncio
+import time
 
 import pytest
 
+from proxy.sandbox.api import in_parallel
+from tests.sharding.candidates import Candidate, holders
 from tests.support import objects
 from tests.support.commands import log_lines
 from tests.support.waiting import eventually
-
-
-class Candidate:
-    def __init__(self, client, leases, seconds):
-        self.client, self.leases, self.seconds = client, leases, seconds
-
-    async def claim(self, holder="me"):
-        """Do what client-go does once it believes that the Lease is free, or its own."""
-        spec = {"holderIdentity": holder, "leaseDurationSeconds": self.seconds}
-        found = await self.client.ask(f"{self.leases.path}/leader")
-        if found.status == 404:
-            body = {"metadata": {"name": "leader"}, "spec": spec}
-            return await self.client.ask(self.leases.path, method="POST", body=body)
-        path = f"{self.leases.path}/{found.body['metadata']['name']}"
-        return await self.client.ask(path, method="PUT", body=found.body | {"spec": spec})
-
-    async def leads(self):
-        return (await self.claim()).status in (200, 201)
-
-
-@pytest.fixture
-def leases(direct, namespace):
-    return objects.leases(direct, namespace)
 
 
 @pytest.fixture
@@ -45,12 +25,6 @@ def candidate(replicas, connect, leases):
         return Candidate(client, leases, seconds)
 
     return make
-
-
-async def holders(leases):
-    return {
-        each["metadata"]["name"]: each["spec"]["holderIdentity"] for each in await leases.items()
-    }
 
 
 async def test_many_shards_lead_at_once_across_replicas_and_no_other_count_does(candidate, leases):
@@ -109,3 +83,69 @@ async def test_a_lease_that_is_not_listed_is_shared_with_a_warning(candidate, re
         assert found["metadata"]["name"] == "other"
     [warning] = [line for line in log_lines(replicas[0]) if line["level"] == "warning"]
     assert warning["lease"] == f"{leases.namespace}/other"
+
+
+@pytest.fixture
+async def waiting_shard(start_replica, scripted, connect, leases, namespace):
+    """A shard that an unsharded leader keeps out, behind a proxy whose requests can be seen."""
+    await leases.create("leader", spec={"holderIdentity": "whole", "leaseDurationSeconds": 600})
+    rules = {"secrets": {"sharedNamespaces": [namespace]}, "nodes": {"shardBy": "none"}}
+    view = {"extends": "by-namespace", "leases": [f"{namespace}/leader"], "resources": rules}
+    replica = await start_replica(server=scripted.url, views={"v": view})
+    return connect(replica, prefix="/views/v/shards/0-of-2")
+
+
+async def create(client, path, name="a"):
+    return await client.ask(path, method="POST", body={"metadata": {"name": name}})
+
+
+async def test_the_writes_of_a_set_that_does_not_lead_share_their_reads_of_the_gate(
+    waiting_shard, scripted, config_maps
+):
+    async def refused(_):
+        assert (await create(waiting_shard, config_maps.path)).status == 409
+
+    started = time.monotonic()
+    await in_parallel(refused, range(300))
+    seconds = time.monotonic() - started
+    assert 1 <= scripted.count("/leases/leader$") <= 2 * (seconds + 1)
+
+
+async def test_a_failure_to_read_the_gate_is_never_the_writers_answer(
+    waiting_shard, scripted, config_maps
+):
+    for status, expected in {400: 503, 401: 503, 410: 503, 429: 429, 500: 503, 200: 503}.items():
+        with scripted.answer(status, "/leases/leader$", own=True, body=b"[]"):
+            reply = await create(waiting_shard, config_maps.path)
+        assert (reply.status, reply.headers["Retry-After"]) == (expected, "1"), status
+    assert (await create(waiting_shard, config_maps.path)).status == 409
+    with scripted.answer(403, "/leases/leader$", own=True) as refusal:
+        while not refusal.hits:
+            assert (await create(waiting_shard, config_maps.path)).status == 409
+
+
+async def test_a_failure_to_write_the_gate_is_an_error_that_a_candidate_retries(
+    waiting_shard, scripted, leases
+):
+    await leases.patch("leader", spec={"holderIdentity": ""})
+    candidate = Candidate(waiting_shard, leases)
+    for status, expected in {400: 503, 403: 403, 422: 503, 429: 429, 500: 503}.items():
+        with scripted.answer(status, "/leases/leader$", method="PUT"):
+            assert (await candidate.claim()).status == expected, status
+    assert await holders(leases) == {"leader": ""}
+    with scripted.answer(404, "/leases/leader$", method="PUT", times=1):
+        assert await candidate.leads()
+
+
+async def test_a_set_that_waits_may_write_what_is_shared_and_is_told_how_to_share_more(
+    waiting_shard, direct, config_maps, namespace
+):
+    refused = await create(waiting_shard, config_maps.path)
+    assert refused.status == 409
+    assert f"set `sharedNamespaces: [{namespace}]` for configmaps" in refused.message
+    assert "`shardBy: none`" in (await create(waiting_shard, "/api/v1/namespaces")).message
+    secrets = objects.secrets_in(direct, namespace)
+    assert (await create(waiting_shard, secrets.path)).status == 201
+    assert (await create(waiting_shard, secrets.within("default").path)).status == 409
+    assert (await create(waiting_shard, "/api/v1/nodes", namespace)).status == 201
+    await objects.nodes(direct).delete(namespace)

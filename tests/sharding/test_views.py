@@ -102,3 +102,22 @@ async def test_discovery_and_its_redirects_stay_under_the_prefix(direct, view):
     stale = await blue.open("/openapi/v3/api/v1", hash="stale")
     assert stale.status == 301
     assert stale.headers["Location"].startswith("/views/blue/openapi/v3/api/v1?hash=")
+
+
+async def test_every_shard_sees_a_resource_in_its_shared_namespaces(
+    direct, start_replica, connect, mode
+):
+    shared, other = [await objects.namespace_in_shard(direct, 1, 2) for _ in range(2)]
+    rule = {"sharedNamespaces": [shared], "labelSelector": shared}
+    views = {"v": {"extends": "by-namespace", "resources": {"configmaps": rule}}}
+    replica = await start_replica(*["--protobuf"] * (mode == "protobuf"), views=views)
+    shards = [connect(replica, prefix=f"/views/v/shards/{index}-of-2") for index in (0, 1)]
+    path = objects.config_maps(direct, "").everywhere
+    watches = [await (await shard.inform(path)).synced() for shard in shards]
+    for namespace in (other, shared):
+        last = await objects.config_maps(direct, namespace).create(namespace, {shared: "yes"})
+    await objects.pods(direct, shared).create("not-shared")
+    for shard, watch, expected in zip(shards, watches, ([shared], [other, shared]), strict=True):
+        assert (await watch.reach(last)).summary == [("ADDED", each) for each in expected]
+        assert (await shard.ask(path)).names == sorted(expected)
+    assert (await shards[0].ask(objects.pods(direct, shared).path)).names == []

@@ -8,23 +8,26 @@ import pytest
 
 from proxy.kube.status import conflict, not_found
 from proxy.sharding import gate as gate_module
-from proxy.sharding.gate import Gate, OtherSetLeads
+from proxy.sharding.gate import Gate, Holder, OtherSetLeads
+from tests.support.objects import merged
 
-OLD, NEW, SECONDS = "shardwatch/v/of-2", "shardwatch/v/of-3", 15
+OLD, NEW, SECONDS = Holder("shardwatch/v/of-2", "a"), Holder("shardwatch/v/of-3", "a"), 15
+EDITED = OLD._replace(ownership="b")
 
 
 class StoredLease:
     def __init__(self):
-        self.lease, self.writes = None, 0
+        self.lease, self.reads, self.writes = None, 0, 0
 
     async def __call__(self, method, _, body):
         await asyncio.sleep(0)
+        self.reads += method == "GET"
         if method != "GET":
             current = self.lease and self.lease["metadata"]["resourceVersion"]
             if body["metadata"].get("resourceVersion") != current:
                 raise conflict("changed")
             self.writes += 1
-            self.lease = body | {"metadata": {"resourceVersion": str(self.writes)}}
+            self.lease = merged(body, {"metadata": {"resourceVersion": str(self.writes)}})
         if not self.lease:
             raise not_found()
         return copy.deepcopy(self.lease)
@@ -48,6 +51,11 @@ async def leads(gate, holder, stored):
     except OtherSetLeads:
         return False
     return True
+
+
+async def leader(gate, asker, stored):
+    await gate.look(asker, stored)
+    return gate.leader
 
 
 def replica():
@@ -78,7 +86,7 @@ async def test_a_new_set_leads_only_after_the_last_old_claim_has_run_out(stored,
         clock.now += 0.05
     assert last_claim_ends <= clock.now < last_claim_ends + 1
     assert not await leads(one, OLD, stored), "a leader that thaws cannot renew"
-    assert await one.standing(OLD, stored) is False
+    assert await leader(one, OLD, stored) == NEW
 
 
 @pytest.mark.parametrize(
@@ -106,12 +114,54 @@ async def test_deleting_the_gate_does_not_let_a_waiting_set_in(stored, clock):
 async def test_a_gate_that_has_run_out_no_longer_vouches_for_its_last_holder(stored, clock):
     gate = replica()
     assert await leads(gate, OLD, stored)
-    assert await gate.standing(OLD, stored) is True
+    assert await leader(gate, OLD, stored) == OLD
     clock.now += SECONDS + 2
-    assert await gate.standing(OLD, stored) is None
+    assert await leader(gate, OLD, stored) is None
 
 
 async def test_a_lease_that_an_unsharded_leader_released_is_free_at_once(stored):
     await stored("POST", "", {"metadata": {}, "spec": {"leaseDurationSeconds": 1}})
     assert await leads(replica(), NEW, stored)
-    assert stored.lease["spec"]["holderIdentity"] == NEW
+    assert stored.lease["spec"]["holderIdentity"] == NEW.identity
+
+
+async def test_one_count_under_two_definitions_is_two_sets(stored, clock):
+    old, new = replica(), replica()
+    assert await leads(old, OLD, stored)
+    assert not await leads(new, EDITED, stored)
+    assert not await leads(old, EDITED, stored), "nor on a replica that reloaded its config"
+    clock.now += SECONDS + 2
+    assert await leads(new, EDITED, stored)
+    assert not await leads(old, OLD, stored)
+
+
+async def test_a_gate_of_the_first_release_is_honoured_and_taken_over_in_place(stored):
+    spec = {"holderIdentity": OLD.identity, "leaseDurationSeconds": 16, "leaseTransitions": 3}
+    await stored("POST", "", {"metadata": {}, "spec": spec})
+    assert not await leads(replica(), NEW, stored)
+    assert await leads(replica(), OLD, stored)
+    assert spec.items() <= stored.lease["spec"].items()
+    assert not await leads(replica(), EDITED, stored)
+
+
+async def test_those_who_are_refused_share_reads_and_hold_up_no_renewal(stored, clock):
+    gate, answer = replica(), asyncio.Event()
+    assert await leads(gate, OLD, stored)
+    clock.now += 2
+
+    async def slowly(*request):
+        reply = await stored(*request)
+        await answer.wait()
+        return reply
+
+    stored.reads = 0
+    claims = asyncio.gather(*(leads(gate, NEW, slowly) for _ in range(300)))
+    writes = asyncio.gather(*(leader(gate, NEW, slowly) for _ in range(300)))
+    while stored.reads < 2:
+        await asyncio.sleep(0)
+    assert await leads(gate, OLD, stored)
+    answer.set()
+    assert (set(await claims), set(await writes)) == ({False}, {OLD})
+    assert stored.reads == 3
+    clock.now += SECONDS
+    assert gate.is_held_by(OLD), "the late answers did not replace what the renewal saw"

@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from hashring import equal_ranges, hash_name
-from proxy.filters.views import BUILT_IN_VIEWS, Rule, View, Viewpoint, split_prefix
+from proxy.filters.rules import Rule
+from proxy.filters.views import BUILT_IN_VIEWS, View, Viewpoint, split_prefix
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from tests.unit.records import PODS, pod

@@ -1,0 +1,107 @@
+"""A view's rules: how they add up, and digests that tell one set of them from another.
+
+The digests are stored in the cluster. If they were computed differently, an upgrade of the proxy
+would count as an edit of every view.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass, replace
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+import orjson
+
+from proxy.filters.criteria import join_selectors
+from proxy.filters.jsonpath import JsonPath
+from proxy.filters.paused import PauseRule
+from proxy.filters.shard import ShardTerm
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """A view's filters for the resources that match a pattern. None leaves a setting as it was."""
+
+    pattern: str
+    label_selector: str = ""
+    field_selector: str = ""
+    shard_selector: ShardTerm | None = None
+    shard_by: str | None = None
+    share_ownerless: bool | None = None
+    paused: str | None = None
+    on_change: tuple[JsonPath | str, ...] | None = None
+    coalesce: float | None = None
+    shared_namespaces: frozenset[str] | None = None
+
+    def refined_by(self, later: "Rule") -> "Rule":
+        """Selectors add up, so that a later rule cannot widen them. Other settings are replaced."""
+        settings = (
+            "shard_selector",
+            "shard_by",
+            "share_ownerless",
+            "shared_namespaces",
+            "paused",
+            "on_change",
+            "coalesce",
+        )
+        replaced = {name: getattr(later, name) for name in settings}
+        return replace(
+            self,
+            label_selector=join_selectors(self.label_selector, later.label_selector),
+            field_selector=join_selectors(self.field_selector, later.field_selector),
+            **{name: value for name, value in replaced.items() if value is not None},
+        )
+
+
+def merged_rule(rules: Iterable[Rule], resource: str) -> Rule:
+    merged = Rule(resource)
+    for rule in rules:
+        if fnmatchcase(resource, rule.pattern):
+            merged = merged.refined_by(rule)
+    return merged
+
+
+@lru_cache(maxsize=1024)
+def ownership_digest(rules: tuple[Rule, ...]) -> str:
+    return digest(_outline(rules, _ownership))
+
+
+@lru_cache(maxsize=1024)
+def definition_digest(rules: tuple[Rule, ...], pause_rules: tuple[PauseRule, ...]) -> str:
+    pauses = [(_steps(each.path), each.value, each.resources) for each in pause_rules]
+    applies_pauses = any(rule.paused for rule in rules)
+    return digest([_outline(rules, _visibility), pauses if applies_pauses else None])
+
+
+def digest(document: object) -> str:
+    """A short name for some JSON, the same in every process."""
+    return hashlib.sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+
+def _outline(rules: tuple[Rule, ...], settings: Callable[[Rule], object]) -> object:
+    """Leave out the rules that change nothing, and their order where it does not matter."""
+    deciding = [rule for rule in rules if settings(rule) != settings(Rule(""))]
+    general = [rule for rule in deciding if "*" in rule.pattern]
+    exceptions = {
+        name: own
+        for name in {rule.pattern for rule in deciding if "*" not in rule.pattern}
+        if (own := settings(merged_rule(deciding, name))) != settings(merged_rule(general, name))
+    }
+    return [[(rule.pattern, settings(rule)) for rule in general], exceptions]
+
+
+def _ownership(rule: Rule) -> object:
+    shared = None if rule.shared_namespaces is None else sorted(rule.shared_namespaces)
+    return rule.shard_by, rule.share_ownerless, shared
+
+
+def _visibility(rule: Rule) -> object:
+    """All but `coalesce`, which only delays events."""
+    hashes = str(rule.shard_selector.to_selector()) if rule.shard_selector else None
+    selectors = rule.label_selector, rule.field_selector, hashes
+    watched = rule.on_change and [_steps(each) for each in rule.on_change]
+    return _ownership(rule), selectors, rule.paused, watched
+
+
+def _steps(path: JsonPath | str) -> str:
+    return path if isinstance(path, str) else str(astuple(path))

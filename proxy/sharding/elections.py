@@ -1,0 +1,73 @@
+"""Elections that a view does not give each seat its own copy of.
+
+All seats would then compete for one lock, and at most one would work, with no error anywhere.
+"""
+
+from cachetools import LRUCache
+
+from proxy import logs, metrics
+from proxy.kube.request import RequestInfo
+from proxy.kube.status import bad_request
+from proxy.sharding.seat import Seat
+
+LEASES = "leases.coordination.k8s.io"
+CANDIDATES = "leasecandidates.coordination.k8s.io"
+PEERINGS = frozenset(
+    f"{plural}.{group}"
+    for plural in ("kopfpeerings", "clusterkopfpeerings")
+    for group in ("kopf.dev", "zalando.org")
+)
+ELECTION_RESOURCES = frozenset({LEASES, CANDIDATES, *PEERINGS})
+
+_KOPF_DEFAULT_PEERING = "default"
+
+_Lock = tuple[str, str, str, str]
+"""A view, and the resource, namespace and name of an object that its clients elect with."""
+
+
+class SharedLocks:
+    def __init__(self) -> None:
+        self._first_user = LRUCache[_Lock, int | str](4096)
+        self._warned = LRUCache[_Lock, bool](4096)
+
+    def warn_of_lease(self, seat: Seat, info: RequestInfo) -> None:
+        lock = _lock(seat, info)
+        if self._another_uses(lock, seat) and lock not in self._warned:
+            self._warned[lock] = True
+            metrics.UNLISTED_LEASES.labels(seat.view.name).inc()
+            logs.warning(
+                "different shards ask for one Lease; if they elect a leader with it, only one "
+                "shard will work: add it to the view's leases",
+                view=seat.view.name,
+                lease=f"{info.namespace}/{info.name}",
+            )
+
+    def check_peering(self, seat: Seat, info: RequestInfo) -> None:
+        """kopf pauses every operator that finds another of its priority in its peering object."""
+        if seat.shard and seat.shard.count == 1:
+            return
+        if info.name == _KOPF_DEFAULT_PEERING or self._another_uses(_lock(seat, info), seat):
+            raise bad_request(
+                f"the shards or members of the view {seat.view.name} would pause each other in "
+                f"kopf's peering {info.name!r}; run kopf with --standalone, or give each its own "
+                "--peering"
+            )
+
+    def _another_uses(self, lock: _Lock, seat: Seat) -> bool:
+        # A shard keeps its lock when the number of shards changes.
+        user = seat.shard.index if seat.shard else seat.member
+        return self._first_user.setdefault(lock, user) != user
+
+
+def check_candidate(seat: Seat, namespace: str, lease: str) -> None:
+    """The API server writes a coordinated election's Lease itself, so no gate could stop it."""
+    if seat.original_of(namespace, lease):
+        raise bad_request(
+            f"the view {seat.view.name} renames the Lease {namespace}/{lease}, which coordinated "
+            "leader election does not allow for; start the controller with "
+            "--feature-gates=CoordinatedLeaderElection=false"
+        )
+
+
+def _lock(seat: Seat, info: RequestInfo) -> _Lock:
+    return seat.view.name, info.resource, info.namespace, info.name

@@ -1,0 +1,82 @@
+"""Every gate that this replica knows, and what they say about a seat."""
+
+from cachetools import LRUCache, TTLCache
+
+from proxy import logs
+from proxy.kube.status import ApiError, unavailable
+from proxy.sharding.gate import Gate
+from proxy.sharding.lease_requests import LeaseRequest
+from proxy.sharding.seat import Seat
+
+_MAX_GATES = 4096
+"""A pattern lets clients name any number. One that is forgotten is read again."""
+_FORBIDDEN_SECONDS = 3
+_WARN_SECONDS = 30
+
+
+class Gates:
+    def __init__(self, as_proxy: LeaseRequest) -> None:
+        """Gates are read as the proxy: a controller often elects and works as different users."""
+        self._as_proxy = as_proxy
+        self._gates = LRUCache[tuple[str, str], Gate](_MAX_GATES)
+        self._forbidden: TTLCache[Gate, bool] = TTLCache(_MAX_GATES, _FORBIDDEN_SECONDS)
+        self._warned: TTLCache[Gate, bool] = TTLCache(_MAX_GATES, _WARN_SECONDS)
+
+    def get(self, namespace: str, name: str) -> Gate:
+        if (namespace, name) not in self._gates:
+            self._gates[namespace, name] = Gate(namespace, name)
+        return self._gates[namespace, name]
+
+    def surely_leads(self, seat: Seat) -> bool:
+        return any(gate.is_held_by(seat.holder) for gate in self._of(seat))
+
+    async def held_by_rivals(self, seat: Seat) -> list[Gate]:
+        """The gates that keep this seat's set out. None do while it holds one of the view's."""
+        if self.surely_leads(seat):
+            return []
+        gates, holder = self._of(seat), seat.holder
+        for gate in gates:
+            await self._look(gate, seat)
+        if any(gate.leader and gate.leader.is_same_set(holder) for gate in gates):
+            return []
+        return [gate for gate in gates if gate.leader]
+
+    async def held_under_other_rules(self, seat: Seat) -> Gate | None:
+        """A gate that is held by shards of this view which divide objects differently."""
+        for gate in await self.held_by_rivals(seat):
+            rival, of_this_view = gate.leader, f"shardwatch/{seat.view.name}/"
+            if (
+                rival
+                and rival.identity.startswith(of_this_view)
+                and rival.divides_differently(seat.holder)
+            ):
+                return gate
+        return None
+
+    def _of(self, seat: Seat) -> list[Gate]:
+        """A pattern stands for the Leases that this replica has seen held."""
+        view = seat.view
+        gates = [self.get(*lease) for lease in sorted(view.leases) if "*" not in lease[1]]
+        if len(gates) < len(view.leases):
+            held = [gate for gate in self._gates.values() if gate.leader and gate not in gates]
+            gates += (gate for gate in held if view.lists_lease(gate.namespace, gate.name))
+        return gates
+
+    async def _look(self, gate: Gate, seat: Seat) -> None:
+        if gate in self._forbidden:
+            return
+        try:
+            await gate.look(seat.holder, self._as_proxy)
+        except ApiError as error:
+            if error.code == 429:
+                raise
+            if error.code != 403:
+                raise unavailable(f"shardwatch could not read the Lease {gate}") from error
+            self._forbidden[gate] = True
+            if gate not in self._warned:
+                self._warned[gate] = True
+                logs.warning(
+                    "the proxy may not get this Lease, so it cannot refuse a deposed "
+                    "leader's writes",
+                    lease=str(gate),
+                )

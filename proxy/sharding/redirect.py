@@ -1,0 +1,52 @@
+"""Changing what a request asks for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from urllib.parse import urlencode
+
+from proxy.kube.fields import name_selector, parse_fields, required_value
+from proxy.kube.query import Query
+from proxy.kube.request import parse_request
+from proxy.routes.call import Call
+from proxy.sharding.elections import LEASES
+from proxy.sharding.seat import Seat
+
+
+def redirected(call: Call, path: str, parameters: Mapping[str, str] = {}) -> Call:
+    """The same request for another path, with some parameters replaced or, if empty, removed."""
+    given = [(name, value) for name, value in parameters.items() if value]
+    kept = [each for each in call.raw_query.split("&") if each and not _sets_any(each, parameters)]
+    raw_query = "&".join([*kept, urlencode(given)] if given else kept)
+    query = Query(raw_query)
+    info = parse_request(call.http.method, path, query)
+    return replace(call, path=path, raw_query=raw_query, query=query, info=info)
+
+
+def renamed_read(call: Call, seat: Seat) -> Call:
+    """Point a LIST or WATCH of one Lease at the seat's copy, which is what a GET shows."""
+    info = call.info
+    if info.resource != LEASES or not info.name:
+        return call
+    try:
+        fields = parse_fields(selector := call.query.get("fieldSelector"))
+    except ValueError:
+        return call
+    namespace = info.namespace or required_value(fields, "metadata.namespace")
+    if not (original := seat.original_of(namespace, info.name)):
+        return call
+    copy = seat.copy_name(original)
+    spellings = (f"metadata.name={original}", f"metadata.name=={original}")
+    terms = [name_selector(copy) if term in spellings else term for term in selector.split(",")]
+    return redirected(
+        call,
+        path_of(call, copy) if info.legacy_watch else call.path,
+        {"fieldSelector": ",".join(terms)},
+    )
+
+
+def path_of(call: Call, name: str) -> str:
+    return f"{call.path.rstrip('/').rpartition('/')[0]}/{name}"
+
+
+def _sets_any(raw_pair: str, names: Mapping[str, str]) -> bool:
+    return any(name in names for name, _ in Query(raw_pair).pairs)

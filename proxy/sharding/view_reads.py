@@ -1,0 +1,231 @@
+"""Reads through a view that may be edited: no informer keeps what another definition showed it.
+
+`definitions` explains how the replicas agree. This applies the result to each LIST and WATCH.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from urllib.parse import urlencode
+
+from aiohttp import web
+
+from proxy import metrics
+from proxy.config.model import Config
+from proxy.filters.views import BUILT_IN_VIEWS, View
+from proxy.kube.media import JSON
+from proxy.kube.options import parse_options
+from proxy.kube.status import ApiError, expired, unavailable
+from proxy.routes.access import Access
+from proxy.routes.call import Call, Route
+from proxy.routes.forward import Forwarder, own_request_headers
+from proxy.routes.read import Read
+from proxy.routes.reads import Reads
+from proxy.routes.steering import Steerable, Supervisor
+from proxy.sharding.definitions import POLL_SECONDS, Definitions
+from proxy.sharding.gates import Gates
+from proxy.sharding.lease_requests import document_from
+from proxy.sharding.redirect import redirected
+from proxy.sharding.seat import Seat
+from proxy.sharding.view_lease import Term
+from proxy.upstream.memo import shared_task
+
+_OLD_LEADERS_SECONDS = 3
+"""How long a list waits for shards under another definition to stop, before it is told to retry."""
+_STEP_SECONDS = 0.25
+_METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+
+
+@dataclass(eq=False, slots=True)
+class _OpenRead:
+    """A `Supervisor` that can end its read, and passes everything on to the one that it wraps."""
+
+    call: Call
+    read: Read
+    view: View
+    definition: str
+    term: Term | None = None
+    """None if it began while the proxy could not record the definition."""
+    watch: Steerable | None = None
+    outdated: bool = False
+
+    def may_send(self) -> bool:
+        return not self._wrapped or self._wrapped.may_send()
+
+    def listed(self, rv: int) -> None:
+        if self.outdated:
+            raise unavailable(f"the view {self.view.name} changed during this list; try again")
+        if self._wrapped:
+            self._wrapped.listed(rv)
+
+    def opened(self, watch: Steerable) -> None:
+        self.watch = watch
+        if self._wrapped:
+            self._wrapped.opened(watch)
+        if self.outdated:
+            self.end()
+
+    def end(self) -> None:
+        self.outdated = True
+        if self.watch:
+            metrics.DROPS.labels("view_changed").inc()
+            self.watch.expire(expired(f"the view {self.view.name} has changed; list again"))
+            self.watch = None
+        elif self.call.outcome.route is Route.FORWARD and self.read.options.watch:
+            self.call.abort()  # A forwarded watch takes no event of ours. It gets 410 on resuming.
+
+    def fits(self, term: Term) -> bool:
+        if not term.enforces(self.definition):
+            return False
+        if self.term:
+            return self.term.change == term.change
+        if self.read.options.opaque_version:
+            return True
+        floor = term.floor(self.read.resource.name)
+        return floor is not None and (self.read.options.rv or 0) >= floor
+
+    @property
+    def _wrapped(self) -> Supervisor | None:
+        return self.read.supervisor
+
+
+class ViewReads:
+    def __init__(
+        self,
+        *,
+        config: Config,
+        reads: Reads,
+        forwarder: Forwarder,
+        definitions: Definitions,
+        gates: Gates,
+    ) -> None:
+        self._config = config
+        self._reads = reads
+        self._forwarder = forwarder
+        self._definitions = definitions
+        self._gates = gates
+        self._open: dict[str, set[_OpenRead]] = {}
+        self._pollers: set[asyncio.Task[None]] = set()
+
+    async def serve(self, call: Call, access: Access, read: Read | None) -> web.StreamResponse:
+        """Stands in for `Reads.serve`."""
+        view = call.viewpoint and call.viewpoint.view
+        if not (view and read) or view.name in BUILT_IN_VIEWS or not _depends_on_view(read):
+            return await self._reads.serve(call, access, read)
+        this = _OpenRead(call, read, view, self._definitions.digest(view))
+        options = read.options
+        if options.watch and not options.initial_events and (options.rv or options.opaque_version):
+            await self._admit_resumption(this)
+            # The 410 is an event, as from the API server, so the proxy must write the stream.
+            read = replace(read, filtered=read.filtered or this.outdated)
+        else:
+            call, read = await self._admit_list(this, access)
+        if view.name not in self._open:
+            self._open[view.name] = set()
+            self._pollers.add(poller := shared_task(self._poll(view.name)))
+            poller.add_done_callback(self._pollers.discard)
+        (reads := self._open[view.name]).add(this)
+        try:
+            return await self._reads.serve(call, access, replace(read, supervisor=this))
+        finally:
+            reads.discard(this)
+
+    async def _admit_resumption(self, this: _OpenRead) -> None:
+        term = await self._definitions.recorded(this.view)
+        if term and not this.fits(term):
+            # Another replica may have answered the list a moment ago.
+            term = await self._definitions.recorded(this.view, max_age=0)
+        if term:
+            this.outdated, this.term = not this.fits(term), term
+        else:
+            await self._wait_for_old_leaders(this.call)
+
+    async def _admit_list(self, this: _OpenRead, access: Access) -> tuple[Call, Read]:
+        call, read, definitions = this.call, this.read, self._definitions
+        term = await definitions.recorded(this.view)
+        if not (term and term.enforces(this.definition)):
+            await self._wait_for_old_leaders(call)
+            term = term and await definitions.enforce(this.view)
+        if not term:
+            return call, read
+        floor = await definitions.floor(
+            this.view, term, read.resource.name, lambda: self._current_rv(call, access, read)
+        )
+        this.term = term
+        return self._not_older_than(floor, call, read)
+
+    async def _wait_for_old_leaders(self, call: Call) -> None:
+        """A leader's informers relist one by one, so it would act on a mixture of two divisions."""
+        if not (call.viewpoint and call.viewpoint.shard):
+            return
+        seat = Seat(call.viewpoint.view, call.viewpoint.shard)
+        deadline = time.monotonic() + _OLD_LEADERS_SECONDS
+        while gate := await self._gates.held_under_other_rules(seat):
+            if time.monotonic() > deadline:
+                raise unavailable(
+                    f"the view {seat.view.name} now divides objects differently, and applies once "
+                    f"the shards that hold the Lease {gate} under the other definition have stopped"
+                )
+            await asyncio.sleep(_STEP_SECONDS)
+
+    async def _current_rv(self, call: Call, access: Access, read: Read) -> int:
+        """Ask as the caller, with its selectors, since the proxy may lack rights to the type."""
+        selectors = {name: call.query.get(name) for name in ("labelSelector", "fieldSelector")}
+        target = f"{read.resource.path(read.selection.namespace)}?limit=1&{urlencode(selectors)}"
+        headers = own_request_headers(call, _METADATA_ONLY)
+        try:
+            listed = await document_from(self._forwarder.send(call, "GET", target, headers))
+        except ApiError as error:
+            if error.code == 403 and access.authorized and call.viewpoint:
+                # It may only watch. The Lease's RV serves wherever one etcd holds both.
+                return self._definitions.lease_version(call.viewpoint.view)
+            raise
+        version = listed["metadata"].get("resourceVersion", "")
+        return int(version) if version.isdecimal() else 0
+
+    def _not_older_than(self, floor: int, call: Call, read: Read) -> tuple[Call, Read]:
+        """A quiet cache can be older than the floor, and a watch from its RV would get 410."""
+        options = read.options
+        if options.rv is None or options.rv >= floor or options.exact or options.continued:
+            return call, read
+        if options.watch and not ("sendInitialEvents" in call.query and options.initial_events):
+            return call, read
+        wanted = {"resourceVersion": str(floor), "resourceVersionMatch": "NotOlderThan"}
+        if not self._config.cache.permits(read.resource.name):
+            # The API server's cache may never reach that RV unless a read is consistent.
+            wanted = {"resourceVersion": ""} | (
+                {} if options.watch else {"resourceVersionMatch": ""}
+            )
+        call = redirected(call, call.path, wanted | ({} if options.rv else {"limit": ""}))
+        return call, replace(read, options=parse_options(call.info, call.query))
+
+    async def _poll(self, view_name: str) -> None:
+        reads = self._open[view_name]
+        try:
+            while reads:
+                await asyncio.sleep(POLL_SECONDS / 2)
+                with suppress(ApiError):
+                    await self._end_outdated(view_name, reads)
+        finally:
+            del self._open[view_name]
+
+    async def _end_outdated(self, view_name: str, reads: set[_OpenRead]) -> None:
+        definitions, view = self._definitions, self._config.views.get(view_name)
+        configured = definitions.digest(view) if view else None
+        for each in [each for each in reads if each.definition != configured]:
+            each.end()
+        if not (view and (term := await definitions.recorded(view, max_age=POLL_SECONDS * 0.75))):
+            return
+        outdated = [each for each in reads if not (each.outdated or each.fits(term))]
+        for each in outdated:
+            each.end()
+        if term.begun and any(each.definition != term.definition for each in outdated):
+            # These went on into another's term, and their clients may have resumed in it.
+            await definitions.enforce(view, anew=True)
+
+
+def _depends_on_view(read: Read) -> bool:
+    wanted = read.selection.filter
+    one_object = wanted.name and (wanted.namespace or not read.resource.namespaced)
+    return read.resource.watchable and not one_object
