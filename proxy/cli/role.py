@@ -9,8 +9,9 @@ import yaml
 from proxy.cli.options import ConfigFile, examples, flag
 from proxy.config.load import find_view, load_config
 from proxy.filters.shard import Shard
-from proxy.filters.views import View, shard_lease_name
+from proxy.filters.views import View
 from proxy.kube.status import SetupError
+from proxy.sharding.seat import Seat
 
 EXAMPLES = examples(
     "shardwatch role --config views.yaml --view workloads --members | kubectl apply -f -",
@@ -90,7 +91,7 @@ def _manifests(
         # RBAC cannot limit `create` to names, nor match a pattern or a member that is yet to come.
         rules: list[dict[str, Any]] = [{"verbs": ["create"]}, {"verbs": list(_VERBS)}]
         if shards and not any("*" in name for name in originals):
-            renamed = [shard_lease_name(name, shard) for name in originals for shard in shards]
+            renamed = [Seat(view, shard).copy_name(name) for name in originals for shard in shards]
             rules[1]["resourceNames"] = originals + renamed
         name = f"shardwatch-{'leases' if shards else 'members'}-{view.name}"
         metadata = {"name": name, "namespace": namespace}

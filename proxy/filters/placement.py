@@ -3,7 +3,8 @@
 import msgspec
 import orjson
 
-from proxy.filters.views import Rule, View
+from proxy.filters.rules import Rule
+from proxy.filters.views import View
 
 PLACEMENT_ANNOTATION = "shardwatch.io/placement"
 

@@ -128,6 +128,8 @@ async def test_an_upgrade_keeps_the_certificate_and_brings_views_and_kubeconfigs
 
     assert (await helm("install")).ok
     certificate, pod_metadata = await state()
+    assert (await helm("upgrade", config={"views": {"v": {}}, "limits": {"watchers": 9}})).ok
+    assert await state() == (certificate, pod_metadata), "views are reloaded, with no restart"
     upgraded = await helm(
         "upgrade",
         cachedResources=["*.example.com"],
@@ -139,9 +141,9 @@ async def test_an_upgrade_keeps_the_certificate_and_brings_views_and_kubeconfigs
         clientCerts=True,
         protobuf=True,
     )
-    assert "REVISION: 2" in upgraded.ok
+    assert "REVISION: 3" in upgraded.ok
     assert (await state())[0] == certificate
-    assert (await state())[1] != pod_metadata, "a new config must roll the Pods"
+    assert (await state())[1] != pod_metadata, "new cache settings must roll the Pods"
 
     own = issue("me", organizations=["system:masters"], issuer=cluster.authority).write(tmp_path)
     replica, client = await run_pod(certificate=own)

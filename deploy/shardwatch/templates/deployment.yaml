@@ -11,8 +11,9 @@ spec:
     metadata:
       labels: {{- include "shardwatch.labels" . | nindent 8 }}
       annotations:
-        # The config is read once, at the start.
-        checksum/config: {{ include "shardwatch.config" . | sha256sum }}
+        # A replica reloads its config, but a feed that is running keeps these settings.
+        {{- $config := include "shardwatch.config" . | fromJson }}
+        checksum/cache: {{ list $config.cache (pick ($config.limits | default dict) "historyBytes" "memoryBytes") | toJson | sha256sum }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ include "shardwatch.name" . }}
