@@ -11,7 +11,6 @@ from proxy.config.load import find_view, load_config
 from proxy.filters.shard import Shard
 from proxy.filters.views import View
 from proxy.kube.status import SetupError
-from proxy.sharding.seat import Seat
 
 EXAMPLES = examples(
     "shardwatch role --config views.yaml --view workloads --members | kubectl apply -f -",
@@ -86,6 +85,8 @@ def _manifests(
     view: View, shards: list[Shard] | None, subjects: list[Subject]
 ) -> Iterator[dict[str, Any]]:
     """Yield a Role and its binding for each namespace. No shards stands for members."""
+    from proxy.sharding.seat import Seat  # It imports aiohttp, which would slow every command.
+
     for namespace in sorted({namespace for namespace, _ in view.leases}):
         originals = sorted(name for where, name in view.leases if where == namespace)
         # RBAC cannot limit `create` to names, nor match a pattern or a member that is yet to come.

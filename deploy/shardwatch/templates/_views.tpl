@@ -38,7 +38,7 @@ Among the latter, "*" stands for a pattern that no Role could cover.
     {{- end }}
   {{- end }}
 {{- end }}
-{{- dict "leases" $leases "members" $members | toJson }}
+{{- dict "leases" ($leases | default list) "members" ($members | default list) | toJson }}
 {{- end }}
 
 {{/* To learn that a member's Pod has gone, and to explain a planned restart on the Pod. */}}
