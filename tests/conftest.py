@@ -174,9 +174,7 @@ async def proxied(replica, connect):
 
 @pytest.fixture
 def metric(direct):
-    return lambda replica, name, **labels: direct.metric(
-        f"shardwatch_{name}", url=replica.metrics_url, **labels
-    )
+    return direct.replica_metric
 
 
 @pytest.fixture

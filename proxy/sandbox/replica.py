@@ -38,6 +38,7 @@ class Replica:
             settings, client_certs = load_config(self.config_file), any(map(_accepts_certs, flags))
             cluster.grant(self.user, chart_rights(settings, namespace, client_certs=client_certs))
             kubeconfig = cluster.kubeconfig({"token": token}, server=server)
+        self.kubeconfig = kubeconfig
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SHARDWATCH_")}
         command = [
             *(sys.executable, "-m", "proxy", "serve"),

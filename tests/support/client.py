@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -174,6 +175,15 @@ class Client(Api):
     async def ask(self, path, *, accept=None, headers=None, **options):
         headers = {"Accept": accept or self.accept} | (headers or {})
         return await read_reply(await self.open(path, headers=headers, **options))
+
+    async def replica_metric(self, replica, name, /, **labels):
+        """A metric that does not exist is an error, or every test for 0 would pass on it."""
+        name = f"shardwatch_{name}"
+        if not (value := await self.metric(name, url=replica.metrics_url, **labels)):
+            async with self.session.get(f"{replica.metrics_url}/metrics") as reply:
+                family = re.sub("_(bucket|count|sum)$", "", name)
+                assert re.search(f"# TYPE ({name}|{family}) ", await reply.text()), f"no {name}"
+        return value
 
     async def stream(self, path, *, accept=None, headers=None, **parameters):
         headers = {"Accept": accept or self.accept} | (headers or {})

@@ -1,0 +1,70 @@
+"""Scripts that run the release's commands, and programs that import `hashring`, keep working."""
+
+import inspect
+from operator import attrgetter
+
+import pytest
+import typer
+import yaml
+
+import hashring
+from proxy.cli.main import app
+from tests.promises import STORED, stored
+from tests.support.commands import shardwatch
+
+RELEASE = stored("commands.json")
+LIBRARY = stored("hashring.json")
+
+
+def describe(parameter):
+    default = parameter.default
+    return {
+        "variable": parameter.envvar,
+        "default": None if default is None else str(default),
+        "takesValue": not getattr(parameter, "is_flag", False),
+        "repeats": parameter.multiple or parameter.nargs == -1,
+        "required": parameter.required,
+    }
+
+
+def parameters(command):
+    """Flags by their name, and arguments by their position."""
+    found = typer.main.get_command(app).commands[command].params
+    flags = {name: each for each in found for name in each.opts if name.startswith("-")}
+    arguments = {str(n): each for n, each in enumerate(e for e in found if e not in flags.values())}
+    return {name: describe(each) for name, each in (flags | arguments).items()}
+
+
+@pytest.mark.parametrize("command", RELEASE["parameters"])
+def test_a_command_takes_what_it_took_and_demands_no_more(command):
+    now, then = parameters(command), RELEASE["parameters"][command]
+    for name, old in then.items():
+        kept = ("variable", "default", "takesValue")
+        assert [now[name][key] for key in kept] == [old[key] for key in kept], name
+        assert now[name]["repeats"] >= old["repeats"], name
+    for name in (name for name, each in now.items() if each["required"]):
+        assert then[name]["required"], name
+
+
+@pytest.mark.parametrize("line", RELEASE["output"])
+async def test_a_command_prints_what_it_printed(line):
+    printed = (await shardwatch(*line.format(stored=STORED).split())).ok
+    if line.startswith("ranges"):
+        assert printed == RELEASE["output"][line]
+    else:
+        assert [*yaml.safe_load_all(printed)] == [*yaml.safe_load_all(RELEASE["output"][line])]
+
+
+@pytest.mark.parametrize("name", LIBRARY["signatures"])
+def test_hashring_takes_the_arguments_that_it_took(name):
+    old, signature = LIBRARY["signatures"][name], inspect.signature(attrgetter(name)(hashring))
+    assert list(signature.parameters)[: len(old)] == old
+    signature.bind(*old)
+    signature.bind(**dict.fromkeys(old))
+
+
+def test_hashring_gives_the_answers_that_it_gave():
+    """A changed hash or bound would move objects between the shards of a running set."""
+    assert set(hashring.__all__) >= set(LIBRARY["names"])
+    answers = {text: repr(eval(text, dict(vars(hashring)))) for text in LIBRARY["answers"]}
+    assert answers == LIBRARY["answers"]

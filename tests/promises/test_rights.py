@@ -1,0 +1,72 @@
+"""The sandbox gives the proxy exactly the rights that the chart would."""
+
+import itertools
+import shutil
+from pathlib import Path
+
+import orjson
+import pytest
+import yaml
+
+from proxy.config.load import load_config
+from proxy.sandbox.binaries import installed
+from proxy.sandbox.rights import EVERYWHERE, chart_rights
+from tests.support import objects
+from tests.support.commands import run
+
+CHART = Path(__file__).parents[2] / "deploy/shardwatch"
+LIVE = {"extends": "by-uid", "members": {"handover": "live"}}
+VIEWS = {
+    "electing": {"extends": "by-namespace", "leases": ["a/one", "home/two"]},
+    "heir": {"extends": "electing", "users": ["system:serviceaccount:b:x", "someone"]},
+    "whole": {"resources": {"pods": {"paused": "only"}}, "users": ["system:serviceaccount:c:x"]},
+    "leaderless": LIVE | {"users": ["system:serviceaccount:d:*"]},
+}
+
+
+def permissions(rules_by_namespace):
+    return {
+        (namespace, *each)
+        for namespace, rules in rules_by_namespace
+        for rule in rules
+        for each in itertools.product(
+            rule["apiGroups"], rule["resources"], rule["verbs"], rule.get("resourceNames") or [""]
+        )
+    }
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {"cachedResources": ["secrets", "*.example.com"], "clientCerts": True},
+        {"config": {"views": VIEWS}},
+        {"config": {"views": {"anywhere": LIVE | {"users": ["system:serviceaccount:*:x"]}}}},
+    ],
+)
+async def test_the_sandboxs_rights_are_the_charts(values, tmp_path):
+    helm = shutil.which("helm") or installed("helm", "kubernetes-helm") / "helm"
+    arguments = ("template", "shardwatch", CHART, "--namespace=home", "--values=-")
+    printed = await run(helm, *arguments, stdin=orjson.dumps(values).decode())
+    rendered = list(filter(None, yaml.safe_load_all(printed.ok)))
+    [config] = [each["data"]["config.yaml"] for each in rendered if each["kind"] == "ConfigMap"]
+    (file := tmp_path / "config.yaml").write_text(config)
+    ours = chart_rights(load_config(file), "home", client_certs="clientCerts" in values)
+    assert permissions(
+        (namespace, [right.to_rule() for right in rights]) for namespace, rights in ours.items()
+    ) == permissions(
+        (each["metadata"].get("namespace", EVERYWHERE), each["rules"])
+        for each in rendered
+        if each["kind"] in ("Role", "ClusterRole")
+    )
+
+
+async def test_a_replica_of_the_tests_is_no_administrator(replica, direct):
+    token = yaml.safe_load(replica.kubeconfig.read_text())["users"][0]["user"]["token"]
+    review = {"spec": {"token": token}}
+    reviewed = await direct.create("/apis/authentication.k8s.io/v1/tokenreviews", review)
+    user = reviewed["status"]["user"]
+    who = {"user": user["username"], "groups": user["groups"]}
+    verbs = ("watch", "get", "update", "delete")
+    allowed = [await objects.may(direct, who, {"verb": v, "resource": "pods"}) for v in verbs]
+    assert allowed == [True, False, False, False]

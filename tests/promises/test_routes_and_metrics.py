@@ -1,0 +1,110 @@
+"""Dashboards, alerts and scripts that read the release's routes, metrics and status."""
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from proxy.reasons import Reason
+from tests.promises import stored
+from tests.support import objects
+from tests.support.client import TABLE
+from tests.support.commands import log_lines
+from tests.support.waiting import eventually
+
+RELEASE = stored("serving.json")
+HALF = {"shard": "0-of-2"}
+
+
+def test_every_reason_keeps_its_name():
+    assert set(RELEASE["reasons"]) <= set(Reason)
+
+
+async def test_requests_take_the_routes_that_they_took(proxied, pods, namespace):
+    for name in "ab":
+        await pods.create(name)
+    rv, within = await proxied.revision(), f"/api/v1/namespaces/{namespace}"
+    await proxied.watch(pods.path)
+    for route, path, options in [
+        ("cache; reason=cacheable", pods.path, {"resourceVersion": 0} | HALF),
+        ("forward; reason=not_list_or_watch", f"{pods.path}/a", {}),
+        ("forward; reason=table", pods.path, {"accept": TABLE}),
+        ("relay; reason=table", pods.path, {"accept": TABLE} | HALF),
+        ("forward; reason=format", pods.path, {"accept": "application/yaml"}),
+        ("forward; reason=several_pages", pods.path, {"limit": 1}),
+        (
+            "relay; reason=exact_version",
+            pods.path,
+            {"resourceVersion": rv, "resourceVersionMatch": "Exact"} | HALF,
+        ),
+        ("forward; reason=impersonation", pods.path, {"headers": {"Impersonate-User": "reader"}}),
+        ("relay; reason=not_permitted", f"{within}/secrets", HALF),
+        ("forward; reason=expiring", f"{within}/events", {}),
+        ("forward; reason=unknown_resource", f"{within}/nothings", {}),
+    ]:
+        assert (await proxied.ask(path, **options)).headers["Shardwatch-Route"] == route
+
+
+@pytest.fixture
+async def busy(scripted, start_replica, connect, direct, namespace, fresh_type, metric):
+    """A replica that has had cause to count everything."""
+    views = {"v": {"extends": "by-namespace", "leases": [f"{namespace}/leader"]}}
+    replica = await start_replica(server=scripted.url, views=views)
+    client, leases = connect(replica), objects.leases(direct, namespace)
+    await client.watch(objects.pods(direct, namespace).path, **HALF)
+    await client.ask(fresh_type.path, shard="wrong")
+
+    before = await fresh_type.create("a")
+    last = await fresh_type.touch("a")
+    watch = await (await client.inform(fresh_type.path)).synced()
+    await (await client.follow(fresh_type.path, before)).reach(last)
+    await leases.create("leader", spec={"holderIdentity": "whole", "leaseDurationSeconds": 600})
+    await client.ask(fresh_type.path)
+    assert scripted.cut(f"/{fresh_type.plural}$", watch=True)
+    await watch.reach(await fresh_type.touch("a"))
+    crd = f"{objects.CRDS}/{fresh_type.plural}.example.com"
+    await direct.patch(crd, {"spec": {"names": {"categories": ["changed"]}}})
+    await eventually(lambda: metric(replica, "watcher_drops_total", reason="redefined"))
+
+    for shard in ("0-of-2", "1-of-2"):
+        path = f"/views/v/shards/{shard}{leases.path}"
+        claim = {"holderIdentity": "me", "leaseDurationSeconds": 15}
+        await client.ask(path, method="POST", body={"metadata": {"name": "leader"}, "spec": claim})
+        await client.ask(f"{path}/unlisted")
+    return replica
+
+
+async def observe(replica, client):
+    async with client.session.get(f"{replica.metrics_url}/metrics") as reply:
+        families = text_string_to_metric_families(await reply.text())
+    async with client.session.get(f"{replica.metrics_url}/statusz") as reply:
+        status = await reply.json()
+    requests = [line for line in log_lines(replica) if line["message"] == "request"]
+    return {
+        "metrics": {
+            sample.name: [family.type, *sorted(sample.labels)]
+            for family in families
+            for sample in family.samples
+            if family.name.startswith("shardwatch_")
+        },
+        "status": sorted(set(fields(status))),
+        "accessLog": sorted({field for line in requests for field in fields(line)}),
+    }
+
+
+def fields(value, path=""):
+    """Yield the place and the type of each value in a document."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from fields(each, f"{path}.{key}")
+    elif isinstance(value, list):
+        for each in value:
+            yield from fields(each, f"{path}[]")
+    else:
+        kind = type(value)
+        yield f"{path}: {'number' if kind in (int, float) else kind.__name__}"
+
+
+async def test_metrics_status_and_access_log_keep_their_names_types_and_labels(busy, direct):
+    now = await observe(busy, direct)
+    assert {name: now["metrics"].get(name) for name in RELEASE["metrics"]} == RELEASE["metrics"]
+    for document in ("status", "accessLog"):
+        assert set(RELEASE[document]) - set(now[document]) == set()
