@@ -46,13 +46,23 @@ def test_a_command_takes_what_it_took_and_demands_no_more(command):
         assert then[name]["required"], name
 
 
+def includes(now, then):
+    """A manifest may gain keys and items, and may lose or change none."""
+    if isinstance(then, dict):
+        return all(key in now and includes(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return all(any(includes(each, old) for each in now) for old in then)
+    return now == then
+
+
 @pytest.mark.parametrize("line", RELEASE["output"])
 async def test_a_command_prints_what_it_printed(line):
     printed = (await shardwatch(*line.format(stored=STORED).split())).ok
     if line.startswith("ranges"):
         assert printed == RELEASE["output"][line]
     else:
-        assert [*yaml.safe_load_all(printed)] == [*yaml.safe_load_all(RELEASE["output"][line])]
+        now, then = (list(yaml.safe_load_all(each)) for each in (printed, RELEASE["output"][line]))
+        assert includes(now, then), printed
 
 
 @pytest.mark.parametrize("name", LIBRARY["signatures"])

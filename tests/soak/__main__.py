@@ -80,7 +80,7 @@ async def check_replicas(rig):
         for line in log_lines(replica):
             if line["level"] == "error":
                 rig.tally.fail("an error in a replica's log", f"{name}: {line}")
-        if mismatches := await rig.metric(replica, "feed_mismatches_total"):
+        if mismatches := await rig.direct.replica_metric(replica, "feed_mismatches_total"):
             rig.tally.fail("a cache that failed its own check", f"{name}: {mismatches} times")
 
 

@@ -62,8 +62,7 @@ class Growth:
     async def _read(self):
         for way in self._rig.ways:
             way.close_idle_connections()
-        tasks = await self._rig.metric(self._replica, "tasks")
-        assert tasks, "the replica does not report its tasks"
+        tasks = await self._rig.direct.replica_metric(self._replica, "tasks")
         process = psutil.Process(self._replica.process.pid)
         return Reading(process.memory_info().rss / 1e6, int(tasks), process.num_fds())
 

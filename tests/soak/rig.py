@@ -62,9 +62,6 @@ class Rig:
     def client(self, server, user):
         return Client(server.url, self.cluster.ca_file, self.cluster.tokens[user])
 
-    async def metric(self, replica, name):
-        return await self.direct.metric(f"shardwatch_{name}", url=replica.metrics_url)
-
     async def start(self, stack):
         stack.enter_context(self.cluster)
         self.direct = await stack.enter_async_context(self.client(self.cluster, "admin"))
@@ -75,7 +72,7 @@ class Rig:
             config = {
                 "apiVersion": "shardwatch/v1",
                 "views": VIEWS,
-                "cache": {"bookmarkInterval": "1s", "idleTimeout": "10m"},
+                "cache": {"bookmarkInterval": "1s", "idleTimeout": "10m", "verifyInterval": "15s"},
                 "limits": {"historyBytes": history},
             }
             flags = "--protobuf", "--shutdown-grace=1s"
