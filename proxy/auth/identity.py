@@ -17,6 +17,8 @@ class User:
     groups: tuple[str, ...]
     uid: str = ""
     extra: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    through_gateway: bool = False
+    """Only a gateway in front of the API server knows the token, and it may have its own rules."""
 
 
 ANONYMOUS = User("system:anonymous", ("system:unauthenticated",))

@@ -1,18 +1,28 @@
-"""Authentication and authorization, by asking the API server what it would decide."""
+"""Authentication and authorization, by asking the API server what it would decide.
+
+A review is the proxy's own request, so its failure is never a verdict on the caller:
+
+    no answer, 429   an error that the client retries
+    anything else    CannotReview, and the API server judges the caller's request itself
+"""
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
+import orjson
 from multidict import CIMultiDict
 
 from proxy import logs, metrics
 from proxy.auth.identity import ANONYMOUS, Caller, User
+from proxy.kube.media import JSON
 from proxy.kube.request import RequestInfo
-from proxy.kube.status import ApiError, forbidden, unauthorized, unavailable
-from proxy.upstream.client import QUICK_SECONDS, Client, breaks_as_unreachable
+from proxy.kube.status import ApiError, forbidden, too_many_requests, unauthorized
+from proxy.reasons import Reason
+from proxy.upstream.client import QUICK_SECONDS, Client, Unreachable, breaks_as_unreachable
 from proxy.upstream.memo import Memo
 
 T = TypeVar("T")
@@ -21,10 +31,15 @@ _YES_SECONDS = 10
 _NO_SECONDS = 1
 """Short, so that a new grant takes effect about as soon as it does at the API server."""
 _NAME_SECONDS = 600
+_WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
 class CannotReview(Exception):
-    """The proxy may not create reviews, so only the API server can judge the caller."""
+    """The proxy got no verdict, so only the API server can judge the caller."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason.explanation)
+        self.reason = reason
 
 
 class _UserInfo(msgspec.Struct):
@@ -33,12 +48,26 @@ class _UserInfo(msgspec.Struct):
     groups: list[str] = []
     extra: dict[str, list[str]] = {}
 
+    def to_user(self, *, through_gateway: bool = False) -> User:
+        extra = tuple((key, tuple(values)) for key, values in self.extra.items())
+        return User(self.username, tuple(self.groups), self.uid, extra, through_gateway)
 
-class _Verdict(msgspec.Struct):
+
+class _Verdict(msgspec.Struct, rename="camel"):
+    """The status of a TokenReview, a SelfSubjectReview or a SubjectAccessReview."""
+
     authenticated: bool = False
     user: _UserInfo = msgspec.field(default_factory=_UserInfo)
+    user_info: _UserInfo = msgspec.field(default_factory=_UserInfo)
     allowed: bool = False
     reason: str = ""
+    evaluation_error: str = ""
+
+    @property
+    def authorizer_failure(self) -> str:
+        """The review also reports there a selector that it cannot parse, which is no failure."""
+        errors = self.evaluation_error.split("; ")
+        return "; ".join(e for e in errors if not e.startswith("spec.resourceAttributes."))
 
 
 class _Review(msgspec.Struct):
@@ -82,21 +111,38 @@ class Reviewer:
 
     async def _review_token(self, token: str) -> User | None:
         verdict = await self._review("authentication.k8s.io", "TokenReview", {"token": token})
-        if not verdict.authenticated:
+        return verdict.user.to_user() if verdict.authenticated else await self._try_token(token)
+
+    async def _try_token(self, token: str) -> User | None:
+        """A gateway such as Rancher's accepts tokens that the API server has never heard of."""
+        question = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        status, body = await self._ask_as_caller(token, _WHO_AM_I, post=orjson.dumps(question))
+        if status == 401:
             return None
-        info = verdict.user
-        extra = tuple((key, tuple(values)) for key, values in info.extra.items())
-        return User(info.username, tuple(info.groups), info.uid, extra)
+        with suppress(msgspec.DecodeError):
+            named = msgspec.json.decode(body, type=_Review).status.user_info
+            if status < 300 and named.username:
+                return named.to_user(through_gateway=True)
+        raise CannotReview(Reason.UNKNOWN_TOKEN)
 
     async def _try_anonymous(self) -> User | None:
         """RBAC may grant anonymous users rights on a server that does not let them in."""
-        with breaks_as_unreachable():
+        status, _ = await self._ask_as_caller("", "/api")
+        if status not in (200, 401, 403):
+            raise CannotReview(Reason.REVIEW_FAILED)
+        return None if status == 401 else ANONYMOUS
+
+    async def _ask_as_caller(
+        self, token: str, path: str, *, post: bytes | None = None
+    ) -> tuple[int, bytes]:
+        headers = CIMultiDict({"Accept": JSON, "Content-Type": JSON})
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        method = "POST" if post else "GET"
+        with _review_is_repeatable():
             async with asyncio.timeout(QUICK_SECONDS):
-                reply = await self._client.send("GET", "/api", CIMultiDict(), None, as_proxy=False)
-                await reply.read()
-        if reply.status not in (200, 401, 403):
-            raise unavailable("shardwatch could not learn whether anonymous requests are allowed")
-        return None if reply.status == 401 else ANONYMOUS
+                reply = await self._client.send(method, path, headers, post, as_proxy=False)
+                return reply.status, await reply.read()
 
     async def _review_access(self, user: User, info: RequestInfo) -> _Verdict:
         attributes: dict[str, Any] = {
@@ -118,22 +164,36 @@ class Reviewer:
             "extra": dict(user.extra),
             "resourceAttributes": attributes,
         }
-        return await self._review("authorization.k8s.io", "SubjectAccessReview", spec)
+        verdict = await self._review("authorization.k8s.io", "SubjectAccessReview", spec)
+        if not verdict.allowed and (failure := verdict.authorizer_failure):
+            raise ApiError(500, "InternalError", f"Internal error occurred: {failure}")
+        return verdict
 
     async def _review(self, group: str, kind: str, spec: dict[str, Any]) -> _Verdict:
         body = {"apiVersion": f"{group}/v1", "kind": kind, "spec": spec}
+        path = f"/apis/{group}/v1/{kind.lower()}s"
         try:
-            review = await self._client.fetch(
-                f"/apis/{group}/v1/{kind.lower()}s", _Review, post=body
-            )
+            with _review_is_repeatable():
+                return (await self._client.fetch(path, _Review, post=body)).status
+        except Unreachable:
+            raise
         except ApiError as error:
-            if error.code in (429, 503):
-                raise
-            logs.warning(f"cannot create a {kind}; see system:auth-delegator", code=error.code)
-            if error.code >= 500:
-                raise unavailable("shardwatch could not check the caller's credentials") from error
-            raise CannotReview from error
-        return review.status
+            if error.code == 429:
+                raise too_many_requests("the API server is too busy to check the caller") from None
+            refused = error.code < 500
+            advice = "; see system:auth-delegator" if refused else ""
+            logs.warning(f"cannot create a {kind}{advice}", code=error.code)
+            raise CannotReview(Reason.NO_REVIEW if refused else Reason.REVIEW_FAILED) from error
+
+
+@contextmanager
+def _review_is_repeatable() -> Iterator[None]:
+    """A review is a POST that changes nothing, so a client may retry after one that was cut off."""
+    try:
+        with breaks_as_unreachable():
+            yield
+    except Unreachable as error:
+        raise Unreachable(error.__cause__ or error) from error
 
 
 async def _counted(review: str, memo: Memo[T], key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:

@@ -27,6 +27,8 @@ class Resource:
     selectable: tuple[SelectableField, ...] = ()
     definition: str = ""
     """Which revision of its CRD this describes. A new one can change objects under the same RV."""
+    definition_refused: bool = False
+    """The proxy was refused the CRD of this name, so it cannot tell whether there is one."""
 
     @cached_property
     def name(self) -> str:

@@ -15,6 +15,10 @@ class Access:
     """Why the proxy could not judge the request, which must then not be served from the cache."""
 
     @property
+    def user_name(self) -> str:
+        return self.user.name if self.user else ""
+
+    @property
     def authorized(self) -> bool:
         return self.left_to_api_server is None
 
@@ -30,7 +34,9 @@ async def authorize(call: Call, reviewer: Reviewer) -> Access:
         user = call.outcome.user = await reviewer.authenticate(call.caller)
         if websocket or call.caller.impersonating:
             return Access(user, Reason.WEBSOCKET if websocket else Reason.IMPERSONATION)
+        if user.through_gateway:
+            return Access(user, Reason.UNKNOWN_TOKEN)
         await reviewer.authorize(user, call.info)
-    except CannotReview:
-        return Access(user, Reason.NO_REVIEW)
+    except CannotReview as problem:
+        return Access(user, problem.reason)
     return Access(user)

@@ -11,6 +11,7 @@ from multidict import CIMultiDict, MultiMapping
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, bad_request, unavailable
 from proxy.routes.call import Call
+from proxy.routes.stream import STALL_SECONDS, Stalled
 from proxy.routes.tunnel import tunnel
 from proxy.upstream.client import Client, breaks_as_unreachable, failure
 
@@ -24,6 +25,7 @@ _SAFE_AS_PROXY = (
 )
 """Under the proxy's credentials a header could claim an identity, so only these prefixes pass."""
 _BEARER_SUBPROTOCOL = "base64url.bearer.authorization.k8s.io."
+_CANNOT_IMPERSONATE = b"cannot impersonate resource"
 _WHOLE_REPLY_BYTES = 64 * 1024
 
 
@@ -46,9 +48,16 @@ class Forwarder:
         """Send a request as the caller. `headers` must come from `caller_headers`."""
         impersonates = call.caller.certified is not None
         reply = await self._client.send(method, target, headers, body, as_proxy=impersonates)
-        if impersonates and reply.status == 401:
+        if impersonates and reply.status == 401 and not call.info.is_proxied:
             reply.close()
             raise unavailable("the API server refused shardwatch's own credentials")
+        if impersonates and _is_short_refusal(reply):
+            with breaks_as_unreachable():
+                if _CANNOT_IMPERSONATE in await reply.read():
+                    raise unavailable(
+                        "shardwatch may not impersonate the user of this client certificate: "
+                        "grant it `impersonate` on users, groups and serviceaccounts"
+                    )
         return reply
 
     async def pass_on(self, call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
@@ -62,16 +71,18 @@ class Forwarder:
             with breaks_as_unreachable():
                 if self._lacks_certificate(call, reply.status) and reply.content_type == JSON:
                     raise await failure(reply)
+                if _is_short_refusal(reply):  # `send` may have read it already.
+                    return web.Response(status=403, headers=headers, body=await reply.read())
                 try:
                     # TLS writes are dear, so a short reply goes out in one.
-                    ahead = _WHOLE_REPLY_BYTES if _ends_at_once(call, reply) else 0
+                    may_wait = reply.content_length is None and _is_long_running(call)
+                    ahead = 0 if may_wait else _WHOLE_REPLY_BYTES
                     start = await reply.content.readexactly(ahead)
                 except asyncio.IncompleteReadError as whole:
                     return web.Response(status=reply.status, headers=headers, body=whole.partial)
                 response = web.StreamResponse(status=reply.status, headers=headers)
                 await call.begin(response)
-                await response.write(start)
-                await _copy(call, reply, response)
+                await _copy(call, start, reply, response)
                 return response
 
     def explained(self, call: Call, error: ApiError) -> ApiError:
@@ -115,11 +126,14 @@ def own_request_headers(call: Call, accept: str = JSON) -> CIMultiDict[str]:
     return caller_headers(call, {**dropped, "Accept": accept, "Content-Type": JSON})
 
 
-def _ends_at_once(call: Call, reply: aiohttp.ClientResponse) -> bool:
+def _is_short_refusal(reply: aiohttp.ClientResponse) -> bool:
+    return reply.status == 403 and 0 < (reply.content_length or 0) <= _WHOLE_REPLY_BYTES
+
+
+def _is_long_running(call: Call) -> bool:
     """Watches and subresources, such as logs, may send a little and then wait."""
     info = call.info
-    is_plain = bool(info.plural) and not info.subresource and info.verb != "watch"
-    return is_plain or reply.content_length is not None
+    return not info.plural or bool(info.subresource) or info.verb == "watch"
 
 
 def _is_text(value: str) -> bool:
@@ -134,12 +148,21 @@ def _end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
     )
 
 
-async def _copy(call: Call, reply: aiohttp.ClientResponse, response: web.StreamResponse) -> None:
-    between_lines = True
+async def _copy(
+    call: Call, start: bytes, reply: aiohttp.ClientResponse, response: web.StreamResponse
+) -> None:
+    # A person may well leave logs unread in a pager, but a LIST is read at once or never.
+    patience = None if _is_long_running(call) else STALL_SECONDS
+    data, between_lines = start, True
     try:
-        while data := await reply.content.read(_WHOLE_REPLY_BYTES):
+        while data or (data := await reply.content.read(_WHOLE_REPLY_BYTES)):
             between_lines = data.endswith(b"\n")
-            await response.write(data)
+            try:
+                async with asyncio.timeout(patience):
+                    await response.write(data)
+            except TimeoutError:
+                raise Stalled from None
+            data = b""
     except asyncio.CancelledError:
         if not between_lines:  # A watch that is stopped must not seem to end in half an event.
             call.abort()

@@ -8,10 +8,13 @@ from proxy.filters.filter import Filter
 from proxy.filters.shard import ShardTerm
 from proxy.kube.media import Format, Shape, negotiate
 from proxy.kube.resource import Origin
-from proxy.kube.status import ApiError, bad_request, too_many_requests
+from proxy.kube.status import ApiError, bad_request, too_many_requests, unavailable
 from proxy.reasons import Reason
 from proxy.routes.call import Route
 from proxy.routes.read import Read
+
+_API_SERVER_MAY_OBJECT = (Reason.NO_REVIEW, Reason.REVIEW_FAILED, Reason.UNKNOWN_TOKEN, Reason.GONE)
+"""The caller may be one whom it would refuse, or the resource one that it no longer serves."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,8 @@ class Plan:
     """What the proxy writes. None where the API server's own bytes are forwarded."""
     filter: Filter = field(default_factory=Filter)
     """What the proxy applies. A relay leaves field selectors to the API server."""
+    refusal: ApiError | None = None
+    """The answer, unless the API server refuses the caller first, as with a 403 or a 404."""
 
 
 def plan_read(read: Read, known: Circumstances) -> Plan:
@@ -52,28 +57,48 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
     needs_cache = read.options.watch and wanted.needs_previous_state
     output = _format(read, known, protobuf=known.serves_protobuf and _suits_protobuf(read))
     feed = known.feeds.get(output.encoding if output else "", FeedOutlook())
-    reason = _uncacheable(read, output, known.settings) or known.ruled_out or feed.obstacle
+    reason = read.undiscovered or _uncacheable(read, output, known.settings)
+    reason = reason or known.ruled_out or feed.obstacle
     if not (reason or feed.running or needs_cache):
         reason = _not_worth_a_feed(read, known)
     if not reason:
         return Plan(Route.CACHE, Reason.CACHEABLE, output, wanted)
-    if needs_cache and reason.lasting and output:
-        raise bad_request(
-            "a watch with paused, onChange or shardBy=owner|node|label must come from the cache, "
-            f"and this one cannot: {reason.explanation}"
-        )
-    if needs_cache and output:
-        raise too_many_requests(f"no feed for {read.resource.name} can be started now: {reason}")
-    if not read.filtered:
+    if not read.must_filter:
         return Plan(Route.FORWARD, reason)
-    if not (relayed := _format(read, known, protobuf=False)):
-        raise ApiError(406, "NotAcceptable", "filtered results are served as application/json")
+    if read.undiscovered and (read.options.watch or not read.selection.namespace):
+        # A filter must know whether the type has namespaces, and a watch what its kind is.
+        problem = f"shardwatch cannot filter {read.resource.name}: {reason.explanation}"
+        return Plan(Route.RELAY, reason, refusal=unavailable(problem))
+    if needs_cache and output:
+        refusal = _needs_the_cache(read, reason)
+        if reason in _API_SERVER_MAY_OBJECT:
+            return Plan(Route.RELAY, reason, refusal=refusal)
+        raise refusal
+    # JSON can be written as it is read, so protobuf is relayed only to those who take nothing else.
+    if not (relayed := _format(read, known, protobuf=False) or output):
+        raise ApiError(
+            406,
+            "NotAcceptable",
+            "filtered results are served as application/json. With shardwatch serve --protobuf, "
+            "built-in types are served as protobuf too, unless paused or onChange applies",
+        )
     return Plan(Route.RELAY, reason, relayed, wanted.without_fields())
+
+
+def _needs_the_cache(read: Read, reason: Reason) -> ApiError:
+    """Controllers give up on a 400, so it is kept for what asking again cannot change."""
+    message = (
+        "a watch with paused, onChange or shardBy=owner|node|label must come from the cache, "
+        f"and this one cannot: {reason.explanation} ({reason})"
+    )
+    lacks_right = reason is Reason.AGGREGATED and read.resource.definition_refused
+    own_trouble = lacks_right or not reason.lasting
+    return too_many_requests(message) if own_trouble else bad_request(message)
 
 
 def _format(read: Read, known: Circumstances, *, protobuf: bool) -> Format | None:
     watch = read.options.watch
-    return negotiate(known.accept, watch=watch, protobuf=protobuf, must_write=read.filtered)
+    return negotiate(known.accept, watch=watch, protobuf=protobuf, must_write=read.must_filter)
 
 
 def _suits_protobuf(read: Read) -> bool:

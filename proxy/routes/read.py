@@ -7,8 +7,10 @@ from proxy.filters.criteria import Criteria, Selection, combine, join_selectors
 from proxy.filters.parameters import own_parameters, parse_criteria
 from proxy.kube.fields import name_selector, required_value
 from proxy.kube.options import ListOptions, parse_options
-from proxy.kube.resource import Resource
-from proxy.kube.status import ApiError, bad_request, not_found
+from proxy.kube.request import RequestInfo
+from proxy.kube.resource import Origin, Resource
+from proxy.kube.status import ApiError, bad_request
+from proxy.reasons import Reason
 from proxy.routes.call import Call
 from proxy.routes.steering import Supervisor
 from proxy.upstream.discovery import Discovery
@@ -22,6 +24,13 @@ class Read:
     filtered: bool
     """It has filters that the API server would not apply."""
     supervisor: Supervisor | None = None
+    undiscovered: Reason | None = None
+    """Why `resource` is only a guess from the path. The API server must say if it exists."""
+
+    @property
+    def must_filter(self) -> bool:
+        """A supervised read's filter may narrow at any moment, so it is never just forwarded."""
+        return self.filtered or self.supervisor is not None
 
 
 async def understand(call: Call, discovery: Discovery, config: Config) -> Read | None:
@@ -29,15 +38,8 @@ async def understand(call: Call, discovery: Discovery, config: Config) -> Read |
     info, query = call.info, call.query
     has_own = bool(own_parameters(query))
     asked = parse_criteria(query, info.resource)
-    try:
-        resource = await discovery.find(info.group, info.version, info.plural)
-    except ApiError:
-        if has_own or call.viewpoint:
-            raise
-        return None
-    if not resource or not _path_fits(call, resource):
-        if has_own or call.viewpoint:
-            raise not_found()
+    resource, undiscovered = await find_resource(info, discovery)
+    if undiscovered and not (has_own or call.viewpoint):
         return None
 
     options = parse_options(info, query)
@@ -57,12 +59,28 @@ async def understand(call: Call, discovery: Discovery, config: Config) -> Read |
     filtered = has_own or viewed != Criteria()
     if filtered and "Upgrade" in call.http.headers:
         raise bad_request("shardwatch does not filter a WebSocket; watch over plain HTTP")
-    return Read(resource, options, selection, filtered)
+    return Read(resource, options, selection, filtered, undiscovered=undiscovered)
 
 
-def _path_fits(call: Call, resource: Resource) -> bool:
+async def find_resource(info: RequestInfo, discovery: Discovery) -> tuple[Resource, Reason | None]:
+    """Return the resource, or else a guess at it and why discovery did not give it.
+
+    Discovery may fail, and need not name all that is served, such as each external metric.
+    """
+    try:
+        resource = await discovery.find(info.group, info.version, info.plural)
+        if resource and _path_fits(info, resource):
+            return resource, None
+        reason = Reason.UNKNOWN_RESOURCE
+    except ApiError:
+        reason = Reason.NO_DISCOVERY
+    names = info.group, info.version, info.plural
+    guess = Resource(*names, kind="", list_kind="", namespaced=True, origin=Origin.AGGREGATED)
+    return guess, reason
+
+
+def _path_fits(info: RequestInfo, resource: Resource) -> bool:
     """Rights in one namespace must not open a cluster-scoped type through a made-up path."""
-    info = call.info
     if resource.namespaced:
         return bool(info.namespace) or not (info.legacy_watch and info.name)
     return not info.namespace or (

@@ -1,7 +1,6 @@
 """A LIST or WATCH goes one way: authorize, understand, plan, serve."""
 
 from collections import Counter
-from contextlib import nullcontext
 
 from aiohttp import web
 
@@ -12,6 +11,7 @@ from proxy.feeds.pool import Pool
 from proxy.filters.parameters import check_selector_sizes
 from proxy.kube.media import JSON, PROTOBUF, Format
 from proxy.kube.resource import Resource
+from proxy.kube.status import too_many_requests
 from proxy.reasons import Reason
 from proxy.routes.access import Access, authorize
 from proxy.routes.call import Call, Route
@@ -19,7 +19,8 @@ from proxy.routes.forward import Forwarder
 from proxy.routes.list import serve_list
 from proxy.routes.plan import Circumstances, FeedOutlook, Plan, plan_read
 from proxy.routes.read import Read, understand
-from proxy.routes.relay import Relay
+from proxy.routes.relay import Relay, raise_if_refused
+from proxy.routes.relayed_list import RelayedList
 from proxy.routes.relayed_watch import RelayedWatch
 from proxy.routes.watch import CachedWatch
 from proxy.routes.watches import Watches, shutting_down
@@ -57,6 +58,8 @@ class Reads:
         return access, await understand(call, self._discovery, self._config)
 
     async def serve(self, call: Call, access: Access, read: Read | None) -> web.StreamResponse:
+        if self._pool.memory.near_limit and not _is_vital(call):
+            raise too_many_requests("shardwatch is near limits.memoryBytes; try again")
         if not read:
             call.note_route(Route.FORWARD, Reason.UNKNOWN_RESOURCE)
             return await self._forward(call, access, None)
@@ -70,9 +73,8 @@ class Reads:
 
     def _plan(self, call: Call, read: Read, ruled_out: Reason | None) -> Plan:
         def outlook(encoding: str) -> FeedOutlook:
-            obstacle = self._pool.obstacle(read.resource, encoding)
             running = self._pool.is_running(read.resource, encoding)
-            return FeedOutlook(running, Reason(obstacle) if obstacle else None)
+            return FeedOutlook(running, self._pool.obstacle(read.resource, encoding))
 
         known = Circumstances(
             accept=call.http.headers.get("Accept", ""),
@@ -92,24 +94,29 @@ class Reads:
     ) -> web.StreamResponse | Reason:
         """Return the response, or why the cache turned out to be unable to give one."""
         options = read.options
-        seed = options.rv or 0 if options.watch and not options.initial_events else 0
-        slot = self._watches.admit(call, access, read, Route.CACHE) if options.watch else None
         try:
-            with (
-                slot or nullcontext() as watch,
-                self._pool.hold(read.resource, output.encoding, seed=seed) as pooled,
-            ):
-                await pooled.feed.wait_until_ready()
-                if watch is None:
+            if not options.watch:
+                with self._pool.hold(read.resource, output.encoding, seed=0) as pooled:
+                    await pooled.feed.wait_until_ready()
                     return await serve_list(call, read, output, pooled)
-                interval = self._config.cache.bookmark_interval
+            seed = 0 if options.initial_events else options.rv or 0
+            interval = self._config.cache.bookmark_interval
+            with (
+                self._watches.admit(call, access, read, Route.CACHE) as watch,
+                self._pool.hold(read.resource, output.encoding, seed=seed) as pooled,
+                pooled.paths.admit(access.user_name, read.selection.filter),
+            ):
+                await pooled.feed.wait_until_ready(resuming=bool(seed))
                 return await CachedWatch(call, read, output, pooled, interval).serve(watch)
         except NoFeed as refusal:
-            return Reason(str(refusal))
+            return refusal.reason
 
     async def _from_upstream(
         self, call: Call, access: Access, read: Read, plan: Plan
     ) -> web.StreamResponse:
+        if plan.refusal:
+            await raise_if_refused(call, self._forwarder)
+            raise plan.refusal
         one_off = Counter([read.resource] if plan.reason is Reason.ONE_OFF_LIST else [])
         self._one_off_lists += one_off
         try:
@@ -117,9 +124,9 @@ class Reads:
                 return await self._forward(call, access, read)
             relay = Relay(call, read, plan.output, plan.filter, self._forwarder)
             if not read.options.watch:
-                return await relay.list()
+                return await RelayedList(relay).serve()
             with self._watches.admit(call, access, read, Route.RELAY) as watch:
-                return await RelayedWatch(relay, read, plan.output).serve(watch)
+                return await RelayedWatch(relay).serve(watch)
         finally:
             self._one_off_lists -= one_off
 
@@ -132,3 +139,8 @@ class Reads:
         if call.response is None:
             raise shutting_down()
         return call.response
+
+
+def _is_vital(call: Call) -> bool:
+    """A controller that cannot read its Lease stops leading."""
+    return call.info.plural == "leases" and bool(call.info.name)

@@ -12,36 +12,40 @@ from typing import Any, TypeVar
 import aiohttp
 from aiohttp import web
 
-from proxy.filters.coalesce import Batch
 from proxy.filters.filter import Filter
-from proxy.kube.media import Format, Shape
+from proxy.kube.media import Shape
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.status import ApiError, cut_short
-from proxy.routes.read import Read
+from proxy.routes.held import HeldEvents
 from proxy.routes.relay import Relay
 from proxy.routes.steering import CannotSteer
+from proxy.routes.stream import Stream
 from proxy.routes.watches import OpenWatch
 from proxy.upstream.client import Parameters, breaks_as_unreachable
-from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE, batches, exactly, next_page
+from proxy.upstream.reading import BOOKMARK_SECONDS, batches, exactly
 from proxy.wire.codec import INITIAL_EVENTS_END
 from proxy.wire.formats import writer_for
-from proxy.wire.json_reader import WatchEvent, split_events
+from proxy.wire.json_reader import WatchEvent
 
 T = TypeVar("T")
 
 _TIMEOUT_MARGIN = 5
+"""The API server ends the watch when it times out. We do so this much later, if it has not."""
 
 
 class RelayedWatch:
-    def __init__(self, relay: Relay, read: Read, output: Format) -> None:
+    def __init__(self, relay: Relay) -> None:
+        read, output = relay.read, relay.output
         self.quiet = False
         self.rv = self.sent_rv = read.options.rv or 0
-        self._relay, self._stream = relay, relay.stream
+        self._relay, self._stream = (
+            relay,
+            Stream(relay.call, output.content_type(watch=True), read.supervisor),
+        )
         self._read = read
         self._steerable = output.shape is not Shape.TABLE
         self._writer = writer_for(read.resource, output)
-        self._batch: Batch[bytes] = Batch(coalescing=bool(relay.filter.coalesce))
-        self._flush_timer: asyncio.TimerHandle | None = None
+        self._held = HeldEvents(relay.filter.coalesce, self._stream)
         self._past_initial_events = not read.options.initial_events
         self._interruption: asyncio.Timeout | None = None
         self._jobs: list[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = []
@@ -64,7 +68,7 @@ class RelayedWatch:
         finally:
             reply.close()
             self._ended = True
-            self._flush()
+            self._held.send()
             for _, result in self._jobs:
                 if not result.done():
                     result.set_exception(CannotSteer())
@@ -81,7 +85,7 @@ class RelayedWatch:
                 self._interruption = interruption if until_rv is None else None
                 try:
                     with breaks_as_unreachable():
-                        async for events in batches(reply, split_events):
+                        async for events in batches(reply, self._relay.codec.split):
                             await self._pass_on(events)
                             if until_rv is not None and self.rv >= until_rv:
                                 return False
@@ -94,11 +98,7 @@ class RelayedWatch:
         if self._error:
             return
         urgent = [self._offer(event) for event in events]
-        window = self._relay.filter.coalesce
-        if any(urgent) or self._batch.full or not window:
-            self._flush()
-        elif self._batch and not self._flush_timer:
-            self._flush_timer = asyncio.get_running_loop().call_later(window, self._flush)
+        self._held.send_when_due(now=any(urgent))
         await self._stream.drain()
 
     def _offer(self, event: WatchEvent) -> bool:
@@ -109,7 +109,7 @@ class RelayedWatch:
         about_object = event.type not in (EventType.BOOKMARK, EventType.ERROR)
         if about_object:
             record = codec.record(event)
-            key, sent = record.key, self._relay.filter.matches(record)
+            key, sent = record.key, self._relay.shows(record)
             self._note(record, sent)
         elif event.type is EventType.ERROR:
             self._ended = True
@@ -118,20 +118,13 @@ class RelayedWatch:
             sent = self._read.options.bookmarks and (closes_snapshot or not self.quiet)
             self._note(codec.record(event), sent)
         if sent:
-            frame = codec.event(event)
-            self._batch.add(frame, event.type, key, len(frame))
+            self._held.add(codec.event(event), event.type, key)
         return sent and not about_object
 
     def _note(self, record: Record, sent: bool) -> None:
         if self._read.supervisor and record.version.isdecimal():
             self.rv = max(self.rv, int(record.version))
             self.sent_rv = max(self.sent_rv, int(record.version) * sent)
-
-    def _flush(self) -> None:
-        if self._flush_timer:
-            self._flush_timer.cancel()
-            self._flush_timer = None
-        self._stream.write(b"".join(self._batch.take()))
 
     async def _reopen(self, seconds: int) -> aiohttp.ClientResponse:
         parameters: Parameters = {
@@ -203,7 +196,7 @@ class RelayedWatch:
     async def _do_jobs(self) -> bool:
         """Return whether the watch goes on."""
         while self._jobs and not self._ended:
-            self._flush()
+            self._held.send()
             job, result = self._jobs[0]
             try:
                 value = await job()
@@ -217,20 +210,19 @@ class RelayedWatch:
 
     async def _catch_up(self) -> None:
         # A consistent LIST also makes the API server's own cache advance, so a bookmark follows.
-        probe: Parameters = {**self._read.selection.selectors, "limit": 1}
-        revision = int((await self._relay.page(probe, self._collection)).meta.version)
+        probe = await self._relay.page(self._read.selection.selectors, self._collection, most=1)
+        revision = int(probe.meta.version)
         if self.rv < revision:
             await self._follow(await self._reopen(BOOKMARK_SECONDS), until_rv=revision)
-        self._flush()
+        self._held.send()
         if self.rv < revision:
             raise CannotSteer
 
     async def _send_from_list(self, event_type_of: Callable[[Record], EventType | None]) -> int:
-        parameters = {**self._read.selection.selectors, **exactly(self.rv), "limit": PAGE_SIZE}
+        parameters = {**self._read.selection.selectors, **exactly(self.rv)}
         count = 0
         self._past_initial_events = False  # If the watch ends now, it cannot be resumed.
-        while True:
-            page = await self._relay.page(parameters, self._collection)
+        async for page in self._relay.pages(parameters, self._collection):
             for record in page.records:
                 if event_type := event_type_of(record):
                     event = Event(event_type, record, int(record.version))
@@ -238,10 +230,8 @@ class RelayedWatch:
                     self._note(record, sent=True)
                     await self._stream.drain()
                     count += 1
-            if not page.meta.next_page:
-                self._past_initial_events = True
-                return count
-            parameters = next_page(parameters, page.meta.next_page)
+        self._past_initial_events = True
+        return count
 
     def _send_bookmark(self) -> None:
         if self._read.options.bookmarks:

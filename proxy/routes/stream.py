@@ -14,7 +14,8 @@ from proxy.upstream.memo import shared_task
 _BUFFER_BYTES = 64 * 1024
 _MAX_WRITE = 64 * 1024 - 16
 """A TLS connection keeps a buffer as large as its largest write."""
-_STALL_SECONDS = 60
+STALL_SECONDS = 30
+"""How long a client may read nothing of a LIST, or of a watch that the cache does not serve."""
 
 
 class Stalled(Exception):
@@ -49,6 +50,7 @@ class Stream:
         self._protocol = call.http.protocol
         self._supervisor = supervisor
         self._backlog: deque[bytes] | None = None
+        """What the socket had no room for. Most of the thousands of streams never need one."""
         self._emptying: asyncio.Task[None] | None = None
 
     async def begin(self, warnings: Iterable[str]) -> None:
@@ -70,30 +72,35 @@ class Stream:
                 self._backlog.append(chunk)
             elif protocol.writing_paused:
                 self._backlog = deque([chunk])
+                self._start_emptying()
             else:
                 transport.write(chunk)
         return not (self._backlog or protocol.writing_paused)
 
-    def write(self, data: bytes) -> bool:
-        self.bytes += len(data)
-        return self.send(self.framing([data]))
+    def write(self, *pieces: bytes) -> bool:
+        """In a watch, each piece must be one event."""
+        self.bytes += sum(map(len, pieces))
+        return self.send(self.framing(pieces))
 
     async def write_all(self, pieces: Iterable[bytes]) -> None:
-        """Write as fast as the client reads, and let the event loop run between pieces."""
-        gathered: list[bytes] = []
-        size = 0
+        """Write as fast as the client reads, and let the event loop run between pieces.
+
+        A large piece is framed a slice at a time, so that a stalled client pins no copy of it.
+        """
+        unsent = b""
         for piece in pieces:
-            gathered.append(piece)
-            size += len(piece)
-            if size >= _BUFFER_BYTES:
-                self.write(b"".join(gathered))
-                gathered, size = [], 0
-                await self.drain()
-            await asyncio.sleep(0)
-        self.write(b"".join(gathered))
+            rest = memoryview(piece)
+            while (room := _MAX_WRITE - len(unsent)) <= len(rest):
+                if not self.write(unsent + rest[:room]):
+                    await self.drain()
+                unsent, rest = b"", rest[room:]
+            unsent += rest
+            if len(piece) != 1:  # A separator took no time to make.
+                await asyncio.sleep(0)
+        self.write(unsent)
         await self.drain()
 
-    async def drain(self, patience: float = _STALL_SECONDS) -> None:
+    async def drain(self, patience: float = STALL_SECONDS) -> None:
         if not await self.drained(patience):
             raise Stalled
 
@@ -103,12 +110,25 @@ class Stream:
             transport = self._protocol.transport
             if transport is None or transport.is_closing():
                 raise Stalled
-            while self._backlog and not self._protocol.writing_paused:
-                transport.write(self._backlog.popleft())
-            if not self._protocol.writing_paused:
+            if not (self._backlog or self._protocol.writing_paused):
                 return True
-            # In a task, because a cancelled wait leaves aiohttp unable to wait again.
-            if not self._emptying or self._emptying.done():
-                self._emptying = shared_task(self._call.http.writer.drain())
-            if not (await asyncio.wait([self._emptying], timeout=patience))[0]:
+            left = len(self._backlog or ())
+            done, _ = await asyncio.wait([self._start_emptying()], timeout=patience)
+            if not done and len(self._backlog or ()) >= left:
                 return False
+
+    def _start_emptying(self) -> asyncio.Task[None]:
+        # This is a task of its own because a cancelled wait leaves aiohttp unable to wait again.
+        if not self._emptying or self._emptying.done():
+            self._emptying = shared_task(self._empty())
+        return self._emptying
+
+    async def _empty(self) -> None:
+        protocol = self._protocol
+        while (transport := protocol.transport) and not transport.is_closing():
+            if protocol.writing_paused:
+                await self._call.http.writer.drain()
+            elif self._backlog:
+                transport.write(self._backlog.popleft())
+            else:
+                return

@@ -12,7 +12,6 @@ from aiohttp import web
 from proxy.cache.subscription import State, Subscription
 from proxy.feeds.feed import NoFeed
 from proxy.feeds.pool import PooledFeed
-from proxy.feeds.replay import replay
 from proxy.filters.filter import Filter
 from proxy.kube.media import Format
 from proxy.kube.status import ApiError
@@ -94,7 +93,8 @@ class CachedWatch:
                 case State.ENDED:
                     return
                 case State.REPLAYING:
-                    await replay(subscription, self._feed, self._read.selection, self._stream.drain)
+                    selection, drain = self._read.selection, self._stream.drain
+                    await self._feed.replays.bring_up(subscription, selection, drain)
                 case State.LIVE:
                     await self._rest()
                 case State.INITIAL_EVENTS:

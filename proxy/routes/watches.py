@@ -67,7 +67,7 @@ class Watches:
     def admit(
         self, call: Call, access: Access, read: Read | None, route: Route
     ) -> Iterator[OpenWatch]:
-        user = access.user.name if access.user else ""
+        user = access.user_name
         if self.draining:
             raise shutting_down()
         if len(self._open) >= (limit := self._limits.watchers):

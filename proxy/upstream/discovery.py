@@ -1,21 +1,29 @@
-"""Finding out what a resource type is, and whether the API server itself serves it."""
+"""Finding out what a resource type is, and whether the API server itself serves it.
+
+These are the proxy's own requests. Only their 404 says that a type does not exist. After any other
+failure a type keeps its last description for a while, and without one the caller gets a 503.
+"""
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import msgspec
+from cachetools import TTLCache
 
 from proxy.kube.labels import is_subdomain
 from proxy.kube.resource import Origin, Resource, api_root, qualified_name
 from proxy.kube.selectable import BUILT_IN_FIELDS, SelectableField
-from proxy.kube.status import ApiError
+from proxy.kube.status import ApiError, unavailable
 from proxy.upstream.client import Client
 from proxy.upstream.memo import Memo
 
 T = TypeVar("T")
 
 _LIFETIME = 10
+_DOUBTFUL_LIFETIME = 1
+_LAST_KNOWN_SECONDS = 300
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _BUILT_IN_GROUPS = frozenset(
     ["", "apps", "autoscaling", "batch", "policy", "rbac.authorization.k8s.io"]
@@ -86,14 +94,16 @@ class _Definition(msgspec.Struct):
 class Discovery:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._memo = Memo[Resource | None](lifetime=lambda found: _LIFETIME if found else 0)
+        self._memo = Memo[Resource | None](lifetime=_lifetime)
+        self._last_known = TTLCache[tuple[str, str, str], Resource](4096, _LAST_KNOWN_SECONDS)
 
     async def find(self, group: str, version: str, plural: str) -> Resource | None:
+        """Return None if the API server does not name this type, and raise if it did not say."""
         # With a dot in the plural, one CRD would have two spellings, each ending the other's feed.
         if "." in plural or not all(map(is_subdomain, (qualified_name(plural, group), version))):
             return None
         key = group, version, plural
-        return await self._memo.get(key, lambda: self._look_up(*key))
+        return await self._memo.get(key, lambda: self._look_up_or_recall(*key))
 
     async def find_again(self, resource: Resource) -> Resource | None:
         key = resource.group, resource.version, resource.plural
@@ -113,12 +123,40 @@ class Discovery:
 
         return set().union(*await asyncio.gather(*(names_in(*each) for each in versions)))
 
+    async def _look_up_or_recall(self, group: str, version: str, plural: str) -> Resource | None:
+        key = group, version, plural
+        try:
+            found = await self._look_up(*key)
+        except ApiError as error:
+            if key in self._last_known:
+                return self._last_known[key]
+            name = qualified_name(plural, group)
+            raise unavailable(f"shardwatch cannot find out what {name} is: {error}") from error
+        if not found:
+            self._last_known.pop(key, None)
+        elif found.definition_refused:
+            return self._last_known.get(key, found)
+        else:
+            self._last_known[key] = found
+        return found
+
     async def _look_up(self, group: str, version: str, plural: str) -> Resource | None:
-        built_in = group in _BUILT_IN_GROUPS
-        name = qualified_name(plural, group)
+        if group in _BUILT_IN_GROUPS:
+            return await self._from_listing(group, version, plural, Origin.BUILT_IN)
         # The definition comes first: discovery lags it, and lacks its selectable fields.
-        if not built_in and (crd := await self._if_readable(f"{_DEFINITIONS}/{name}", _Definition)):
-            return _custom_resource(crd, group, version, plural)
+        path, refused = f"{_DEFINITIONS}/{qualified_name(plural, group)}", False
+        try:
+            if crd := await self._if_it_exists(path, _Definition):
+                return _custom_resource(crd, group, version, plural)
+        except ApiError as error:
+            if not (refused := error.code == 403):
+                raise
+        found = await self._from_listing(group, version, plural, Origin.AGGREGATED)
+        return found and replace(found, definition_refused=refused)
+
+    async def _from_listing(
+        self, group: str, version: str, plural: str, origin: Origin
+    ) -> Resource | None:
         for listed in await self._listed(group, version):
             if listed.name == plural:
                 return Resource(
@@ -128,23 +166,29 @@ class Discovery:
                     kind=listed.kind,
                     list_kind=f"{listed.kind}List",
                     namespaced=listed.namespaced,
-                    origin=Origin.BUILT_IN if built_in else Origin.AGGREGATED,
+                    origin=origin,
                     watchable={"list", "watch"} <= set(listed.verbs or ()),
-                    selectable=BUILT_IN_FIELDS.get(name, ()),
+                    selectable=BUILT_IN_FIELDS.get(qualified_name(plural, group), ()),
                 )
         return None
 
     async def _listed(self, group: str, version: str) -> list[_Listed]:
-        listing = await self._if_readable(api_root(group, version), _ResourceList)
+        listing = await self._if_it_exists(api_root(group, version), _ResourceList)
         return (listing and listing.resources) or []
 
-    async def _if_readable(self, path: str, reply_type: type[T]) -> T | None:
+    async def _if_it_exists(self, path: str, reply_type: type[T]) -> T | None:
         try:
             return await self._client.fetch(path, reply_type)
         except ApiError as error:
-            if error.code not in (403, 404):
+            if error.code != 404:
                 raise
         return None
+
+
+def _lifetime(found: Resource | None) -> float:
+    if not found:
+        return 0  # A CRD is used the moment that it has been created.
+    return _DOUBTFUL_LIFETIME if found.definition_refused else _LIFETIME
 
 
 def _custom_resource(crd: _Definition, group: str, version: str, plural: str) -> Resource | None:

@@ -32,6 +32,8 @@ class ListMeta:
     version: str
     next_page: str = ""
     shard_selector: str = ""
+    remaining: int = 0
+    """How many objects the later pages hold, if that is known."""
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """JSON from the API server to records, decoding only the values that filters read."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import attrgetter
 from typing import Any
 
@@ -125,12 +125,6 @@ def split_events(data: bytes) -> tuple[list[WatchEvent], bytes]:
     """Cut the whole lines of a watch into events, whose objects stay undecoded."""
     *lines, rest = data.split(b"\n")
     return [msgspec.json.decode(line, type=WatchEvent) for line in lines], rest
-
-
-@lru_cache(maxsize=4)
-def document(record: Record) -> Any:
-    """Decode a whole object. The cache spans one change, whichever filters ask."""
-    return msgspec.json.decode(record.body)
 
 
 def type_prefix(resource: Resource) -> bytes:

@@ -1,10 +1,12 @@
 """Records to JSON watch events and lists. Objects are copied, never encoded again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
+import orjson
 
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.resource import Resource
@@ -14,6 +16,8 @@ from proxy.wire.json_reader import event_start, type_prefix
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.encode
+"""For documents with parts that were never decoded, which orjson cannot take from msgspec."""
+whole_object = attrgetter("body")
 
 
 class JsonWriter:
@@ -47,13 +51,20 @@ class JsonWriter:
 
     def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
         head = {"kind": self._list_kind, "apiVersion": self._api_version}
-        yield _encode(head | {"metadata": list_metadata(meta)})[:-1] + b',"items":['
-        separator: list[bytes] = []
-        for piece in list_pieces(records):
-            bodies = map(partial_object, piece) if self._metadata_only else [r.body for r in piece]
-            yield b",".join([*separator, *bodies])
-            separator = [b""]
+        yield orjson.dumps(head | {"metadata": list_metadata(meta)})[:-1] + b',"items":['
+        yield from json_items(records, partial_object if self._metadata_only else whole_object)
         yield b"]}\n"
+
+
+def json_items(
+    records: Sequence[Record], encode: Callable[[Record], bytes], *, first: bool = True
+) -> Iterator[bytes]:
+    """Yield elements of an array in pieces. One large object is a piece, and is not copied."""
+    for piece in list_pieces(records):
+        if not first:
+            yield b","
+        yield b",".join(map(encode, piece))
+        first = False
 
 
 def json_frame(event_type: EventType, body: object) -> bytes:
@@ -64,6 +75,7 @@ def list_metadata(meta: ListMeta) -> dict[str, Any]:
     members = {
         "resourceVersion": meta.version,
         "continue": meta.next_page,
+        "remainingItemCount": meta.remaining,
         "shardInfo": meta.shard_selector and {"selector": meta.shard_selector},
     }
     return {name: value for name, value in members.items() if value}
@@ -72,7 +84,7 @@ def list_metadata(meta: ListMeta) -> dict[str, Any]:
 @lru_cache(maxsize=64)
 def partial_object(record: Record, version: str = "v1") -> bytes:
     head = b'{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/%b","metadata":'
-    return b"".join((head % version.encode(), _members(record.body)["metadata"], b"}"))
+    return b"".join((head % version.encode(), _members(record.body).get("metadata", b"{}"), b"}"))
 
 
 def with_metadata(body: bytes, **changes: str) -> bytes:

@@ -55,6 +55,7 @@ List = message_type(
             {
                 "resourceVersion": (2, str),
                 "nextPage": (3, str),
+                "remainingItemCount": (4, int),
                 "shardInfo": (5, {"selector": (1, str)}),
             },
         ),
@@ -67,6 +68,7 @@ Versioned = message_type(
 )
 Status = message_type(
     {
+        "metadata": (1, {"nextPage": (3, str)}),
         "status": (2, str),
         "message": (3, str),
         "reason": (4, str),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 
 from proxy.kube.record import EventType, Record, object_key
@@ -19,7 +20,8 @@ _METADATA: messages.Schema = {
     "labels": (11, messages.STRING_MAP),
     "ownerReferences": (13, [{"uid": (4, str), "controller": (6, bool)}]),
 }
-_LENGTH_BYTES = 4
+LENGTH_BYTES = 4
+"""In a stream, each event follows its length."""
 
 
 class ProtobufReader:
@@ -46,30 +48,18 @@ class ProtobufReader:
         return Page(ListMeta(page.metadata.resourceVersion, page.metadata.nextPage), records())
 
     def single(self, body: bytes) -> Record:
-        with decoding(DecodeError):
+        try:
             return self._record(unwrap(body))
+        except DecodeError as problem:
+            raise WireError(problem) from problem
 
     def frames(self, data: bytes) -> tuple[list[Frame], bytes]:
-        frames: list[Frame] = []
-        start = 0
-        while (body_start := start + _LENGTH_BYTES) <= len(data):
-            end = body_start + int.from_bytes(data[start:body_start])
-            if end > len(data):
-                break
-            try:
-                frames.append(self._frame(data[body_start:end]))
-            except (DecodeError, ValueError) as problem:
-                raise WireError(problem) from problem
-            start = end
-        return frames, data[start:]
-
-    def _frame(self, data: bytes) -> Frame:
-        event = messages.WatchEvent.FromString(data)
-        body = unwrap(event.object.raw)
-        if event.type != EventType.ERROR:
-            return EventType(event.type), self._record(body)
-        status = messages.Status.FromString(body)
-        return ApiError(status.code, status.reason, status.message)
+        events, rest = split_frames(data)
+        frames: list[Frame] = [
+            read_status(body) if kind is EventType.ERROR else (kind, self.single(body))
+            for kind, body in events
+        ]
+        return frames, rest
 
     def _record(self, body: bytes) -> Record:
         # Asking for the metadata twice makes attrgetter return a tuple even with no fields.
@@ -87,6 +77,34 @@ class ProtobufReader:
             self._unknown_node + values[2:],
             body,
         )
+
+
+def split_frames(data: bytes) -> tuple[list[tuple[EventType, bytes]], bytes]:
+    """Return the type and the enveloped object of each whole watch event, and the bytes left."""
+    events = []
+    start = 0
+    while (body_start := start + LENGTH_BYTES) <= len(data):
+        end = body_start + int.from_bytes(data[start:body_start])
+        if end > len(data):
+            break
+        try:
+            event = messages.WatchEvent.FromString(data[body_start:end])
+            events.append((EventType(event.type), event.object.raw))
+        except (DecodeError, ValueError) as problem:
+            raise WireError(problem) from problem
+        start = end
+    return events, data[start:]
+
+
+def read_status(enveloped: bytes) -> ApiError:
+    with decoding(DecodeError):
+        status = messages.Status.FromString(unwrap(enveloped))
+    details = MessageToDict(status.details)
+    if status.details.retryAfterSeconds:  # MessageToDict writes a 64-bit number as text.
+        details["retryAfterSeconds"] = status.details.retryAfterSeconds
+    error = ApiError(status.code, status.reason, status.message, details)
+    error.metadata = {"continue": status.metadata.nextPage} if status.metadata.nextPage else {}
+    return error
 
 
 def unwrap(data: bytes) -> bytes:

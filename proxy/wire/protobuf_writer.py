@@ -48,25 +48,31 @@ class ProtobufWriter:
         )
         return _frame(EventType.ERROR, _envelope_start("v1", "Status"), status.SerializeToString())
 
-    def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
-        head = messages.List(
+    def list_start(self, meta: ListMeta, items_length: int) -> bytes:
+        head: bytes = messages.List(
             metadata={
                 "resourceVersion": meta.version,
                 "nextPage": meta.next_page,
+                "remainingItemCount": meta.remaining or None,
                 "shardInfo": {"selector": meta.shard_selector} if meta.shard_selector else None,
             }
         ).SerializeToString()
+        return self._list_start + _field_start(2, len(head) + items_length) + head
+
+    def item_parts(self, records: Sequence[Record]) -> Sequence[bytes]:
+        bodies = map(_partial_object, records) if self._metadata_only else (r.body for r in records)
+        return [part for body in bodies for part in (_field_start(2, len(body)), body)]
+
+    def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
         # The envelope states its length first, so the items are measured before any is sent.
-        size = len(head)
-        pieces = []
+        length = 0
         for piece in list_pieces(records):
-            bodies = map(_partial_object, piece) if self._metadata_only else (r.body for r in piece)
-            parts = [part for body in bodies for part in (_field_start(2, len(body)), body)]
-            size += sum(map(len, parts))
-            pieces.append(parts)
+            length += sum(map(len, self.item_parts(piece)))
             yield b""
-        yield self._list_start + _field_start(2, size) + head
-        yield from map(b"".join, pieces)
+        yield self.list_start(meta, length)
+        for piece in list_pieces(records):
+            parts = self.item_parts(piece)
+            yield from parts if len(piece) == 1 else [b"".join(parts)]
 
 
 @lru_cache(maxsize=16384)

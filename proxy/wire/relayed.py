@@ -1,63 +1,177 @@
 """Filtering one reply of the API server, row by row or object by object."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import msgspec
+import orjson
 
-from proxy.kube.media import JSON, Format, Shape
-from proxy.kube.record import EventType, Record
+from proxy.kube.media import JSON, PROTOBUF, Format, Shape
+from proxy.kube.record import Event, EventType, Record
 from proxy.kube.resource import Resource
-from proxy.wire.codec import ListMeta, Page, WireError
-from proxy.wire.json_reader import JsonReader, ListMetadata, WatchEvent
-from proxy.wire.json_writer import JsonWriter, json_frame, list_metadata, partial_object
+from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, Page, WireError, list_pieces
+from proxy.wire.formats import reader_for
+from proxy.wire.json_reader import ListMetadata, WatchEvent, split_events
+from proxy.wire.json_writer import (
+    json_frame,
+    json_items,
+    list_metadata,
+    partial_object,
+    whole_object,
+)
+from proxy.wire.protobuf_reader import read_status, split_frames
+from proxy.wire.protobuf_writer import ProtobufWriter
 
 _NULL = msgspec.Raw(b"null")
 
 
 class RelayCodec(Protocol):
-    """Reads a reply in full JSON, and writes the parts that are kept in the client's shape."""
+    """Reads a reply that has whole objects, and writes those that are kept in the client's shape.
+
+    A list is `list_start`, then `items` for each page before the next is read, then `list_end`.
+    Its metadata is given to one of the two ends.
+    """
 
     accept: str
     parameters: dict[str, str]
+    states_length: bool
+    """A list must start with its metadata and the sum of what `measure` gives for its pages."""
 
     def page(self, body: bytes) -> Page: ...
 
-    def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]: ...
+    def measure(self, records: Sequence[Record]) -> int: ...
+
+    def list_start(self, meta: ListMeta | None, length: int) -> bytes: ...
+
+    def items(self, records: Sequence[Record]) -> Iterator[bytes]: ...
+
+    def list_end(self, meta: ListMeta | None) -> bytes: ...
+
+    def split(self, data: bytes) -> tuple[list[WatchEvent], bytes]:
+        """Return the whole events in some bytes of a watch, and the bytes left after them."""
 
     def record(self, event: WatchEvent) -> Record:
-        """Return the object that an ADDED, MODIFIED or DELETED event is about."""
+        """Return the object that an event other than ERROR is about."""
 
     def event(self, event: WatchEvent) -> bytes: ...
 
 
 def relay_codec(resource: Resource, output: Format, include_object: str) -> RelayCodec:
+    if output.encoding == PROTOBUF:
+        return _ProtobufObjects(resource, output)
     if output.shape is Shape.TABLE:
         return _Tables(resource, output, include_object)
-    return _Objects(resource, output)
+    return _JsonObjects(resource, output)
 
 
-class _Objects:
+class _JsonList:
+    """What lists of objects and tables share."""
+
+    states_length = False
+
+    def __init__(self, items_key: str) -> None:
+        self._head: dict[str, Any] = {}
+        self._items_key = items_key.encode()
+        self._has_items = False
+
+    def measure(self, records: Sequence[Record]) -> int:
+        return 0
+
+    def list_start(self, meta: ListMeta | None, length: int) -> bytes:
+        head = self._head | ({"metadata": list_metadata(meta)} if meta else {})
+        return b'%b,"%b":[' % (orjson.dumps(head)[:-1], self._items_key)
+
+    def list_end(self, meta: ListMeta | None) -> bytes:
+        return b'],"metadata":%b}\n' % orjson.dumps(list_metadata(meta)) if meta else b"]}\n"
+
+    def split(self, data: bytes) -> tuple[list[WatchEvent], bytes]:
+        return split_events(data)
+
+    def _items(
+        self, records: Sequence[Record], encode: Callable[[Record], bytes]
+    ) -> Iterator[bytes]:
+        first, self._has_items = not self._has_items, self._has_items or bool(records)
+        return json_items(records, encode, first=first)
+
+
+class _List(msgspec.Struct, rename="camel"):
+    kind: str
+    api_version: str
+    items: list[msgspec.Raw] | None
+    """It has no default, or any other document would pass for an empty list."""
+    metadata: ListMetadata | None = None
+
+
+class _JsonObjects(_JsonList):
     def __init__(self, resource: Resource, output: Format) -> None:
+        super().__init__("items")
         self.accept = JSON
         self.parameters: dict[str, str] = {}
         self._metadata_only = output.shape is Shape.METADATA
-        self._reader = JsonReader(resource)
-        self._writer = JsonWriter(resource, metadata_only=self._metadata_only)
+        self._reader = reader_for(resource, JSON)
 
     def page(self, body: bytes) -> Page:
-        return self._reader.page(body)
+        page = msgspec.json.decode(body, type=_List)
+        # The reply names its own kind, which discovery may not know.
+        self._head = {"kind": page.kind, "apiVersion": page.api_version}
+        if self._metadata_only:
+            self._head = {"kind": "PartialObjectMetadataList", "apiVersion": "meta.k8s.io/v1"}
+        meta = page.metadata or ListMetadata()
+        records = map(self._reader.single, map(bytes, page.items or ()))
+        return Page(ListMeta(meta.version, meta.next_page), records)
 
-    def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
-        return self._writer.list(meta, records)
+    def items(self, records: Sequence[Record]) -> Iterator[bytes]:
+        return self._items(records, partial_object if self._metadata_only else whole_object)
 
     def record(self, event: WatchEvent) -> Record:
-        return self._reader.record(bytes(event.object))
+        return self._reader.single(bytes(event.object))
 
     def event(self, event: WatchEvent) -> bytes:
         if self._metadata_only and event.type is not EventType.ERROR:
             return json_frame(event.type, msgspec.Raw(partial_object(self.record(event))))
         return json_frame(event.type, event.object)
+
+
+class _ProtobufObjects:
+    accept = PROTOBUF
+    states_length = True
+
+    def __init__(self, resource: Resource, output: Format) -> None:
+        self.parameters: dict[str, str] = {}
+        self._reader = reader_for(resource, PROTOBUF)
+        self._writer = ProtobufWriter(resource, metadata_only=output.shape is Shape.METADATA)
+
+    def page(self, body: bytes) -> Page:
+        return self._reader.page(body)
+
+    def measure(self, records: Sequence[Record]) -> int:
+        return sum(map(len, self._writer.item_parts(records)))
+
+    def list_start(self, meta: ListMeta | None, length: int) -> bytes:
+        assert meta
+        return self._writer.list_start(meta, length)
+
+    def items(self, records: Sequence[Record]) -> Iterator[bytes]:
+        return (b"".join(self._writer.item_parts(piece)) for piece in list_pieces(records))
+
+    def list_end(self, meta: ListMeta | None) -> bytes:
+        return b""
+
+    def split(self, data: bytes) -> tuple[list[WatchEvent], bytes]:
+        frames, rest = split_frames(data)
+        return [WatchEvent(kind, msgspec.Raw(body)) for kind, body in frames], rest
+
+    def record(self, event: WatchEvent) -> Record:
+        return self._reader.single(bytes(event.object))
+
+    def event(self, event: WatchEvent) -> bytes:
+        if event.type is EventType.ERROR:
+            return self._writer.error(read_status(bytes(event.object)))
+        record = self.record(event)
+        if event.type is not EventType.BOOKMARK:
+            return self._writer.event(Event(event.type, record, int(record.version)))
+        last = INITIAL_EVENTS_END.encode() in record.body
+        return self._writer.bookmark(int(record.version), ends_initial_events=last)
 
 
 class _Table(msgspec.Struct, rename="camel"):
@@ -68,35 +182,32 @@ class _Table(msgspec.Struct, rename="camel"):
     rows: list[dict[str, msgspec.Raw]] | None = None
 
 
-class _Tables:
+class _Tables(_JsonList):
     def __init__(self, resource: Resource, output: Format, include_object: str) -> None:
+        super().__init__("rows")
         self.accept = f"{JSON};as=Table;g=meta.k8s.io;v={output.version}"
         self.parameters = {"includeObject": "Object"}
         self._version = output.version
         self._include_object = include_object
-        self._reader = JsonReader(resource)
+        self._reader = reader_for(resource, JSON)
         self._rows: dict[Record, dict[str, msgspec.Raw]] = {}
         self._unsent_columns: Any = None
 
     def page(self, body: bytes) -> Page:
         table = self._read(body)
-        page = msgspec.json.decode(table.metadata, type=ListMetadata)
-        rows = {self._reader.record(bytes(row["object"])): row for row in table.rows or ()}
-        self._rows |= rows
-        return Page(ListMeta(page.version, page.next_page), iter(rows))
+        self._head = {"kind": table.kind, "apiVersion": table.api_version}
+        self._head["columnDefinitions"] = table.column_definitions
+        meta = msgspec.json.decode(table.metadata, type=ListMetadata)
+        self._rows = {self._object_of(row): row for row in table.rows or ()}
+        return Page(ListMeta(meta.version, meta.next_page), iter(self._rows))
 
-    def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
-        rows = [self._reshaped(self._rows[record]) for record in records]
-        metadata = msgspec.Raw(msgspec.json.encode(list_metadata(meta)))
-        table = _Table(
-            "Table", f"meta.k8s.io/{self._version}", metadata, self._unsent_columns, rows
-        )
-        yield msgspec.json.encode(table) + b"\n"
+    def items(self, records: Sequence[Record]) -> Iterator[bytes]:
+        return self._items(records, lambda r: msgspec.json.encode(self._reshaped(self._rows[r])))
 
     def record(self, event: WatchEvent) -> Record:
         match self._read(event.object).rows:
             case [row]:
-                return self._reader.record(bytes(row["object"]))
+                return self._object_of(row)
         raise WireError("an event of a table watch does not have exactly one row")
 
     def event(self, event: WatchEvent) -> bytes:
@@ -115,10 +226,12 @@ class _Tables:
         self._unsent_columns = table.column_definitions or self._unsent_columns
         return table
 
+    def _object_of(self, row: dict[str, msgspec.Raw]) -> Record:
+        return self._reader.single(bytes(row.get("object", _NULL)))
+
     def _reshaped(self, row: dict[str, msgspec.Raw]) -> dict[str, msgspec.Raw]:
         if self._include_object == "Object":
             return row
         if self._include_object == "None":
             return row | {"object": _NULL}
-        record = self._reader.record(bytes(row["object"]))
-        return row | {"object": msgspec.Raw(partial_object(record, self._version))}
+        return row | {"object": msgspec.Raw(partial_object(self._object_of(row), self._version))}

@@ -39,6 +39,8 @@ def route(raw, **circumstances):
         chosen = plan(raw, **circumstances)
     except ApiError as refusal:
         return refusal.code
+    if chosen.refusal:
+        return f"ask first, then {chosen.refusal.code}"
     return f"{chosen.route} {chosen.reason}"
 
 
@@ -70,6 +72,13 @@ def route(raw, **circumstances):
         ("watch=1&paused=exclude", {"resource": SECRETS}, 400),
         ("paused=exclude", {"resource": SECRETS}, "relay not_permitted"),
         ("shard=0-of-2", {"accept": "application/yaml"}, 406),
+        ("shard=0-of-2", {"accept": PROTOBUF}, 406),
+        ("shard=0-of-2", {"accept": PROTOBUF, "protobuf": True}, "relay one_off_list"),
+        ("watch=1&paused=exclude", {"obstacle": "forbidden"}, 429),
+        ("watch=1&paused=exclude", {"obstacle": "no_review"}, "ask first, then 429"),
+        ("watch=1&paused=exclude", {"obstacle": "gone"}, "ask first, then 429"),
+        ("watch=1&paused=exclude", {"resource": AGGREGATED}, 400),
+        ("watch=1&paused=exclude", {"resource": replace(AGGREGATED, definition_refused=True)}, 429),
     ],
 )
 def test_the_route_table(query, circumstances, expected):
@@ -86,3 +95,12 @@ def test_protobuf_is_planned_only_where_the_filter_can_read_it(query, encoding):
 def test_a_relay_leaves_field_selectors_to_the_api_server():
     query = "watch=1&shard=0-of-2&fieldSelector=spec.nodeName%3Da"
     assert (plan(query).filter.node, plan(query, allow=()).filter.node) == ("a", None)
+
+
+def test_a_supervised_read_is_never_forwarded():
+    query = Query("watch=1")
+    options = parse_options(parse_request("GET", "/api/v1/secrets", query), query)
+    read = Read(SECRETS, options, selection(""), filtered=False)
+    known = Circumstances(accept=JSON, settings=CacheSettings())
+    assert plan_read(read, known).route == "forward"
+    assert plan_read(replace(read, supervisor=object()), known).route == "relay"

@@ -1,0 +1,177 @@
+"""Clients' connections, and limits on what one may cost before and between its requests.
+
+aiohttp limits each header but not their sum, and waits an hour for a first request.
+"""
+
+import asyncio
+import socket
+import ssl
+from contextlib import AsyncExitStack
+
+import orjson
+from aiohttp import StreamReader, web
+from aiohttp.http_exceptions import LineTooLong
+from aiohttp.streams import EMPTY_PAYLOAD
+
+from proxy import metrics
+from proxy.kube.media import JSON
+from proxy.kube.status import ApiError
+from proxy.upstream.client import MAX_HEADER_BYTES, MAX_HEADERS
+
+HANDSHAKE_SECONDS = 20
+FIRST_REQUEST_SECONDS = 30
+IDLE_SECONDS = 120
+"""Go's clients close an idle connection after 90 s. If we closed first, a write could be lost."""
+STALLED_SECONDS = 1
+"""Near the memory limit, a client that has read nothing for this long is dropped."""
+ALL_UNFINISHED_HEADER_BYTES = 32 * 2**20
+"""Past this sum over all connections, only headers of an ordinary size are waited for."""
+
+_ORDINARY_HEADER_BYTES = 64 * 1024
+_LINGER_SECONDS = 1
+"""To close while a client is still sending would reset the connection, and lose our answer."""
+_LAST_REQUESTS_SECONDS = 2.5
+"""On shutdown, requests other than watches get twice this long to finish."""
+
+_TOO_LARGE = ApiError(
+    431,
+    "RequestHeaderFieldsTooLarge",
+    f"a request's line and headers may be {MAX_HEADER_BYTES} bytes in all, in {MAX_HEADERS} lines",
+)
+
+
+class Connections:
+    """Those of one listening socket."""
+
+    def __init__(self) -> None:
+        self.unfinished_header_bytes = 0
+        self.stalled_since: dict[_Connection, float] = {}
+
+    async def listen(
+        self,
+        stack: AsyncExitStack,
+        app: web.Application,
+        listener: socket.socket,
+        tls: ssl.SSLContext | None,
+    ) -> None:
+        """Serve until the stack is closed."""
+        runner = web.AppRunner(
+            app, handler_cancellation=True, shutdown_timeout=_LAST_REQUESTS_SECONDS
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        server = runner.server
+        assert server
+        accepting = await asyncio.get_running_loop().create_server(
+            lambda: _Connection(server, self),
+            sock=listener,
+            backlog=4096,
+            ssl=tls,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None,
+        )
+        stack.callback(accepting.close)
+
+    def drop_stalled(self) -> int:
+        """Cut off the clients that have stopped reading, on any route, and return how many."""
+        cutoff = asyncio.get_running_loop().time() - STALLED_SECONDS
+        stalled = [each for each, since in self.stalled_since.items() if since <= cutoff]
+        for connection in stalled:
+            connection.abort()
+        return len(stalled)
+
+
+class _Connection(web.RequestHandler):
+    __slots__ = ("_all", "_body", "_first_request", "_header_bytes", "_refused")
+
+    def __init__(self, server: web.Server, connections: Connections) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,
+            keepalive_timeout=IDLE_SECONDS,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+            max_headers=MAX_HEADERS,
+        )
+        self._all = connections
+        self._body: StreamReader = EMPTY_PAYLOAD
+        self._header_bytes = 0
+        """What has come since the parser last gave a request or a piece of a body."""
+        self._refused = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._first_request = self._loop.call_later(FIRST_REQUEST_SECONDS, self.abort)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._first_request.cancel()
+        self._count_header_bytes(-self._header_bytes)
+        self._all.stalled_since.pop(self, None)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._refused:
+            return
+        queued, body_bytes = len(self._messages), self._body.total_bytes
+        super().data_received(data)
+        if len(self._messages) > queued:
+            self._body = self._messages[-1][1]
+            self._first_request.cancel()
+        elif self._body.total_bytes == body_bytes and not (self._upgraded or self._payload_parser):
+            self._count_header_bytes(len(data))  # Trailers count too.
+            crowded = self._all.unfinished_header_bytes > ALL_UNFINISHED_HEADER_BYTES
+            if self._header_bytes > (_ORDINARY_HEADER_BYTES if crowded else MAX_HEADER_BYTES):
+                self._refuse_headers()
+            return
+        if self._header_bytes:
+            self._count_header_bytes(-self._header_bytes)
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        if self._refused or isinstance(exc, LineTooLong) or message == "Too many headers received":
+            self._refused = True
+            metrics.REFUSALS.labels(431).inc()
+            return _HeadersTooLarge()
+        return super().handle_error(request, status, exc, message)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._all.stalled_since[self] = self._loop.time()
+
+    def resume_writing(self) -> None:
+        self._all.stalled_since.pop(self, None)
+        super().resume_writing()
+
+    def abort(self) -> None:
+        """A polite close would wait for a peer that neither reads nor writes."""
+        self._all.stalled_since.pop(self, None)
+        if self.transport:
+            self.transport.abort()
+
+    def _count_header_bytes(self, more: int) -> None:
+        self._header_bytes += more
+        self._all.unfinished_header_bytes += more
+
+    def _refuse_headers(self) -> None:
+        """Make the parser fail, so that the answer takes its turn after earlier ones."""
+        if self._body.is_eof():
+            super().data_received(b"\0")
+        else:
+            self.abort()  # These are trailers, and their request is being handled.
+        self._refused = True
+
+
+class _HeadersTooLarge(web.Response):
+    def __init__(self) -> None:
+        super().__init__(status=431, body=orjson.dumps(_TOO_LARGE.to_status()), content_type=JSON)
+        self.force_close()
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        await super().write_eof(data)
+        await asyncio.sleep(_LINGER_SECONDS)
