@@ -65,11 +65,18 @@ def give_back() -> None:
 
 
 class Memory:
-    def __init__(self, limit: int, measure: Callable[[], int] = resident_bytes) -> None:
-        self.limit = limit
-        """In bytes. 0 is no limit."""
+    def __init__(
+        self, configured: Callable[[], int | None], measure: Callable[[], int] = resident_bytes
+    ) -> None:
+        self._configured = configured
+        self._default = default_limit()
         self._measure = measure
         self._shedders: list[tuple[str, Callable[[], int]]] = []
+
+    @property
+    def limit(self) -> int:
+        """In bytes, or 0 for none."""
+        return self._configured() or self._default
 
     def shed_with(self, what: str, shed: Callable[[], int]) -> None:
         """Near the limit, call `shed`, which frees what it can and returns how many things."""
@@ -95,8 +102,8 @@ class Memory:
     async def govern(self, last_resort: Callable[[], int]) -> None:
         """Shed near the limit. Past it, with nothing else left to shed, call `last_resort`."""
         warned = False
-        while self.limit:
-            await asyncio.sleep(_CHECK_SECONDS)
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS if self.limit else 1)
             if not self._exceeds(_SHED):
                 continue
             if not await self._shed_down_to(_SHED) and not warned:

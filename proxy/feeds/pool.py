@@ -18,7 +18,7 @@ from proxy.cache.store import Store
 from proxy.config.model import Config
 from proxy.feeds.feed import Feed
 from proxy.feeds.freshness import Freshness
-from proxy.feeds.memory import Memory, NoRoom, default_limit, give_back
+from proxy.feeds.memory import Memory, NoRoom, give_back
 from proxy.feeds.source import Source
 from proxy.feeds.verify import keep_verifying
 from proxy.filters.path_budget import PathBudget
@@ -67,7 +67,7 @@ class Pool:
     def __init__(self, credentials: Credentials, discovery: Discovery, config: Config) -> None:
         self.traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
         """By resource name. It outlives feeds, as counters must."""
-        self.memory = Memory(config.limits.memory_bytes or default_limit())
+        self.memory = Memory(lambda: config.limits.memory_bytes)
         self.memory.shed_with("idle_feeds", self._stop_idle_feeds)
         self.memory.shed_with("history_events", self._shorten_histories)
         self._credentials = credentials
@@ -156,10 +156,8 @@ class Pool:
         return pooled
 
     async def _run(self, feed: Feed, seed: int) -> None:
-        name, interval = feed.source.resource.name, self._config.cache.verify_interval
-        checks = None
-        if interval:
-            checks = self._spawn(keep_verifying(feed, interval, self._one_check_at_a_time))
+        name = feed.source.resource.name
+        checks = self._spawn(keep_verifying(feed, self._config, self._one_check_at_a_time))
         try:
             await feed.run(seed)
             if feed.closed is not Reason.REDEFINED:
@@ -174,8 +172,7 @@ class Pool:
             feed.close(Reason.UNREADABLE, expired("shardwatch cannot follow this resource"))
             self._rest(feed, _LONG_REST_SECONDS)
         finally:
-            if checks:
-                checks.cancel()
+            checks.cancel()
 
     def _rest(self, feed: Feed, seconds: float, bytes_needed: int = 0) -> None:
         if feed.closed:

@@ -35,6 +35,7 @@ _HISTORY_BYTES = 32 * 2**20
 _LOOKUPS = 8
 """This many objects are looked up by name, and past that the collection is listed once."""
 _LATER_WATCH_SECONDS = 10
+_PAUSE_SECONDS = 0.1
 _TOO_OLD = re.compile(r"too old resource version: \d+ \((\d{1,18})\)")
 
 Scope = tuple[str, tuple[tuple[str, str], ...]] | None
@@ -57,12 +58,15 @@ class Replay:
         self.stopped = False
         self.serves_from = 0
         """Once it has failed: the oldest RV that another replay might still serve."""
+        self.too_narrow = False
+        """It has stopped because only a whole replay can get further."""
         self._too_old = False
+        self._heard_at = 0.0
         self._source = source
         self._cache = cache
         self._memory = memory
         self._latest = Store()
-        self._lookups = 0
+        self._to_look_up: set[str] = set()
         self._listed = False
         self._task: asyncio.Task[None] | None = None
         self._progress = asyncio.Event()
@@ -95,12 +99,15 @@ class Replay:
         failures, seconds = Failures(), BOOKMARK_SECONDS
         while self.rv < self._cache.history.floor and not self.stopped:
             try:
-                before = self.rv
                 await self._watch(seconds)
                 failures.watch_worked()
-                if self.rv == before:
-                    seconds = _LATER_WATCH_SECONDS  # It seems that no bookmarks come.
-                    await asyncio.sleep(0.5)
+                if self.rv < self._cache.history.floor and time.monotonic() > self._heard_at + 1:
+                    # No bookmark comes after a last event that the selectors hid, or with an old
+                    # etcd. A whole replay is sent that event, and otherwise waits for the next.
+                    self.too_narrow = self.stopped = self.scope is not None
+                    seconds = _LATER_WATCH_SECONDS
+                    self._announce()
+                await asyncio.sleep(_PAUSE_SECONDS)
             except ApiError as error:
                 response = failures.respond(
                     error, State.CONNECTING, has_objects=True, now=time.monotonic()
@@ -126,6 +133,7 @@ class Replay:
         async with watch as batches:
             async for events in batches:
                 await self._take(events)
+                self._heard_at = time.monotonic()
                 self.history.trim(now=0)
                 self._announce()
                 if self.rv >= self._cache.history.floor:
@@ -133,6 +141,7 @@ class Replay:
                 await asyncio.sleep(0)
 
     async def _take(self, events: Events) -> None:
+        updated = {record.key for kind, record in events if kind is EventType.MODIFIED}
         for event_type, record in events:
             rv, old = int(record.version), None
             if event_type is EventType.DELETED:
@@ -140,18 +149,18 @@ class Replay:
                 self.history.append(Change(rv, record, None), now=0)
             elif event_type is not EventType.BOOKMARK:
                 if event_type is EventType.MODIFIED:
-                    old = record if self.scope else await self._state_before(record)
+                    old = record if self.scope else await self._state_before(record, updated)
                 if not self.scope:
                     self._latest.put(record)
                 self.history.append(Change(rv, old, record), now=0)
             self.rv = max(self.rv, rv)
 
-    async def _state_before(self, record: Record) -> Record | None:
+    async def _state_before(self, record: Record, updated: set[str]) -> Record | None:
         if (known := self._latest.get(record.key)) or self._listed:
             return known
         current = self._cache.store
-        if self._lookups < max(_LOOKUPS, len(current) // PAGE_SIZE):
-            self._lookups += 1
+        self._to_look_up |= updated
+        if len(self._to_look_up) <= max(_LOOKUPS, len(current) // PAGE_SIZE):
             return await self._source.state_before(record)
         listing = Listing(self._source, "", exactly(int(record.version) - 1))
         self._latest = await Load(listing, self._memory, similar=current).finish()

@@ -55,6 +55,7 @@ class Replays:
                 _expire(subscription, "shardwatch's cache was wrong at this resource version")
             elif replay := await self._find(subscription, scope):
                 await self._ride(replay, subscription, drain)
+                scope = None if replay.too_narrow else scope
             else:
                 _expire(subscription, "too many watches resume from old resource versions")
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from proxy import logs, metrics
+from proxy.config.model import Config
 from proxy.feeds.feed import Feed
 from proxy.feeds.listing import Listing
 from proxy.filters.filter import Filter
@@ -18,6 +19,8 @@ from proxy.upstream.reading import exactly
 from proxy.wire.codec import WireError
 
 _RECORDS_A_TURN = 5000
+_WHILE_OFF_SECONDS = 60
+"""A reload of the config may turn the checks on."""
 
 MISMATCHES = metrics.counter(
     "feed_mismatches", "Checks that found a cache to differ from the API server.", "resource"
@@ -40,15 +43,17 @@ class _Digest:
             self.hashes += hash(f"{record.key} {record.version}")
 
 
-async def keep_verifying(feed: Feed, interval: float, one_at_a_time: asyncio.Lock) -> None:
+async def keep_verifying(feed: Feed, config: Config, one_at_a_time: asyncio.Lock) -> None:
     name = feed.source.resource.name
     MISMATCHES.labels(name)  # An alert on an increase needs a zero to start from.
     # Feeds start together when a controller does, so each takes a place of its own in the cycle.
-    await asyncio.sleep(random.uniform(0.1, 1) * interval)
+    share = random.uniform(0.1, 1)
     while True:
-        async with one_at_a_time:
-            CHECKS.labels(name, await verify(feed)).inc()
-        await asyncio.sleep(interval)
+        await asyncio.sleep(share * config.cache.verify_interval or _WHILE_OFF_SECONDS)
+        if config.cache.verify_interval:
+            async with one_at_a_time:
+                CHECKS.labels(name, await verify(feed)).inc()
+            share = 1
 
 
 async def verify(feed: Feed) -> str:

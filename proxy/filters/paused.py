@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from proxy.filters.changes import GENERATION, LIFECYCLE, any_differs
 from proxy.filters.documents import document
@@ -58,12 +59,13 @@ def parse_pause_mode(text: str) -> str:
     return text
 
 
+@lru_cache(maxsize=1024)
 def rules_for(resource: str, rules: tuple[PauseRule, ...]) -> tuple[PauseRule, ...]:
     return tuple(rule for rule in rules if any(fnmatchcase(resource, p) for p in rule.resources))
 
 
 def _is_paused(record: Record, rules: tuple[PauseRule, ...]) -> bool:
-    # Safe to keep on the record: one type has one set of rules for the life of the process.
-    if record.paused is None:
-        record.paused = any(rule.holds(record) for rule in rules)
-    return record.paused
+    # The rules change when the config is reloaded, so the verdict is kept with them.
+    if record.paused is None or record.paused[0] is not rules:
+        record.paused = rules, any(rule.holds(record) for rule in rules)
+    return record.paused[1]

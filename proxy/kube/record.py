@@ -35,7 +35,7 @@ class Record(msgspec.Struct, eq=False, gc=False):
     """The values of `Resource.fields`."""
     body: bytes
     uid_hash: int | None = None
-    paused: bool | None = None
+    paused: tuple[object, bool] | None = None
 
     @property
     def node(self) -> str:

@@ -9,7 +9,6 @@ async def link(cluster, stack):
 
 
 @pytest.fixture
-async def replica(cluster, link, start_replica):
+async def replica(link, start_replica):
     """A proxy of this test's own, which reaches the API server over `link`."""
-    kubeconfig = cluster.kubeconfig("shardwatch", server=link.url)
-    return await start_replica(kubeconfig=kubeconfig, cache={"upstreamWatchTimeout": "3s"})
+    return await start_replica(server=link.url, cache={"upstreamWatchTimeout": "3s"})

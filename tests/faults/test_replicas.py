@@ -119,7 +119,8 @@ async def test_a_draining_replica_is_unready_and_ends_its_watches_one_by_one(
     assert watches[-1].summary == [("MODIFIED", "a")], "those not yet ended are still served"
     for watch in watches:
         assert (await watch.end()).events[-1]["type"] == "BOOKMARK"
-    assert await asyncio.to_thread(replica.process.terminate) == 0
+    await eventually(lambda: not replica.process.running)
+    assert replica.process.terminate() == 0
 
 
 async def test_a_client_that_stops_reading_costs_bounded_memory_and_delays_no_one(

@@ -268,3 +268,30 @@ def test_the_indexes_never_hide_a_match(wishes, writes):
         assert watcher.sink.events == [(e.type, e.record.name, e.rv) for e in events]
         listed = wanted.select(rig.cache.store.candidates(wanted))
         assert [r.key for r in listed] == sorted(k for k, r in state.items() if wanted.matches(r))
+
+
+@given(
+    queries,
+    st.one_of(st.just(""), words),
+    st.one_of(st.just(""), st.builds("{}/{}".format, words, words)),
+    st.lists(st.tuples(words, words, words, st.booleans()), max_size=25),
+)
+def test_any_recent_snapshot_is_rebuilt_exactly(query, namespace, after_key, writes):
+    rig, wanted, snapshots = Rig(), selection(query, namespace).filter, {0: []}
+    for name, within, value, deletes in writes:
+        kind = Type.DELETED if deletes and rig.cache.store.get(f"{within}/{name}") else Type.ADDED
+        rig.write(name, kind, namespace=within, labels={"app": value}, spec={"nodeName": value})
+        snapshots[rig.cache.rv] = wanted.select(rig.cache.store.candidates(wanted))
+    for rv, records in snapshots.items():
+        rebuilt = wanted.select(rig.cache.snapshot_at(rv, wanted, after_key))
+        assert rebuilt == [record for record in records if record.key > after_key]
+
+
+def test_no_snapshot_is_given_from_outside_the_history():
+    rig, everything = Rig(max_bytes=5000), selection("").filter
+    for _ in range(20):
+        rig.write("x")
+    floor = rig.cache.history.floor
+    assert [each.version for each in rig.cache.snapshot_at(floor, everything)] == [str(floor)]
+    assert rig.cache.snapshot_at(floor - 1, everything) is None
+    assert rig.cache.snapshot_at(21, everything) is None
