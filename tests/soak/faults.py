@@ -3,12 +3,14 @@
 import asyncio
 import os
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import aiohttp
 import orjson
 
+from proxy.kube.status import SetupError
 from tests.soak.writers import NAMESPACES
+from tests.support.waiting import eventually
 
 _EXPIRED = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Expired"}
 _BULK_WRITES, _BULK_BYTES = 16, 500_000
@@ -28,18 +30,25 @@ def _frozen(process):
         os.kill(process.pid, signal.SIGCONT)
 
 
+async def _starts(process):
+    """A replica exits if its first request is refused, and the kubelet would start it again."""
+    with suppress(SetupError):
+        await asyncio.to_thread(process.start)
+    return process.running
+
+
 async def kill_a_replica(rig, chance):
     process = rig.replicas["mortal"].process
     process.kill()
     await asyncio.sleep(chance.uniform(0, 2))
-    await asyncio.to_thread(process.start)
+    await eventually(lambda: _starts(process))
 
 
 async def terminate_a_replica(rig, _):
     process = rig.replicas["mortal"].process
     if status := await asyncio.to_thread(process.terminate):
         rig.tally.fail("an unclean shutdown", f"the exit status is {status}")
-    await asyncio.to_thread(process.start)
+    await eventually(lambda: _starts(process))
 
 
 async def pause_a_replica(rig, chance):
