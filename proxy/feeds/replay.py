@@ -9,7 +9,6 @@ import asyncio
 import re
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from proxy import logs
 from proxy.cache.cache import Cache
@@ -24,12 +23,6 @@ from proxy.kube.status import ApiError
 from proxy.upstream.memo import shared_task
 from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE, exactly
 from proxy.wire.codec import WireError
-
-if TYPE_CHECKING:
-    from proxy.cache.subscription import Subscription
-    from proxy.feeds.feed import Feed
-    from proxy.feeds.replays import Drain
-    from proxy.filters.criteria import Selection
 
 _HISTORY_BYTES = 32 * 2**20
 _LOOKUPS = 8
@@ -170,9 +163,3 @@ class Replay:
     def _announce(self) -> None:
         self._progress.set()
         self._progress.clear()
-
-
-async def replay(
-    subscription: "Subscription", feed: "Feed", selection: "Selection", drain: "Drain"
-) -> None:
-    await feed.replays.bring_up(subscription, selection, drain)
