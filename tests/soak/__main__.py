@@ -9,6 +9,7 @@ import tempfile
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+import orjson
 import psutil
 
 from proxy.kube.units import parse_duration
@@ -17,7 +18,6 @@ from tests.soak.growth import Growth
 from tests.soak.informer import Informer, intrude
 from tests.soak.rig import Rig, Tally
 from tests.soak.writers import Writer
-from tests.support.commands import log_lines
 from tests.support.waiting import eventually
 
 _ROUND_SECONDS = 300
@@ -77,8 +77,10 @@ async def catch_up(rig, informers):
 
 async def check_replicas(rig):
     for name, replica in rig.replicas.items():
-        for line in log_lines(replica):
-            if line["level"] == "error":
+        for line in replica.process.log.read_text().split("\n")[:-1]:
+            if line.startswith("shardwatch: the API server at "):
+                continue  # It met a fault as it started, and said so before it exited.
+            if not line.startswith("{") or orjson.loads(line)["level"] == "error":
                 rig.tally.fail("an error in a replica's log", f"{name}: {line}")
         if mismatches := await rig.direct.replica_metric(replica, "feed_mismatches_total"):
             rig.tally.fail("a cache that failed its own check", f"{name}: {mismatches} times")

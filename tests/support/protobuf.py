@@ -72,6 +72,8 @@ def read_body(data):
     body = fields(raw)
     meta = fields(body[1][0])
     metadata = {"resourceVersion": text(meta, 2), "continue": text(meta, 3)}
+    if 4 in meta:
+        metadata["remainingItemCount"] = meta[4][0]
     if 5 in meta:
         metadata["shardInfo"] = {"selector": text(fields(meta[5][0]), 1)}
     return type_meta | {"metadata": metadata, "items": [read_item(each) for each in body[2]]}
