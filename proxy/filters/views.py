@@ -9,8 +9,7 @@ from fnmatch import fnmatchcase
 from hashring import HashRange
 from proxy.filters.criteria import Criteria
 from proxy.filters.paused import PauseRule
-from proxy.filters.rules import Rule as Rule
-from proxy.filters.rules import definition_digest, digest, merged_rule, ownership_digest
+from proxy.filters.rules import Rule, definition_digest, digest, merged_rule, ownership_digest
 from proxy.filters.shard import Shard, ShardTerm
 from proxy.kube.labels import is_subdomain
 from proxy.kube.resource import Resource
@@ -208,10 +207,6 @@ def parse_member_name(text: str) -> str:
             "to 253 lower-case letters, digits and inner '-' or '.'"
         )
     return text
-
-
-def shard_lease_name(name: str, shard: Shard) -> str:
-    return shortened(f"{name}-{shard}", MAX_NAME)
 
 
 def shortened(name: str, limit: int) -> str:

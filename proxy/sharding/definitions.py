@@ -35,6 +35,8 @@ POLL_SECONDS = 1
 _NOTICE_SECONDS = 2 * POLL_SECONDS
 _SHORTEST_TERM_SECONDS = 3
 """Long enough to answer the lists that asked for a term, and to start their watches."""
+_RELIST_SECONDS = 3
+"""Lists that were told to retry come back within a second, and then need time to be answered."""
 _PATIENCE_SECONDS = 12
 _DENIED_SECONDS = 3
 _STEP_SECONDS = 0.25
@@ -122,12 +124,20 @@ class Definitions:
     def lease_version(self, view: View) -> int:
         return self._lease(view.name).version
 
-    async def prepare_to_lead(self, view: View) -> None:
-        """End the watches that divide objects differently, before a set of shards starts work."""
+    async def prepare_to_lead(self, view: View, *, renewing: bool) -> None:
+        """Wait until no informer of a shard's can still be dividing objects by other rules.
+
+        A standby may have started its informers before it was elected.
+        """
+        lease = self._lease(view.name)
         with suppress(ApiError):  # The gate alone already keeps two sets from leading.
-            term = await self.recorded(view)
-            if term and not (term.begun and term.ownership == view.ownership_digest):
+            # A renewal goes by what is known, so that it never waits for a read.
+            term = lease.term if renewing else await self.recorded(view)
+            if not term or lease.denied_at:
+                return
+            if not (term.begun and term.ownership == view.ownership_digest):
                 await self.enforce(view)
+            await asyncio.sleep(max(lease.divided_at + _RELIST_SECONDS - time.monotonic(), 0))
 
     async def _create(self, view: View, lease: ViewLease) -> None:
         """After a denial this writes the term as it is, to learn whether the right has come."""

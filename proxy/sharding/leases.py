@@ -117,7 +117,10 @@ class Leases:
 
         # A leader that steps down leaves the gate alone: the other seats still lead.
         if claim.holder:
+            renewing = self._gates.surely_leads(seat)
             await self._hold_gate(call, seat, claim)
+            if seat.shard:
+                await self._definitions.prepare_to_lead(seat.view, renewing=renewing)
             if seat.admit:
                 await seat.admit(claim)
         return await self._send(call, body, (seat, claim))
@@ -144,7 +147,6 @@ class Leases:
 
     async def _hold_gate(self, call: Call, seat: Seat, claim: Claim) -> None:
         gate = self._gates.get(claim.namespace, claim.lease)
-        led_already = gate.is_held_by(seat.holder)
         try:
             await gate.hold(seat.holder, claim.seconds, as_caller(self._forwarder, call))
         except ApiError as error:
@@ -159,8 +161,6 @@ class Leases:
             if error.code in (401, 404, 409, 429, 503):
                 raise
             raise unavailable(f"shardwatch could not hold the Lease {gate}: {error}") from error
-        if seat.shard and not led_already:
-            await self._definitions.prepare_to_lead(seat.view)
 
     async def _rehearse(self, call: Call, body: bytes) -> Document:
         """Return the Lease as this write would leave it, or raise the refusal that it would get."""

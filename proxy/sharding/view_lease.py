@@ -57,6 +57,8 @@ class ViewLease:
         self.read_at = -math.inf
         self.changed_at = -math.inf
         """When this replica saw the term be announced or begin."""
+        self.divided_at = -math.inf
+        """When it saw a term begin that divides objects differently from the one before."""
         self.denied_at: float | None = None
         """Stays set until a write succeeds."""
         self._view_name = view_name
@@ -64,6 +66,7 @@ class ViewLease:
         self._name = f"shardwatch-view-{view_name}"
         self._path = f"{leases_path(namespace)}/{self._name}"
         self._request = request
+        self._ownership: str | None = None
         self._stored: Document | None = None
         self._one_request_at_a_time = asyncio.Lock()
         self._next_read: asyncio.Task[None] | None = None
@@ -124,6 +127,10 @@ class ViewLease:
         same = before and term and (before.change, before.begun) == (term.change, term.begun)
         if term and not same and (before or not term.begun):
             self.changed_at = time.monotonic()
+        if term and term.begun:
+            if self._ownership not in (None, term.ownership):
+                self.divided_at = time.monotonic()
+            self._ownership = term.ownership
         self._stored, self.term, self.read_at = stored, term, asked
         self.ever_existed |= bool(stored)
 

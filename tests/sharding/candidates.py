@@ -16,7 +16,9 @@ class Candidate:
         return await self.client.ask(path, method="PUT", body=found.body | {"spec": spec})
 
     async def leads(self):
-        return (await self.claim()).status in (200, 201)
+        reply = await self.claim()
+        assert reply.status in (200, 201, 409), reply.body
+        return reply.status != 409
 
 
 async def holders(leases):

@@ -8,6 +8,12 @@ from tests.support.controllers import Pods, start_component
 from tests.support.waiting import eventually
 
 MANAGER = "kube-controller-manager"
+BY_OWNER = {
+    "resources": {
+        "replicasets.apps": {"shardBy": "uid"},
+        "pods": {"shardBy": "owner", "shareOwnerless": True},
+    }
+}
 
 
 @pytest.fixture(scope="module")
@@ -27,10 +33,9 @@ def lease():
 
 @pytest.fixture
 async def replica(cluster, start_replica, mode, lease):
-    by_owner = {"shardBy": "owner", "shareOwnerless": True}
     views = {
         "workloads": {"extends": "by-namespace", "leases": [f"kube-system/{lease}"]},
-        "replicasets": {"resources": {"replicasets.apps": {"shardBy": "uid"}, "pods": by_owner}},
+        "replicasets": BY_OWNER,
     }
     started = await start_replica(*["--protobuf"] * (mode == "protobuf"), views=views)
     role = await shardwatch(
@@ -44,12 +49,12 @@ async def replica(cluster, start_replica, mode, lease):
 
 @pytest.fixture
 def start_shard(stack, cluster, replica, lease):
-    return lambda shard: start_component(
+    return lambda shard, controllers="deployment,replicaset,job,namespace": start_component(
         stack,
         cluster,
         MANAGER,
         f"{replica.url}/views/workloads/shards/{shard}",
-        "--controllers=deployment,replicaset,job,namespace",
+        f"--controllers={controllers}",
         f"--leader-elect-resource-name={lease}",
         "--leader-elect-lease-duration=8s",
         "--leader-elect-renew-deadline=7s",
@@ -101,10 +106,11 @@ async def test_three_shards_make_and_remove_exactly_the_right_pods(
     surplus = await surplus_deliveries()
     await change(4, 9, "second", replicas=4)
     await eventually(surplus_deliveries, equals=surplus)
-    for line in log_lines(replica):
-        if line.get("verb") == "create" and line["path"].endswith("/pods"):
-            _, _, _, _, shard, _, _, _, namespace, _ = line["path"].split("/")
-            assert namespace == thirds[int(shard[0])].namespace
+    creates = [line["path"] for line in log_lines(replica) if line.get("verb") == "create"]
+    of_pods = [path.split("/") for path in creates if path.endswith("/pods")]
+    assert len(of_pods) >= 27
+    for _, _, _, _, shard, _, _, _, namespace, _ in of_pods:
+        assert namespace == thirds[int(shard[0])].namespace
 
     leaders[0].kill()
     await direct.delete(f"/api/v1/namespaces/{thirds[1].namespace}")
@@ -147,6 +153,43 @@ async def test_going_from_two_shards_to_three_makes_no_duplicate_pod(
     await eventually(
         lambda: [len(all_pods.made(each.namespace)) for each in thirds], equals=[12] * 3
     )
+
+
+@pytest.mark.parametrize("mode", ["protobuf"])
+async def test_an_edit_of_who_owns_what_restarts_the_shards_and_makes_no_duplicate_pod(
+    direct, replica, start_shard, all_pods, metric, lease
+):
+    def start_shards():
+        return [start_shard(f"{index}-of-2", "replicaset") for index in range(2)]
+
+    old = start_shards()
+    await eventually(lambda: metric(replica, "watchers", resource="pods"), equals=2)
+    namespaces = [await objects.namespace_in_shard(direct, index, 2) for index in range(2)]
+    sets = [
+        (objects.workloads(direct, "replicasets", namespace, app), app)
+        for namespace in namespaces
+        for app in "abcdef"
+    ]
+    for replica_sets, app in sets:
+        await replica_sets.create(app, spec={"replicas": 2})
+    for namespace in namespaces:
+        await all_pods.settle(namespace, 12)
+
+    view = BY_OWNER | {"leases": [f"kube-system/{lease}"]}
+    replica.config_file.write_text(
+        str({"apiVersion": "shardwatch/v1", "views": {"workloads": view}})
+    )
+    await eventually(lambda: metric(replica, "config_reloads_total", result="applied"))
+    for replica_sets, app in sets:
+        await replica_sets.patch(app, spec={"replicas": 4})
+    await eventually(lambda: not any(shard.running for shard in old))
+    start_shards()
+    for namespace in namespaces:
+        await all_pods.settle(namespace, 24)
+    await eventually(lambda: [len(all_pods.made(each)) for each in namespaces], equals=[24, 24])
+    copies = objects.leases(direct, "kube-system")
+    labelled = await copies.names(labelSelector="shardwatch.io/shard=1-of-2")
+    assert f"{lease}-1-of-2" in labelled, "a Lease that is written in protobuf is labelled too"
 
 
 async def test_the_replicasets_view_is_exact_adoption_included(

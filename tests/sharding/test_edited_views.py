@@ -162,9 +162,13 @@ async def test_the_old_leaders_stop_before_objects_are_divided_anew(
     assert (listing.result().status, informer.ended) == (503, False)
     assert (await new.ask(f"{coloured.path}/red", method="DELETE")).status == 409
 
+    async def relisted():
+        return (await new.ask(coloured.path)).status == 200
+
+    relisting = asyncio.create_task(eventually(relisted))
     await eventually(new_leader.leads)
-    assert (await informer.end()).error["code"] == 410
-    assert (await new.ask(coloured.path)).names == ["blue", "red"]
+    assert relisting.done(), "a standby's informers relist before it is elected"
+    assert informer.error["code"] == 410
     assert not await old_leader.leads()
 
 

@@ -1,9 +1,14 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from hashring import equal_ranges, hash_name
+from proxy.config.load import load_config
+from proxy.filters.jsonpath import JsonPath
+from proxy.filters.paused import DEFAULT_PAUSE_RULES
 from proxy.filters.rules import Rule
+from proxy.filters.shard import ShardTerm
 from proxy.filters.views import BUILT_IN_VIEWS, View, Viewpoint, split_prefix
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
@@ -68,3 +73,24 @@ def test_the_ownership_digest_follows_only_who_owns_what():
     assert with_rules(pods, jobs) == with_rules(jobs, pods)
     changes = [(), (pods,), (replace(pods, share_ownerless=True),), (SHARED,), (jobs,)]
     assert len({with_rules(*rules) for rules in changes}) == len(changes)
+
+
+def test_the_definition_digest_follows_what_an_informer_holds():
+    def with_rule(pause_rules=DEFAULT_PAUSE_RULES, **settings):
+        return View("a", (Rule("pods", **settings),)).definition_digest(pause_rules)
+
+    assert with_rule() == with_rule(coalesce=1) == with_rule(pause_rules=())
+    edits = [
+        {},
+        {"label_selector": "a"},
+        {"field_selector": "a"},
+        {"shard_by": "uid"},
+        {"shard_selector": ShardTerm("uid", tuple(equal_ranges(2)[:1]))},
+        {"on_change": (JsonPath.parse("spec"),)},
+        {"on_change": (JsonPath.parse("status"),)},
+        {"paused": "only"},
+        {"paused": "only", "pause_rules": ()},
+    ]
+    assert len({with_rule(**edit) for edit in edits}) == len(edits)
+    stored = load_config(Path(__file__).parents[1] / "stored/config-v1.yaml")
+    assert stored.views["quiet"].definition_digest(stored.pause_rules) == "30596f9d14f6ea8b"
