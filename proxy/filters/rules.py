@@ -6,7 +6,7 @@ would count as an edit of every view.
 
 import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -103,5 +103,10 @@ def _visibility(rule: Rule) -> object:
     return _ownership(rule), selectors, rule.paused, watched
 
 
-def _steps(path: JsonPath | str) -> str:
-    return path if isinstance(path, str) else str(astuple(path))
+def _steps(part: object) -> object:
+    """A path as JSON. What it caches, such as its hash, differs from one process to the next."""
+    if is_dataclass(part):
+        return [_steps(getattr(part, each.name)) for each in fields(part) if each.compare]
+    if isinstance(part, tuple):
+        return [_steps(each) for each in part]
+    return part.decode() if isinstance(part, bytes) else part

@@ -88,9 +88,10 @@ def test_the_definition_digest_follows_what_an_informer_holds():
         {"shard_selector": ShardTerm("uid", tuple(equal_ranges(2)[:1]))},
         {"on_change": (JsonPath.parse("spec"),)},
         {"on_change": (JsonPath.parse("status"),)},
+        {"on_change": (JsonPath.parse('status.conditions[?(@.type=="Ready")].status'),)},
         {"paused": "only"},
         {"paused": "only", "pause_rules": ()},
     ]
     assert len({with_rule(**edit) for edit in edits}) == len(edits)
     stored = load_config(Path(__file__).parents[1] / "stored/config-v1.yaml")
-    assert stored.views["quiet"].definition_digest(stored.pause_rules) == "30596f9d14f6ea8b"
+    assert stored.views["quiet"].definition_digest(stored.pause_rules) == "b9665f13921a2f8f"
