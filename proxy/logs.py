@@ -30,6 +30,8 @@ def configure(level: str) -> None:
     _logger.setLevel(level.upper())
     # It logs what it then raises, and the caller reports that.
     logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
+    # It quotes the subprotocols that it does not know, and one may hold a token.
+    logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)
 
 
 def info(message: str, **fields: object) -> None:

@@ -1,5 +1,6 @@
 """What a request presents to prove who sent it, read without asking anyone."""
 
+import base64
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -9,6 +10,8 @@ from cryptography.x509.oid import NameOID
 from multidict import MultiMapping
 
 from proxy.kube.status import forbidden, unauthorized
+
+_TOKEN_SUBPROTOCOL = "base64url.bearer.authorization.k8s.io."
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +54,40 @@ def identify(headers: MultiMapping[str], certificate: bytes | None) -> Caller:
                     "cannot also impersonate another; use a token with --as"
                 )
             return Caller(certified=user)
-        if not token:
-            raise unauthorized()
+    token = token or _subprotocol_token(headers)
+    if certificate and not token:
+        raise unauthorized()
     if not (token.isascii() and token.isprintable()):
         raise unauthorized()
     return Caller(token, impersonating=impersonating)
+
+
+def subprotocols(headers: MultiMapping[str]) -> list[str]:
+    """Return the WebSocket subprotocols on offer, but for any that holds a token."""
+    return [each for each in _offered(headers) if _TOKEN_SUBPROTOCOL not in each]
+
+
+def _offered(headers: MultiMapping[str]) -> list[str]:
+    listed = ",".join(headers.getall("Sec-WebSocket-Protocol", [])).split(",")
+    return [each.strip() for each in listed if each.strip()]
+
+
+def _subprotocol_token(headers: MultiMapping[str]) -> str:
+    """A browser can set no header on a WebSocket, so the API server also takes a token there."""
+    upgrading = "upgrade" in headers.get("Connection", "").lower()
+    if not (upgrading and headers.get("Upgrade", "").lower() == "websocket"):
+        return ""
+    offered = _offered(headers)
+    if not (tokens := [each for each in offered if each.startswith(_TOKEN_SUBPROTOCOL)]):
+        return ""
+    # The server must name one of the subprotocols in its answer, and that cannot be the token.
+    if len(tokens) > 1 or len(offered) == 1:
+        raise unauthorized()
+    encoded = tokens[0].removeprefix(_TOKEN_SUBPROTOCOL)
+    try:
+        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), b"-_", validate=True).decode()
+    except ValueError:
+        raise unauthorized() from None
 
 
 @lru_cache(maxsize=8192)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from proxy.kube.fields import FieldRequirement, parse_fields, required_value
 from proxy.kube.labels import LabelTerm, parse_labels
+from proxy.kube.paging import ContinueToken
 from proxy.kube.query import Query
 from proxy.kube.request import RequestInfo
 from proxy.kube.status import ApiError, bad_parameter, bad_request
@@ -28,6 +29,8 @@ class ListOptions:
     exact: bool = False
     limit: int = 0
     continued: bool = False
+    token: ContinueToken | None = None
+    """The continue token, if the proxy can go on from it."""
     timeout: int = 0
     bookmarks: bool = False
     initial_events: bool = False
@@ -52,7 +55,7 @@ def parse_options(info: RequestInfo, query: Query) -> ListOptions:
 
     version, match = query.get("resourceVersion"), query.get("resourceVersionMatch")
     rv = int(version) if _PLAIN_VERSION.fullmatch(version) else None
-    watch = info.verb == "watch"
+    watch, token = info.verb == "watch", query.get("continue")
     initial = query.flag("sendInitialEvents") if "sendInitialEvents" in query else not rv
     bookmarks = query.flag("allowWatchBookmarks")
     return ListOptions(
@@ -62,8 +65,9 @@ def parse_options(info: RequestInfo, query: Query) -> ListOptions:
         rv=rv,
         opaque_version=bool(version) and rv is None,
         exact=not watch and (match == "Exact" or bool(rv and limit > 0 and not match)),
-        limit=0 if watch or rv == 0 else max(limit, 0),
-        continued=bool(query.get("continue")),
+        limit=0 if watch or (rv == 0 and not token) else max(limit, 0),
+        continued=bool(token),
+        token=ContinueToken.parse(token) if token and not (watch or rv) else None,
         timeout=timeout,
         bookmarks=bookmarks,
         initial_events=watch and initial,

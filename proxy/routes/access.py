@@ -6,6 +6,7 @@ from proxy.auth.identity import User
 from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.reasons import Reason
 from proxy.routes.call import Call
+from proxy.routes.websocket import is_websocket_watch
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +26,13 @@ class Access:
 
 async def authorize(call: Call, reviewer: Reviewer) -> Access:
     """Raise if the caller is refused."""
-    websocket = "Upgrade" in call.http.headers
-    if websocket and call.caller.anonymous:
-        # Its token may be in a subprotocol, which only the API server reads.
-        return Access(None, Reason.WEBSOCKET)
     user = call.caller.certified
     try:
         user = call.outcome.user = await reviewer.authenticate(call.caller)
-        if websocket or call.caller.impersonating:
-            return Access(user, Reason.WEBSOCKET if websocket else Reason.IMPERSONATION)
+        if "Upgrade" in call.http.headers and not is_websocket_watch(call):
+            return Access(user, Reason.WEBSOCKET)
+        if call.caller.impersonating:
+            return Access(user, Reason.IMPERSONATION)
         if user.through_gateway:
             return Access(user, Reason.UNKNOWN_TOKEN)
         await reviewer.authorize(user, call.info)

@@ -8,6 +8,7 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict, MultiMapping
 
+from proxy.auth.identity import subprotocols
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, bad_request, unavailable
 from proxy.routes.call import Call
@@ -24,7 +25,10 @@ _SAFE_AS_PROXY = (
     *("sec-websocket-", "trace", "user-agent", "x-forwarded-for", "x-stream-protocol-version"),
 )
 """Under the proxy's credentials a header could claim an identity, so only these prefixes pass."""
-_BEARER_SUBPROTOCOL = "base64url.bearer.authorization.k8s.io."
+_ABOUT_THE_CALLERS_MESSAGE = (
+    *("Accept-Encoding", "Content-Length", "Content-Encoding", "Sec-WebSocket-Extensions"),
+    *("Sec-WebSocket-Key", "Sec-WebSocket-Protocol", "Sec-WebSocket-Version"),
+)
 _CANNOT_IMPERSONATE = b"cannot impersonate resource"
 _WHOLE_REPLY_BYTES = 64 * 1024
 
@@ -106,9 +110,9 @@ def caller_headers(call: Call, replaced: Mapping[str, str | None] = {}) -> CIMul
     if not all(value.isprintable() or _is_text(value) for value in headers.values()):
         raise bad_request("a request header is not UTF-8 text")
     if user:
-        offered = ",".join(headers.popall("Sec-WebSocket-Protocol", [])).split(",")
-        if kept := [each for each in offered if each and _BEARER_SUBPROTOCOL not in each]:
-            headers["Sec-WebSocket-Protocol"] = ",".join(kept).strip()
+        headers.popall("Sec-WebSocket-Protocol", None)
+        if offered := subprotocols(call.http.headers):
+            headers["Sec-WebSocket-Protocol"] = ", ".join(offered)
         headers["Impersonate-User"] = user.name
         headers.extend(("Impersonate-Group", group) for group in user.groups)
     addresses = [*headers.getall("X-Forwarded-For", []), call.http.remote or ""]
@@ -122,8 +126,10 @@ def caller_headers(call: Call, replaced: Mapping[str, str | None] = {}) -> CIMul
 
 def own_request_headers(call: Call, accept: str = JSON) -> CIMultiDict[str]:
     """The caller's identity on a request of the proxy's making, whose reply it will read."""
-    dropped = dict.fromkeys(("Accept-Encoding", "Content-Length", "Content-Encoding"))
-    return caller_headers(call, {**dropped, "Accept": accept, "Content-Type": JSON})
+    replaced = dict.fromkeys(_ABOUT_THE_CALLERS_MESSAGE) | {"Accept": accept, "Content-Type": JSON}
+    if call.caller.token:  # It may have come in a WebSocket subprotocol.
+        replaced["Authorization"] = f"Bearer {call.caller.token}"
+    return caller_headers(call, replaced)
 
 
 def _is_short_refusal(reply: aiohttp.ClientResponse) -> bool:

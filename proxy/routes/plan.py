@@ -118,7 +118,7 @@ def _uncacheable(read: Read, output: Format | None, settings: CacheSettings) -> 
         Reason.NOT_WATCHABLE: not resource.watchable,
         Reason.EXPIRING: resource.name in ("events", "events.events.k8s.io"),
         Reason.NOT_PERMITTED: not settings.permits(resource.name),
-        Reason.CONTINUE: options.continued,
+        Reason.CONTINUE: options.continued and not options.token,
         Reason.EXACT_VERSION: options.exact,
         Reason.OPAQUE_VERSION: options.opaque_version,
         Reason.FIELD_SELECTOR: not read.selection.complete,
@@ -127,6 +127,8 @@ def _uncacheable(read: Read, output: Format | None, settings: CacheSettings) -> 
 
 
 def _not_worth_a_feed(read: Read, known: Circumstances) -> Reason | None:
+    if read.options.continued:
+        return Reason.CONTINUE  # A new feed's history would start after the token's snapshot.
     if read.selection.filter.name:
         return Reason.SINGLE_OBJECT
     consistent_list = not read.options.watch and read.options.rv is None

@@ -13,6 +13,7 @@ from proxy.kube.status import ApiError, bad_request
 from proxy.reasons import Reason
 from proxy.routes.call import Call
 from proxy.routes.steering import Supervisor
+from proxy.routes.websocket import is_websocket_watch
 from proxy.upstream.discovery import Discovery
 
 
@@ -57,8 +58,11 @@ async def understand(call: Call, discovery: Discovery, config: Config) -> Read |
         pause_rules=config.pause_rules,
     )
     filtered = has_own or viewed != Criteria()
-    if filtered and "Upgrade" in call.http.headers:
-        raise bad_request("shardwatch does not filter a WebSocket; watch over plain HTTP")
+    if filtered and "Upgrade" in call.http.headers and not is_websocket_watch(call):
+        raise bad_request(
+            "a filtered read can be upgraded only if it is a watch with a whole WebSocket "
+            "handshake, which has Sec-WebSocket-Key and Sec-WebSocket-Version"
+        )
     return Read(resource, options, selection, filtered, undiscovered=undiscovered)
 
 

@@ -15,6 +15,7 @@ from proxy.filters.parameters import OWN_PARAMETERS
 from proxy.filters.paused import PausedTerm
 from proxy.filters.shard import ShardTerm
 from proxy.kube.media import JSON, PROTOBUF, Format
+from proxy.kube.paging import with_namespace
 from proxy.kube.record import Record
 from proxy.kube.status import ApiError, bad_parameter, bad_request
 from proxy.routes.call import Call
@@ -98,6 +99,8 @@ class Relay:
             else:
                 size = _page_sizes[name] = max(size // 8, 1)
         page = self.codec.page(body)
+        if not self.read.selection.namespace and (selected := self.filter.namespace):
+            page.meta.next_page = with_namespace(page.meta.next_page, selected)
         records: list[Record] = []
         while decoded := [*islice(page.records, _RECORDS_A_TURN)]:
             records += decoded

@@ -19,8 +19,8 @@ from proxy.kube.status import ApiError, cut_short
 from proxy.routes.held import HeldEvents
 from proxy.routes.relay import Relay
 from proxy.routes.steering import CannotSteer
-from proxy.routes.stream import Stream
 from proxy.routes.watches import OpenWatch
+from proxy.routes.websocket import watch_stream
 from proxy.upstream.client import Parameters, breaks_as_unreachable
 from proxy.upstream.reading import BOOKMARK_SECONDS, batches, exactly
 from proxy.wire.codec import INITIAL_EVENTS_END
@@ -38,10 +38,8 @@ class RelayedWatch:
         read, output = relay.read, relay.output
         self.quiet = False
         self.rv = self.sent_rv = read.options.rv or 0
-        self._relay, self._stream = (
-            relay,
-            Stream(relay.call, output.content_type(watch=True), read.supervisor),
-        )
+        self._relay = relay
+        self._stream = watch_stream(relay.call, output, read.supervisor)
         self._read = read
         self._steerable = output.shape is not Shape.TABLE
         self._writer = writer_for(read.resource, output)

@@ -12,7 +12,7 @@ from proxy.routes.steering import Supervisor
 from proxy.upstream.memo import shared_task
 
 _BUFFER_BYTES = 64 * 1024
-_MAX_WRITE = 64 * 1024 - 16
+MAX_WRITE = 64 * 1024 - 16
 """A TLS connection keeps a buffer as large as its largest write."""
 STALL_SECONDS = 30
 """How long a client may read nothing of a LIST, or of a watch that the cache does not serve."""
@@ -34,14 +34,14 @@ def unchunked(pieces: Sequence[bytes]) -> list[bytes]:
 
 def _slices(pieces: Sequence[bytes]) -> list[memoryview]:
     data = memoryview(b"".join(pieces))
-    return [data[start : start + _MAX_WRITE] for start in range(0, len(data), _MAX_WRITE)]
+    return [data[start : start + MAX_WRITE] for start in range(0, len(data), MAX_WRITE)]
 
 
 class Stream:
     """Chunks are sent whole and in order, wherever the code that sends them is cancelled."""
 
     def __init__(self, call: Call, content_type: str, supervisor: Supervisor | None) -> None:
-        self.response = web.StreamResponse(
+        self.response: web.StreamResponse = web.StreamResponse(
             headers={"Content-Type": content_type, "Cache-Control": "no-cache, private"}
         )
         self.framing: Framing = http_chunks if call.http.version >= (1, 1) else unchunked
@@ -90,7 +90,7 @@ class Stream:
         unsent = b""
         for piece in pieces:
             rest = memoryview(piece)
-            while (room := _MAX_WRITE - len(unsent)) <= len(rest):
+            while (room := MAX_WRITE - len(unsent)) <= len(rest):
                 if not self.write(unsent + rest[:room]):
                     await self.drain()
                 unsent, rest = b"", rest[room:]

@@ -18,8 +18,9 @@ from proxy.kube.status import ApiError
 from proxy.routes.call import Call
 from proxy.routes.read import Read
 from proxy.routes.steering import CannotSteer
-from proxy.routes.stream import Stalled, Stream
+from proxy.routes.stream import Stalled
 from proxy.routes.watches import OpenWatch
+from proxy.routes.websocket import watch_stream
 from proxy.upstream.reading import BOOKMARK_SECONDS
 from proxy.wire.formats import writer_for
 
@@ -38,7 +39,7 @@ class CachedWatch:
         self._read = read
         self._feed, self._freshness = pooled.feed, pooled.freshness
         self._bookmark_interval = bookmark_interval
-        self._stream = Stream(call, output.content_type(watch=True), read.supervisor)
+        self._stream = watch_stream(call, output, read.supervisor)
         self._writer = writer_for(read.resource, output)
         self._state_changed = asyncio.Event()
         self._sent_with_snapshot = 0

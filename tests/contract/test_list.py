@@ -5,7 +5,6 @@ import pytest
 from proxy.kube.media import JSON, PROTOBUF
 from tests.support import objects
 from tests.support.client import metadata_only, version
-from tests.support.waiting import eventually
 
 NOT_OLDER = {"resourceVersionMatch": "NotOlderThan"}
 EXACT = {"resourceVersionMatch": "Exact"}
@@ -34,12 +33,12 @@ async def test_every_row_of_the_version_and_paging_table(things, both, written):
         ({"resourceVersion": 0, "limit": 2}, "cache", "abcde"),
         ({"limit": 5}, "cache", "abcde"),
         ({"limit": -1}, "cache", "abcde"),
-        ({"limit": 2}, "forward", "ab"),
+        ({"limit": 2}, "cache", "ab"),
         ({"resourceVersion": second, "limit": 9}, "forward", "de"),
         ({"resourceVersion": 0, "limit": 2, **NOT_OLDER}, "cache", "abcde"),
         ({"resourceVersion": second, **NOT_OLDER}, "cache", "abcde"),
         ({"resourceVersion": last, "limit": 9, **NOT_OLDER}, "cache", "abcde"),
-        ({"resourceVersion": last, "limit": 2, **NOT_OLDER}, "forward", "ab"),
+        ({"resourceVersion": last, "limit": 2, **NOT_OLDER}, "cache", "ab"),
         ({"resourceVersion": second, **EXACT}, "forward", "de"),
     ]:
         reply = await both.list(things.path, route=route, **parameters)
@@ -48,11 +47,11 @@ async def test_every_row_of_the_version_and_paging_table(things, both, written):
 
 
 async def test_pages_come_from_one_snapshot(things, both, written):
-    first = await both.list(things.path, route="forward", limit=3)
+    first = await both.list(things.path, limit=3)
     await things.delete("e")
     token = {"continue": first.body["metadata"]["continue"]}
     for rv in ("", "0"):
-        rest = await both.list(things.path, route="forward", limit=3, resourceVersion=rv, **token)
+        rest = await both.list(things.path, limit=3, resourceVersion=rv, **token)
         assert (rest.names, rest.rv) == (["d", "e"], first.rv)
     await both.refusal(things.path, 400, resourceVersion=first.rv, **token)
 
@@ -210,19 +209,16 @@ async def test_a_deprecation_warning_is_passed_on(both):
     assert reply.headers.getall("Warning") == theirs.headers.getall("Warning")
 
 
-async def test_an_aggregated_api_is_never_cached(direct, proxied, stack):
-    group = objects.unique("aggregated") + ".example.com"
-    services = "/apis/apiregistration.k8s.io/v1/apiservices"
-    # With no Service behind it, it is unavailable, and the API server dials nothing.
-    spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
-    spec["service"] = {"namespace": "default", "name": "absent"}
-    await direct.create(services, {"metadata": {"name": f"v1.{group}"}, "spec": spec})
-    stack.push_async_callback(direct.delete, f"{services}/v1.{group}")
-
-    async def status():
-        return (await direct.ask(f"/apis/{group}/v1/things")).status
-
-    await eventually(status, equals=503)
-    reply = await proxied.ask(f"/apis/{group}/v1/things", resourceVersion=0)
-    assert (reply.status, reply.route) == (503, "forward")
-    assert (await proxied.ask(f"/apis/{group}/v1/things", shard="0-of-2")).status == 503
+@pytest.mark.parametrize("mode", ["json"])
+async def test_an_aggregated_api_is_never_cached(scripted, start_replica, connect, mode):
+    root = "/apis/aggregated.example.com/v1"
+    listed = {"name": "things", "kind": "Thing", "namespaced": False, "verbs": ["list", "watch"]}
+    things = {"kind": "ThingList", "apiVersion": "aggregated.example.com/v1"}
+    things |= {"metadata": {"resourceVersion": "7"}, "items": [{"metadata": {"name": "a"}}]}
+    scripted.answer(200, f"{root}$", body={"resources": [listed]})
+    scripted.answer(200, f"{root}/things$", body=things)
+    proxied = connect(await start_replica(server=scripted.url))
+    for filters, route in (({}, "forward"), ({"shard": "0-of-1", "shardBy": "name"}, "relay")):
+        reply = await proxied.ask(f"{root}/things", resourceVersion=0, **filters)
+        assert (reply.route, reply.reason, reply.body) == (route, "aggregated", things)
+    assert scripted.count(f"{root}/things$", own=True) == 0

@@ -203,16 +203,6 @@ async def test_metadata_only_watches_have_real_metadata_objects(things, both):
     assert {event["object"]["kind"] for event in pair.ours.events} == {"PartialObjectMetadata"}
 
 
-async def test_a_websocket_watch_is_tunnelled_unless_it_is_filtered(pods, proxied):
-    await pods.create("a")
-    async with proxied.session.ws_connect(
-        f"{proxied.url}{pods.path}?watch=1&resourceVersion=0", origin="https://localhost"
-    ) as socket:
-        assert (await socket.receive_json())["object"]["metadata"]["name"] == "a"
-    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
-    assert (await proxied.ask(pods.path, headers=upgrade, watch=1, shard="0-of-2")).status == 400
-
-
 async def test_http_1_0_gets_a_stream_without_chunks(cluster, replica, pods):
     await pods.create("a")
     tls = ssl.create_default_context(cafile=cluster.ca_file)

@@ -8,7 +8,6 @@ import pytest
 
 from proxy.certificates import issue
 from tests.support import objects
-from tests.support.client import STREAMING_LIST
 from tests.support.commands import log_lines
 from tests.support.waiting import eventually
 
@@ -64,6 +63,7 @@ async def test_every_caller_gets_the_api_servers_verdict_on_every_read(
     seen = set()
     for caller in callers:
         ours, theirs = connect(replica, **caller), connect(cluster, **caller)
+        routes = set()
         for path, selector, watch in itertools.product(paths, selectors, ("false", "true")):
             options = {
                 "fieldSelector": selector,
@@ -72,12 +72,13 @@ async def test_every_caller_gets_the_api_servers_verdict_on_every_read(
                 "labelSelector": "none",
             }
             expected = await status(theirs, f"/api/v1/{path}", **options)
-            assert await status(ours, f"/api/v1/{path}", **options) == expected, (
-                caller,
-                path,
-                options,
-            )
+            async with await ours.open(f"/api/v1/{path}", **options) as reply:
+                assert reply.status == expected, (caller, path, options)
+                routes.add((expected, reply.headers.get("Shardwatch-Route", "").split(";")[0]))
             seen.add(expected)
+        # The proxy judged these itself, and did not just leave them to the API server.
+        assert (200, "cache") in routes or (200, "forward") not in routes, caller
+        assert (403, "forward") not in routes, caller
     assert seen == {200, 400, 401, 403, 404}
 
 
@@ -95,7 +96,7 @@ async def test_a_refusal_is_in_the_api_servers_words_and_starts_no_feed(
 async def test_a_streaming_list_needs_only_the_right_to_watch(direct, connect, replica, pods):
     user, token = await objects.service_account(direct, pods.namespace)
     await objects.grant(direct, user, (["watch"], ["pods"]), namespace=pods.namespace)
-    assert await status(connect(replica, token), pods.path, watch=1, **STREAMING_LIST) == 200
+    assert (await connect(replica, token).inform(pods.path)).route == "cache"
     assert await status(connect(replica, token), pods.path, shard="0-of-2") == 403
 
 
@@ -139,6 +140,8 @@ async def test_headers_gain_a_caller_nothing(cluster, connect, start_replica, ce
         {"Connection": "Upgrade", "Upgrade": "websocket"},
     ]
     certified = connect(replica, "", certificate=certificate("guest"))
+    for client, user in ((connect(replica, "nobody"), "nobody"), (certified, "guest")):
+        assert (await who_am_i(client))["username"] == user
     for client in (connect(replica, "nobody"), connect(replica, ""), certified):
         for headers in tricks:
             found = await who_am_i(client, headers)
@@ -168,12 +171,13 @@ async def test_a_certificate_stops_working_on_a_connection_that_outlives_it(
     connect, start_replica, certificate, pods
 ):
     replica = await start_replica("--client-certs")
-    files = certificate("a", "system:masters", lifetime=timedelta(seconds=4))
+    files = certificate("a", "system:masters", lifetime=timedelta(seconds=6))
     client = connect(replica, "", certificate=files)
 
     async def listed():
         return (await client.ask(pods.path, resourceVersion=0)).status
 
+    assert await listed() == 200
     await eventually(listed, equals=401)
 
 

@@ -1,0 +1,103 @@
+"""A watch over a WebSocket, as fabric8 and browsers ask for it: one event in each message.
+
+aiohttp shakes hands, answers pings and closes. The frames are made here, as its writer would
+frame each event again for every client.
+"""
+
+import asyncio
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+
+from aiohttp import WSMsgType, web
+from aiohttp.abc import AbstractStreamWriter
+
+from proxy.auth.identity import subprotocols
+from proxy.kube.media import PROTOBUF, Format
+from proxy.routes.call import Call
+from proxy.routes.steering import Supervisor
+from proxy.routes.stream import MAX_WRITE, Stream
+from proxy.upstream.memo import shared_task
+from proxy.wire.protobuf_reader import LENGTH_BYTES
+
+_FINAL = 0x80
+_LONG_HEADER_BYTES = 4
+_MAX_PAYLOAD = MAX_WRITE - _LONG_HEADER_BYTES
+_MAX_RECEIVED_BYTES = 2**16
+
+
+def is_websocket_watch(call: Call) -> bool:
+    if call.info.verb != "watch" or "Upgrade" not in call.http.headers:
+        return False
+    return web.WebSocketResponse().can_prepare(call.http).ok
+
+
+def watch_stream(call: Call, output: Format, supervisor: Supervisor | None) -> Stream:
+    """Make the sink for a watch: a WebSocket if the client asks for one, else a chunked body."""
+    if is_websocket_watch(call):
+        return _WebSocketStream(call, output, supervisor)
+    return Stream(call, output.content_type(watch=True), supervisor)
+
+
+def text_messages(events: Sequence[bytes]) -> list[bytes]:
+    return _writes(frame for event in events for frame in _frames(WSMsgType.TEXT, event))
+
+
+def binary_messages(events: Sequence[bytes]) -> list[bytes]:
+    """A message has a length of its own, so a protobuf event goes without the one before it."""
+    bare = (event[LENGTH_BYTES:] for event in events)
+    return _writes(frame for event in bare for frame in _frames(WSMsgType.BINARY, event))
+
+
+class _WebSocketStream(Stream):
+    def __init__(self, call: Call, output: Format, supervisor: Supervisor | None) -> None:
+        super().__init__(call, output.encoding, supervisor)
+        self.framing = binary_messages if output.encoding == PROTOBUF else text_messages
+        self.response = _SendOnlySocket(compress=False, max_msg_size=_MAX_RECEIVED_BYTES)
+        if offered := subprotocols(call.http.headers):
+            self.response.headers["Sec-WebSocket-Protocol"] = offered[0]
+
+
+class _SendOnlySocket(web.WebSocketResponse):
+    """It reads and discards, since reading is what answers a ping or a close."""
+
+    _listening: asyncio.Task[None] | None = None
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter:
+        writer = await super().prepare(request)
+        self._listening = self._listening or shared_task(self._listen())
+        return writer
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        if self._listening:  # With a reader waiting, aiohttp would not wait for the client's close.
+            self._listening.cancel()
+            await asyncio.wait([self._listening])
+        await super().write_eof()
+
+    async def _listen(self) -> None:
+        async for _ in self:
+            pass
+
+
+def _frames(opcode: int, message: bytes) -> Iterator[bytes]:
+    for start in range(0, len(message), _MAX_PAYLOAD):
+        payload = message[start : start + _MAX_PAYLOAD]
+        first_byte = WSMsgType.CONTINUATION if start else opcode
+        if start + len(payload) == len(message):
+            first_byte |= _FINAL
+        if len(payload) < 126:
+            yield bytes((first_byte, len(payload))) + payload
+        else:
+            yield struct.pack("!BBH", first_byte, 126, len(payload)) + payload
+
+
+def _writes(frames: Iterable[bytes]) -> list[bytes]:
+    """Each write holds whole frames, so that a pong may go out between any two."""
+    writes: list[list[bytes]] = []
+    room = 0
+    for frame in frames:
+        if len(frame) > room:
+            writes.append([])
+            room = MAX_WRITE
+        writes[-1].append(frame)
+        room -= len(frame)
+    return [*map(b"".join, writes)]
