@@ -100,7 +100,9 @@ class View:
 
     def definition_digest(self, pause_rules: tuple[PauseRule, ...]) -> str:
         """Changes when an informer could come to hold something else."""
-        return definition_digest(self.rules, pause_rules)
+        of_rules = definition_digest(self.rules, pause_rules)
+        # A user who gains or loses the view sees other objects at the same path.
+        return digest([of_rules, sorted(self.users)]) if self.users else of_rules
 
 
 def matches_user(pattern: str, user_name: str) -> bool:

@@ -103,7 +103,7 @@ class Definitions:
         return lease.term
 
     async def floor(
-        self, view: View, term: Term, resource: str, current_rv: Callable[[], Awaitable[int]]
+        self, view: View, term: Term, resource: str, current_rv: Callable[[], Awaitable[int | None]]
     ) -> int:
         """The lowest RV that a list may have in this term. The first list of a resource sets it."""
         lease, rv = self._lease(view.name), None
@@ -114,7 +114,8 @@ class Definitions:
             while (now := lease.term) and now.change == term.change:
                 if (floor := now.floor(resource)) is not None:
                     return floor
-                rv = await current_rv() if rv is None else rv
+                if rv is None and (rv := await current_rv()) is None:
+                    return 0  # Watches get 410 until a later list has set the floor.
                 try:
                     await lease.replace(now, replace(now, floors=now.floors | {resource: rv}))
                 except Denied:

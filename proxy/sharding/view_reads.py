@@ -50,6 +50,10 @@ class _OpenRead:
     watch: Steerable | None = None
     outdated: bool = False
 
+    @property
+    def steers(self) -> bool:
+        return self._wrapped is not None
+
     def may_send(self) -> bool:
         return not self._wrapped or self._wrapped.may_send()
 
@@ -149,10 +153,12 @@ class ViewReads:
             term = term and await definitions.enforce(this.view)
         if not term:
             return call, read
+        this.term = term
+        if read.undiscovered:
+            return call, read  # Any name can be asked for, and the Lease has room for only so many.
         floor = await definitions.floor(
             this.view, term, read.resource.name, lambda: self._current_rv(call, access, read)
         )
-        this.term = term
         return self._not_older_than(floor, call, read)
 
     async def _wait_for_old_leaders(self, call: Call) -> None:
@@ -169,7 +175,7 @@ class ViewReads:
                 )
             await asyncio.sleep(_STEP_SECONDS)
 
-    async def _current_rv(self, call: Call, access: Access, read: Read) -> int:
+    async def _current_rv(self, call: Call, access: Access, read: Read) -> int | None:
         """Ask as the caller, with its selectors, since the proxy may lack rights to the type."""
         selectors = {name: call.query.get(name) for name in ("labelSelector", "fieldSelector")}
         target = f"{read.resource.path(read.selection.namespace)}?limit=1&{urlencode(selectors)}"
@@ -180,7 +186,9 @@ class ViewReads:
             if error.code == 403 and access.authorized and call.viewpoint:
                 # It may only watch. The Lease's RV serves wherever one etcd holds both.
                 return self._definitions.lease_version(call.viewpoint.view)
-            raise
+            if error.code in (429, 503):
+                raise
+            return None  # If the caller's request has the same fault, it gets its own answer.
         version = listed["metadata"].get("resourceVersion", "")
         return int(version) if version.isdecimal() else 0
 

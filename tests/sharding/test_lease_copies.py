@@ -1,6 +1,7 @@
 """Each way in which a client can name, read or write its copy of a Lease."""
 
 import json
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.conftest import check_log
 from tests.sharding.candidates import Candidate, holders
 from tests.support import objects
 from tests.support.client import name
+from tests.support.commands import run
 
 LONG = "l" * 250
 LABELS = {
@@ -115,6 +117,21 @@ async def test_a_patch_is_renamed_and_passes_the_gate(kind, shard, leases):
     }
 
 
+async def test_fabric8s_election_creates_and_then_patches_at_the_version_that_it_read(
+    shard, leases
+):
+    client, path = shard(), f"{leases.path}/leader"
+    assert (await client.ask(path)).status == 404
+    await client.create(leases.path, whole("leader", namespace=leases.namespace))
+    seen = (await client.get(path))["metadata"]["resourceVersion"]
+    renewal = whole("leader", namespace=leases.namespace, resourceVersion=seen)
+    renewal["spec"]["leaseTransitions"] = 1
+    assert (await client.ask(path, method="PATCH", body=renewal)).status == 200
+    rival = objects.merged(renewal, {"spec": {"holderIdentity": "rival"}})
+    assert (await client.ask(path, method="PATCH", body=rival)).status == 409
+    assert await holders(leases) == {"leader": "shardwatch/v/of-2", "leader-0-of-2": "java"}
+
+
 async def test_a_patch_that_only_renews_passes_the_gate_too(shard, leases):
     await leases.create("bucket.held", spec={"holderIdentity": "whole", "leaseDurationSeconds": 9})
     await leases.create("bucket.held-0-of-2", spec={"holderIdentity": "me"})
@@ -199,7 +216,7 @@ async def test_coordinated_leader_election_is_refused_with_the_flag_to_set(shard
     assert (await stand_for("unlisted")).status == 404, "the test cluster does not serve the type"
 
 
-async def test_shards_cannot_share_kopfs_peering(shard, direct):
+async def test_shards_cannot_share_kopfs_peering(shard, direct, cluster, stack, tmp_path):
     peerings = await objects.define(direct, "ClusterKopfPeering", "kopf.dev", "", scope="Cluster")
     own = objects.unique("own")
 
@@ -209,5 +226,15 @@ async def test_shards_cannot_share_kopfs_peering(shard, direct):
 
     await peerings.create(own)
     assert [(await keep_alive(which, own)).status for which in ("0-of-2", "0-of-3")] == [200, 200]
-    for peering in (own, "default"):
-        assert "--standalone" in (await keep_alive("1-of-2", peering)).message
+    assert "--standalone" in (await keep_alive("1-of-2", own)).message
+
+    await peerings.create("default")
+    stack.push_async_callback(peerings.delete, "default")
+    (operator := tmp_path / "handlers.py").write_text(
+        "import kopf\nkopf.on.event('configmaps')(lambda **_: None)\n"
+    )
+    kubeconfig = cluster.kubeconfig(server=shard().url)
+    command = sys.executable, "-m", "kopf", "run", "--all-namespaces", operator
+    stopped = await run(*command, env={"KUBECONFIG": kubeconfig})
+    assert stopped.code
+    assert "run kopf with --standalone" in stopped.err

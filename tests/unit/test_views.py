@@ -93,5 +93,6 @@ def test_the_definition_digest_follows_what_an_informer_holds():
         {"paused": "only", "pause_rules": ()},
     ]
     assert len({with_rule(**edit) for edit in edits}) == len(edits)
+    assert View("a", users=("b",)).definition_digest(()) != View("a").definition_digest(())
     stored = load_config(Path(__file__).parents[1] / "stored/config-v1.yaml")
     assert stored.views["quiet"].definition_digest(stored.pause_rules) == "b9665f13921a2f8f"
