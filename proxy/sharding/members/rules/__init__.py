@@ -1,0 +1,1 @@
+"""The rules of membership and handover. No I/O: the time is always passed in."""
