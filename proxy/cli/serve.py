@@ -80,7 +80,8 @@ def command(
     log_level: Annotated[LogLevel, flag("log-level", "Access lines are info.")] = LogLevel.INFO,
 ) -> None:
     """Run the proxy."""
-    from proxy.server.app import Address, Options, serve
+    from proxy.server.app import serve
+    from proxy.server.options import Address, Options
 
     logs.configure(log_level)
     if client_certs and client_ca_file:

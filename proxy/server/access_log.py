@@ -6,6 +6,7 @@ out headers and the query, which may hold credentials or a command.
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
@@ -20,7 +21,10 @@ ROUTE_HEADER = "Shardwatch-Route"
 
 
 class AccessLog:
-    def __init__(self, reviewer: Reviewer) -> None:
+    def __init__(
+        self, reviewer: Reviewer, observe: Callable[[Call, web.StreamResponse], None]
+    ) -> None:
+        self._observe = observe
         self._reviewer = reviewer
         self._naming: set[asyncio.Task[None]] = set()
 
@@ -42,6 +46,7 @@ class AccessLog:
         else:
             metrics.REFUSALS.labels(response.status).inc()
         if call:
+            self._observe(call, response)
             line |= {"verb": call.info.verb, "seconds": round(time.monotonic() - call.arrived, 4)}
             if call.caller.impersonating:
                 line["as"] = request.headers.get("Impersonate-User", "")[:256]

@@ -2,28 +2,34 @@
 
 import string
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
 
+from hashring import SPACE, HashRange
 from proxy import logs, metrics
-from proxy.auth.identity import identify
+from proxy.auth.identity import User, identify
 from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.config.model import Config
 from proxy.filters.parameters import own_parameters
-from proxy.filters.views import Viewpoint, split_prefix
+from proxy.filters.views import SELF, Viewpoint, split_prefix
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
-from proxy.kube.status import ApiError, bad_request, not_found, too_many_requests
+from proxy.kube.status import ApiError, bad_request, too_many_requests, unavailable
 from proxy.reasons import Reason
 from proxy.routes.call import Call, Route, status_response
 from proxy.routes.forward import Forwarder
+from proxy.routes.read import find_resource
 from proxy.routes.reads import Reads
+from proxy.routes.relay import raise_if_refused
 from proxy.routes.stream import Stalled
 from proxy.server.access_log import CALL
 from proxy.sharding.leases import Leases
+from proxy.sharding.members.identity import default_viewpoint, named_member, pod_of
+from proxy.sharding.members.members import Members
+from proxy.sharding.members.rules.stored import Pod
 from proxy.sharding.redirect import renamed_read
 from proxy.sharding.seat import Seat
 from proxy.sharding.view_reads import ViewReads
@@ -43,6 +49,7 @@ class Handler:
     reads: Reads
     view_reads: ViewReads
     leases: Leases
+    members: Members
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         try:
@@ -50,7 +57,9 @@ class Handler:
         except ApiError as refusal:
             return status_response(refusal)
         try:
-            return await self._answer(call)
+            call, pod = await self._recognize(call)
+            request[CALL] = call
+            return await self._answer(call, pod)
         except ApiError as refusal:
             error = self.forwarder.explained(call, refusal)
         except web.HTTPRequestEntityTooLarge:
@@ -83,20 +92,57 @@ class Handler:
         raw_path, _, raw_query = target.partition("?")
         viewpoint, path = split_prefix(raw_path, self.config.views)
         tls = request.get_extra_info("ssl_object")
-        caller = identify(request.headers, tls and tls.getpeercert(binary_form=True))
+        certificate = tls and tls.getpeercert(binary_form=True)
+        caller = self.members.vouched_for(request) or identify(request.headers, certificate)
         query = Query(raw_query)
         info = parse_request(request.method, path, query)
         return Call(request, caller, viewpoint, path, raw_query, query, info)
 
-    async def _answer(self, call: Call) -> web.StreamResponse:
+    async def _recognize(self, call: Call) -> tuple[Call, Pod | None]:
+        """Give a view's users their view, and a member its name and its Pod."""
+        viewpoint = call.viewpoint
+        if viewpoint and viewpoint.member:
+            user = await self._user_of(
+                call, needed=viewpoint.view.users or viewpoint.member == SELF
+            )
+        elif not viewpoint and any(view.users for view in self.config.views.values()):
+            user = await self._user_of(call, needed=True)
+            if not (view := user and self.config.view_of_user(user.name)):
+                return call, None
+            viewpoint = default_viewpoint(view)
+        else:
+            return call, None
+        if viewpoint.member:
+            viewpoint = named_member(viewpoint, user)
+        return replace(call, viewpoint=viewpoint), pod_of(user)
+
+    async def _user_of(self, call: Call, *, needed: object) -> User | None:
+        """None for a caller that only the API server can name."""
+        try:
+            call.outcome.user = await self.reviewer.authenticate(call.caller)
+        except CannotReview as problem:
+            if needed and problem.reason is not Reason.UNKNOWN_TOKEN:
+                # Served without its view, the caller would see what belongs to others.
+                raise unavailable("shardwatch cannot tell whether a view lists this user") from None
+        except ApiError as error:
+            if error.code != 401:  # The API server lets even unknown callers ask for some paths.
+                raise
+        return call.outcome.user
+
+    async def _answer(self, call: Call, pod: Pod | None) -> web.StreamResponse:
         info, viewpoint = call.info, call.viewpoint
-        own = own_parameters(call.query)
+        own = [] if info.is_proxied else own_parameters(call.query)
         if not info.canonical and (own or viewpoint):
             raise bad_request("a filtered request's path may have no empty, '.' or '..' segment")
-        seat = Seat(viewpoint.view, viewpoint.shard) if viewpoint and viewpoint.shard else None
+        seat = None
+        if viewpoint and viewpoint.view.sharded:
+            seat = Seat(viewpoint.view, viewpoint.shard, viewpoint.member)
         if info.reads_collection and info.canonical:
             call = renamed_read(call, seat) if seat else call
-            return await self.view_reads.serve(call, *await self.reads.admit(call))
+            access, read = await self.reads.admit(call)
+            if viewpoint and viewpoint.member:
+                return await self.members.read(call, viewpoint, pod, access, read)
+            return await self.view_reads.serve(call, access, read)
         if own:
             raise bad_request(
                 f"{own[0]} applies to LIST and WATCH only. The API server would ignore it, "
@@ -105,6 +151,8 @@ class Handler:
         if viewpoint and info.verb == "deletecollection":
             await self._check_collection_delete(call, viewpoint)
         call.note_route(Route.FORWARD, Reason.NOT_LIST_OR_WATCH)
+        if viewpoint and viewpoint.member:
+            return await self.members.forward(call, viewpoint, pod)
         if seat:
             return await self.leases.forward(call, seat)
         return await self.forwarder.forward(call)
@@ -113,9 +161,14 @@ class Handler:
         info = call.info
         with suppress(CannotReview):
             call.outcome.user = await self.reviewer.authenticate(call.caller)
-        if not (resource := await self.discovery.find(info.group, info.version, info.plural)):
-            raise not_found()
-        if not viewpoint.shows_all(resource, info.namespace):
+        resource, undiscovered = await find_resource(info, self.discovery)
+        if viewpoint.member:  # Whether the namespace is its own is for the fence to say.
+            viewpoint = replace(viewpoint, ranges=(HashRange(0, SPACE),))
+        shows_all = viewpoint.shows_all(resource, info.namespace)
+        if undiscovered and not (shows_all and info.namespace):
+            await raise_if_refused(call, self.forwarder)
+            raise unavailable(undiscovered.explanation)
+        if not shows_all:
             raise bad_request(
                 f"this would also delete {resource.name} that {viewpoint.prefix} hides; "
                 "delete them by name, or without the view"

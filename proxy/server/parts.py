@@ -1,0 +1,111 @@
+"""Putting the proxy's parts together."""
+
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from proxy.auth.reviews import Reviewer
+from proxy.feeds.pool import Pool
+from proxy.observe.health import Health
+from proxy.observe.observer import Observer
+from proxy.routes.forward import Forwarder
+from proxy.routes.reads import Reads
+from proxy.routes.watches import Watches
+from proxy.server.access_log import AccessLog
+from proxy.server.handler import Handler
+from proxy.server.options import Options
+from proxy.sharding.definitions import Definitions
+from proxy.sharding.gates import Gates
+from proxy.sharding.lease_requests import as_proxy
+from proxy.sharding.leases import Leases
+from proxy.sharding.members.census import Census
+from proxy.sharding.members.coordination import Coordination
+from proxy.sharding.members.dispatch import Dispatcher
+from proxy.sharding.members.election import Endpoint
+from proxy.sharding.members.fence import Locator
+from proxy.sharding.members.members import Members
+from proxy.sharding.members.peers import Peers
+from proxy.sharding.view_reads import ViewReads
+from proxy.upstream.client import Client
+from proxy.upstream.discovery import Discovery
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """Those that the application serves with, starts or stops."""
+
+    handler: Handler
+    access_log: AccessLog
+    health: Health
+    observer: Observer
+    pool: Pool
+    watches: Watches
+    definitions: Definitions
+    dispatcher: Dispatcher
+
+
+def assemble(
+    stack: AsyncExitStack,
+    options: Options,
+    *,
+    own: Client,
+    forwarder: Forwarder,
+    discovery: Discovery,
+    endpoint: Callable[[], Endpoint],
+) -> Parts:
+    """`own` asks in the proxy's name, and `endpoint` says where other replicas reach this one."""
+    config = options.config
+    reviewer = Reviewer(own)
+    pool = Pool(own.credentials, discovery, config)
+    stack.push_async_callback(pool.close)
+    gates, definitions = Gates(as_proxy(own)), Definitions(own, options.namespace, config)
+    leases = Leases(forwarder, reviewer, gates, definitions)
+    observer = Observer(pool, discovery, config=lambda: config, leaders=leases.leaders)
+    watches = Watches(config.limits, observer.watching)
+    reads = Reads(
+        config=config,
+        protobuf=options.protobuf,
+        reviewer=reviewer,
+        discovery=discovery,
+        pool=pool,
+        watches=watches,
+        forwarder=forwarder,
+    )
+    view_reads = ViewReads(
+        config=config, reads=reads, forwarder=forwarder, definitions=definitions, gates=gates
+    )
+    dispatcher = Dispatcher(
+        config=config,
+        new_coordination=partial(
+            Coordination,
+            config=config,
+            request=as_proxy(own),
+            namespace=options.namespace,
+            census=Census(pool, discovery, config),
+            endpoint=endpoint,
+        ),
+        forwarder=forwarder,
+        watches=watches,
+        peers=Peers(options.serving_files.key.read_bytes),
+    )
+    stack.push_async_callback(dispatcher.close)
+    members = Members(
+        dispatcher=dispatcher,
+        serve_read=view_reads.serve,
+        forwarder=forwarder,
+        leases=leases,
+        locator=Locator(pool, discovery, forwarder),
+    )
+    handler = Handler(
+        config=config,
+        reviewer=reviewer,
+        discovery=discovery,
+        forwarder=forwarder,
+        reads=reads,
+        view_reads=view_reads,
+        leases=leases,
+        members=members,
+    )
+    access_log, health = AccessLog(reviewer, observer.answered), Health(pool, watches, observer)
+    return Parts(handler, access_log, health, observer, pool, watches, definitions, dispatcher)
