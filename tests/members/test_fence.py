@@ -10,7 +10,7 @@ OURS, THEIRS = True, False
 
 @pytest.fixture
 async def member(stage, config_maps, pods, namespace):
-    """One of two members, a client of it, and a way to find a value on either side of its ranges."""
+    """A client of one of two members, and a way to find a value on either side of its ranges."""
     await stage.fill(config_maps, 8)
     rules = {
         "configmaps": {"shardBy": "name"},
