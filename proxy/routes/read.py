@@ -29,9 +29,13 @@ class Read:
     """Why `resource` is only a guess from the path. The API server must say if it exists."""
 
     @property
+    def steered(self) -> bool:
+        return bool(self.supervisor and self.supervisor.steers)
+
+    @property
     def must_filter(self) -> bool:
-        """A supervised read's filter may narrow at any moment, so it is never just forwarded."""
-        return self.filtered or self.supervisor is not None
+        """A steered read's filter may narrow at any moment, so it is never just forwarded."""
+        return self.filtered or self.steered
 
 
 async def understand(call: Call, discovery: Discovery, config: Config) -> Read | None:

@@ -41,7 +41,7 @@ class RelayedWatch:
         self._relay = relay
         self._stream = watch_stream(relay.call, output, read.supervisor)
         self._read = read
-        self._steerable = output.shape is not Shape.TABLE
+        self._steerable = read.steered and output.shape is not Shape.TABLE
         self._writer = writer_for(read.resource, output)
         self._held = HeldEvents(relay.filter.coalesce, self._stream)
         self._past_initial_events = not read.options.initial_events
@@ -52,7 +52,7 @@ class RelayedWatch:
 
     async def serve(self, watch: OpenWatch) -> web.StreamResponse:
         options, supervisor = self._read.options, self._read.supervisor
-        bookmarks = {"allowWatchBookmarks": "true"} if supervisor else {}
+        bookmarks = {"allowWatchBookmarks": "true"} if self._steerable else {}
         reply = await self._relay.ask({**self._relay.parameters, **bookmarks})
         whole = False
         try:
@@ -111,7 +111,7 @@ class RelayedWatch:
             self._note(record, sent)
         elif event.type is EventType.ERROR:
             self._ended = True
-        elif self._read.supervisor and self._steerable:
+        elif self._steerable:
             closes_snapshot = INITIAL_EVENTS_END.encode() in bytes(event.object)
             sent = self._read.options.bookmarks and (closes_snapshot or not self.quiet)
             self._note(codec.record(event), sent)
@@ -120,7 +120,7 @@ class RelayedWatch:
         return sent and not about_object
 
     def _note(self, record: Record, sent: bool) -> None:
-        if self._read.supervisor and record.version.isdecimal():
+        if self._steerable and record.version.isdecimal():
             self.rv = max(self.rv, int(record.version))
             self.sent_rv = max(self.sent_rv, int(record.version) * sent)
 

@@ -44,6 +44,10 @@ class Steerable(Protocol):
 
 
 class Supervisor(Protocol):
+    @property
+    def steers(self) -> bool:
+        """Whether the read's filter may change, so that the proxy must write all of it."""
+
     def may_send(self) -> bool:
         """Asked before each write to the client. If not, its connection is cut."""
 

@@ -143,11 +143,12 @@ def final_state(events):
 
 @pytest.mark.parametrize("seed", [1, 2])
 async def test_every_client_gets_exactly_its_events(
-    seed, config_maps, direct, proxied, connect, start_replica
+    seed, config_maps, direct, proxied, connect, start_replica, metric
 ):
     chance = random.Random(seed)
     # Its history holds a few changes, so most who resume on it must be replayed.
-    forgetful = connect(await start_replica("--protobuf", limits={"historyBytes": "8Ki"}))
+    short_history = await start_replica("--protobuf", limits={"historyBytes": "8Ki"})
+    forgetful = connect(short_history)
     start = version(await config_maps.create("first"))
     truth = await direct.watch(config_maps.path, resourceVersion=start, accept="application/json")
     sharded, others = followers()
@@ -186,3 +187,4 @@ async def test_every_client_gets_exactly_its_events(
     for first in range(0, len(sharded), SHARDS):
         parts = [final_state(each.events) for each in sharded[first : first + SHARDS]]
         assert sorted(pair for part in parts for pair in part.items()) == sorted(present.items())
+    assert await metric(short_history, "replays_total") > 0

@@ -126,6 +126,7 @@ async def test_every_selectable_field_of_built_in_types(
     cluster, direct, connect, start_replica, both, namespace
 ):
     both.proxied = connect(await start_replica("--protobuf", cache={"secrets": True}))
+    assert BUILT_IN_FIELDS.keys() == samples(cluster).keys()
     for resource, fields in BUILT_IN_FIELDS.items():
         root, namespaced, body, status = samples(cluster)[resource]
         plural, name = resource.partition(".")[0], objects.unique("x")

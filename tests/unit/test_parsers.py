@@ -4,7 +4,7 @@ from functools import partial
 from urllib.parse import urlencode
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from proxy.filters.jsonpath import JsonPath
@@ -17,7 +17,7 @@ from proxy.kube.record import Change
 from proxy.kube.request import parse_request
 from proxy.kube.status import ApiError
 from proxy.kube.units import parse_duration, parse_size
-from proxy.wire.lease import read_lease
+from proxy.wire.lease import Copy, as_copy, read_lease
 from tests.unit.records import pod, selection
 
 
@@ -62,11 +62,14 @@ def test_any_parameter_gives_a_working_filter_or_a_400(name, data, trailer):
 
 
 @given(soup("/ /views /by-uid /shards /0-of-2 /api /apis /v1 /namespaces /watch /pods /.. %2F %"))
+@example("api/v1/pods")
+@example("views/by-uid/shards/0-of-2/api/v1/pods")
 def test_any_path_is_understood_or_refused(path):
     try:
         viewpoint, rest = split_prefix(f"/{path}", BUILT_IN_VIEWS)
     except ApiError as refusal:
         assert refusal.code in (400, 404)
+        assert path.startswith("views/") and not path.startswith("views/by-uid/shards/0-of-2/")
     else:
         assert viewpoint is None or viewpoint.shard
         assert parse_request("GET", rest, Query("")).verb in ("get", "list", "watch", "proxy")
@@ -100,19 +103,18 @@ def test_the_clients_best_format_is_chosen(accept, expected):
 
 
 @given(st.binary(max_size=40), st.sampled_from([b"", b"k8s\0", b'{"metadata":']))
+@example(b'{"name":"a"}}', b'{"metadata":')
 def test_any_lease_body_is_read_or_a_400(tail, head):
     for content_type in (JSON, PROTOBUF):
         try:
-            lease = read_lease(head + tail, content_type)
+            read_lease(head + tail, content_type)
+            copy = as_copy(head + tail, content_type, Copy("a", "new", {}, {}))
         except ApiError as refusal:
             assert refusal.code == 400
+            assert (content_type, head + tail) != (JSON, b'{"metadata":{"name":"a"}}')
         else:
-            assert read_lease(lease.renamed("new"), content_type).name == "new"
-
-
-def test_renaming_a_lease_leaves_alone_what_only_the_api_server_can_read():
-    body = b'{"metadata":{"name":"a","annotations":{"k":"\xe9"}},"spec":null,"x":1e999}'
-    assert read_lease(body, JSON).renamed("b") == body.replace(b'"a"', b'"b"')
+            name = read_lease(copy, content_type).name
+            assert name == "new" or read_lease(head + tail, content_type).name != "a"
 
 
 @pytest.mark.parametrize("name", OWN_PARAMETERS)

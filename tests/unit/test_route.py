@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -97,10 +98,12 @@ def test_a_relay_leaves_field_selectors_to_the_api_server():
     assert (plan(query).filter.node, plan(query, allow=()).filter.node) == ("a", None)
 
 
-def test_a_supervised_read_is_never_forwarded():
+def test_a_steered_read_is_never_forwarded():
     query = Query("watch=1")
     options = parse_options(parse_request("GET", "/api/v1/secrets", query), query)
     read = Read(SECRETS, options, selection(""), filtered=False)
     known = Circumstances(accept=JSON, settings=CacheSettings())
     assert plan_read(read, known).route == "forward"
-    assert plan_read(replace(read, supervisor=object()), known).route == "relay"
+    for steers, expected in ((False, "forward"), (True, "relay")):
+        supervised = replace(read, supervisor=SimpleNamespace(steers=steers))
+        assert plan_read(supervised, known).route == expected
