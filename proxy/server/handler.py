@@ -125,7 +125,8 @@ class Handler:
                 # Served without its view, the caller would see what belongs to others.
                 raise unavailable("shardwatch cannot tell whether a view lists this user") from None
         except ApiError as error:
-            if error.code != 401:  # The API server lets even unknown callers ask for some paths.
+            # The API server lets even unknown callers ask for some paths, such as /healthz.
+            if error.code != 401 or call.viewpoint:
                 raise
         return call.outcome.user
 

@@ -93,6 +93,7 @@ def assemble(
     members = Members(
         dispatcher=dispatcher,
         serve_read=view_reads.serve,
+        reviewer=reviewer,
         forwarder=forwarder,
         leases=leases,
         locator=Locator(pool, discovery, forwarder),

@@ -63,6 +63,8 @@ async def test_each_kind_of_write_is_judged_by_its_own_range(member, stage, dire
     [outsider] = stage.clients("outsider")
     anonymous_name = {"metadata": {"generateName": "a"}}
     assert (await outsider.ask(config_maps.path, method="POST", body=anonymous_name)).status == 423
+    [nobody] = stage.clients("outsider", "nobody")
+    assert (await nobody.ask(config_maps.path, method="POST", body=anonymous_name)).status == 403
     shared = objects.secrets_in(direct, namespace)
     assert (await outsider.ask(shared.path, method="POST", body=anonymous_name)).status == 201
     event = {"metadata": {"name": value(THEIRS)}, "involvedObject": {"namespace": namespace}}

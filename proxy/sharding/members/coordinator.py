@@ -17,7 +17,7 @@ from proxy.routes.read import Read
 from proxy.sharding.members.attendant import Attendant
 from proxy.sharding.members.census import Census
 from proxy.sharding.members.election import Election, Endpoint
-from proxy.sharding.members.fence import locked
+from proxy.sharding.members.fence import Locked
 from proxy.sharding.members.informers import Informers, resumes
 from proxy.sharding.members.journal import Journal
 from proxy.sharding.members.pulse import Pulse
@@ -172,7 +172,7 @@ class Coordinator:
             if member:
                 member.note_refusal(point)
             owner = None if point is None else self.ring.owner_of(point)
-            raise locked(self.view.name, name, point, owner)
+            raise Locked(name, member, point, owner)
 
         def landed() -> None:
             member.writes.remove(point)

@@ -80,7 +80,7 @@ class Dispatcher:
             if here := coordination.here:
                 return await answer(here)
             if PASSED_HEADER in call.http.headers:
-                raise not_the_coordinator()
+                raise coordination.problem or not_the_coordinator()
             if peer := coordination.elsewhere:
                 passed = await self._pass(call, seen_as, coordination, peer, reading)
                 if not isinstance(passed, ApiError):

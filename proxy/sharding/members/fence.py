@@ -19,6 +19,7 @@ from proxy.kube.status import ApiError
 from proxy.routes.call import Call
 from proxy.routes.forward import Forwarder, own_request_headers
 from proxy.sharding.members.rules.member import Member, Point, holds
+from proxy.sharding.members.rules.stored import Phase
 from proxy.upstream.client import QUICK_SECONDS, breaks_as_unreachable, failure
 from proxy.upstream.discovery import Discovery
 from proxy.wire.codec import WireError
@@ -34,20 +35,26 @@ _EVENTS = ("events", "events.events.k8s.io")
 _STORING_NOTHING = ("token", "exec", "attach", "portforward", "proxy")
 
 
-def locked(view_name: str, name: str, point: Point, owner: Member | None) -> ApiError:
+class Locked(ApiError):
     """423, since Python operators take 409 for "already exists", and client-go repeats a 429."""
-    FENCED_WRITES.labels(view_name).inc()
-    if point is None:
-        why = "the write does not show its range, and this member has none or is in a handover"
-    elif not owner:
-        why = "its range has no owner at the moment"
-    elif owner.name == name or not holds(owner.granted, point):
-        why = f"its range is being handed over, and is reserved for the member {owner.name}"
-    else:
-        why = f"its range belongs to the member {owner.name}"
-    return ApiError(
-        423, "Locked", f"the member {name} of the view {view_name} may not write this: {why}"
-    )
+
+    def __init__(
+        self, name: str, writer: Member | None, point: Point, owner: Member | None
+    ) -> None:
+        if point is None:
+            why = "the write does not show its range, and this member has none or is in a handover"
+        elif not owner:
+            why = "its range has no owner at the moment"
+        elif owner is writer or not holds(owner.granted, point):
+            why = f"its range is being handed over, and is reserved for the member {owner.name}"
+        else:
+            why = f"its range belongs to the member {owner.name}"
+        if not writer or writer.phase is Phase.WAITING:
+            why += (
+                ". If every member must make this write before it is elected, set "
+                "`sharedNamespaces` or `shardBy: none` for the resource"
+            )
+        super().__init__(423, "Locked", f"the member {name} may not write this: {why}")
 
 
 def fencing_term(info: RequestInfo, view: View) -> ShardTerm | None:
@@ -55,12 +62,10 @@ def fencing_term(info: RequestInfo, view: View) -> ShardTerm | None:
     if info.verb not in _WRITES or info.subresource in _STORING_NOTHING:
         return None
     # Events are not retried, and kube-controller-manager makes its own accounts as it starts.
-    own_account = (info.verb, info.resource, info.namespace) == (
-        "create",
-        "serviceaccounts",
-        "kube-system",
-    )
-    if info.group in _REVIEW_GROUPS or info.resource in _EVENTS or own_account:
+    makes_account = info.verb == "create" and info.resource == "serviceaccounts"
+    if makes_account and info.namespace == "kube-system":
+        return None
+    if info.group in _REVIEW_GROUPS or info.resource in _EVENTS:
         return None
     namespaced = bool(info.namespace) and info.resource != "namespaces"
     named = Resource(info.group, info.version, info.plural, "", "", namespaced)

@@ -53,6 +53,8 @@ class TypeLedger:
 class OpenRead:
     """One LIST or WATCH of a member. It is the `Supervisor` of that read."""
 
+    steers = True
+
     def __init__(
         self, informers: "Informers", ledger: TypeLedger, read: Read, term: ShardTerm
     ) -> None:

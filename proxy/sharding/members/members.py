@@ -8,11 +8,12 @@ from functools import partial
 from aiohttp import web
 
 from proxy.auth.identity import Caller
+from proxy.auth.reviews import Reviewer
 from proxy.filters.shard import ShardTerm
 from proxy.filters.views import Viewpoint
 from proxy.kube.status import conflict
 from proxy.kube.units import parse_duration
-from proxy.routes.access import Access
+from proxy.routes.access import Access, authorize
 from proxy.routes.call import Call
 from proxy.routes.forward import Forwarder, caller_headers
 from proxy.routes.read import Read
@@ -20,7 +21,7 @@ from proxy.sharding.elections import ELECTION_RESOURCES
 from proxy.sharding.leases import Leases
 from proxy.sharding.members.coordinator import Coordinator
 from proxy.sharding.members.dispatch import Dispatcher
-from proxy.sharding.members.fence import Locator, fencing_term
+from proxy.sharding.members.fence import FENCED_WRITES, Locator, Locked, fencing_term
 from proxy.sharding.members.rules.roster import LeaseCopy
 from proxy.sharding.members.rules.stored import Pod
 from proxy.sharding.seat import Claim, Seat
@@ -38,6 +39,7 @@ class _AskTheCoordinator(Exception):
 class Members:
     dispatcher: Dispatcher
     serve_read: ServeRead
+    reviewer: Reviewer
     forwarder: Forwarder
     leases: Leases
     locator: Locator
@@ -80,9 +82,13 @@ class Members:
         send = partial(
             self.forwarder.send, call, call.http.method, call.target, headers, body or None
         )
-        return await self.forwarder.pass_on(
-            call, await here.write(seen_as.member, pod, point, send)
-        )
+        try:
+            reply = await here.write(seen_as.member, pod, point, send)
+        except Locked:
+            await authorize(call, self.reviewer)  # Only one who may write learns who the owner is.
+            FENCED_WRITES.labels(seen_as.view.name).inc()
+            raise
+        return await self.forwarder.pass_on(call, reply)
 
     async def _elect(self, call: Call, seen_as: Viewpoint, pod: Pod | None) -> web.StreamResponse:
         """Any replica renews a Lease, as a controller that cannot renew for 10 s exits."""

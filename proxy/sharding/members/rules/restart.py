@@ -18,7 +18,8 @@ ASKING_SECONDS = 1
 
 _GATHER_SECONDS = 3
 """While no one works, members that start within this time of each other share the first plan."""
-_HEIR_SECONDS = 10
+_LEAST_HEIR_SECONDS, _MOST_HEIR_SECONDS = 5, 10
+"""How long ranges with no owner wait for an heir. client-go asks for its Lease every 2 to 4.4 s."""
 _NOTICES_A_LEASE = 6
 _IMBALANCE_DELAYS = 10
 
@@ -108,7 +109,8 @@ class RestartPlanner(Planner):
             return self._assign(staying, now) if due else None
         if self._vacant_since:
             waited = now - min(self._vacant_since.values())
-            due = waited >= min(delay, _HEIR_SECONDS) and len(spares) < len(self._vacant_since)
+            patience = min(max(delay, _LEAST_HEIR_SECONDS), _MOST_HEIR_SECONDS)
+            due = waited >= patience and len(spares) < len(self._vacant_since)
             return self._assign(staying, now, fewest=True) if due else None
         if calm < delay or self._expected_until or self._to_restart():
             return None
