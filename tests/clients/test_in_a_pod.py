@@ -1,0 +1,133 @@
+"""Real clients with no kubeconfig, in a Pod that `shardwatch inject` has pointed at the proxy."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from proxy.sandbox.replica import Replica
+from proxy.sandbox.rights import Right
+from tests.clients.pod import in_pod
+from tests.support import objects
+from tests.support.commands import read_until, run, shardwatch, start, stop
+
+NAMESPACE = "in-a-pod"
+CONFIG = f"""
+apiVersion: shardwatch/v1
+views:
+  blue:
+    users: ["system:serviceaccount:{NAMESPACE}:operator"]
+    resources: {{configmaps: {{labelSelector: colour=blue}}}}
+"""
+POD = f"""
+apiVersion: v1
+kind: Pod
+metadata: {{name: operator, namespace: {NAMESPACE}}}
+spec:
+  serviceAccountName: operator
+  containers: [{{name: operator, image: operator}}]
+"""
+PYTHON = f"""
+import kubernetes
+kubernetes.config.load_incluster_config()
+for each in kubernetes.client.CoreV1Api().list_namespaced_config_map("{NAMESPACE}").items:
+    print(each.metadata.name)
+"""
+NODE = f"""
+import * as k8s from "@kubernetes/client-node";
+const config = new k8s.KubeConfig();
+config.loadFromDefault();
+const api = config.makeApiClient(k8s.CoreV1Api);
+for (const each of (await api.listNamespacedConfigMap({{namespace: "{NAMESPACE}"}})).items)
+  console.log(each.metadata.name);
+"""
+KOPF = """
+import kopf
+
+@kopf.on.event("configmaps")
+async def seen(name, **_):
+    print(name, flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def replica(cluster):
+    with Replica(cluster, config=CONFIG) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def token(cluster):
+    user, token = cluster.service_account(NAMESPACE, "operator")
+    cluster.grant(user, {"": [Right("*", "*", "get list watch")]})
+    return token
+
+
+@pytest.fixture
+async def config_maps(direct, token):
+    """Through the view, only the last is there."""
+    collection = objects.config_maps(direct, NAMESPACE)
+    if not await collection.names():
+        await collection.create("rose", {"colour": "red"})
+        await collection.create("sky", {"colour": "blue"})
+
+
+@pytest.fixture
+async def pod(cluster, direct, replica, token, config_maps, tmp_path):
+    flags = f"--server={replica.url}", f"--certificate-authority={cluster.ca_file}"
+    manifest = yaml.safe_load((await shardwatch("inject", *flags, stdin=POD)).ok)
+    pods = f"/api/v1/namespaces/{NAMESPACE}/pods"
+    admitted = await direct.call("POST", pods, manifest, dryRun="All", fieldValidation="Strict")
+    return in_pod(admitted, token, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def node_modules():
+    if not shutil.which("npm"):
+        pytest.skip("npm is not installed")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shardwatch/node"
+    if not (cache / "package-lock.json").exists():
+        package = "@kubernetes/client-node@1.4.0"  # Its next major version needs Node 22.
+        subprocess.run(
+            ["npm", "install", "--ignore-scripts", "--prefix", cache, package], check=True
+        )
+    return cache
+
+
+async def test_kubectl(cluster, pod):
+    enter, environment = pod
+    listed = await run(
+        *enter, cluster.binaries / "kubectl", "get", "cm", "-o=name", env=environment
+    )
+    assert listed.ok == "configmap/sky\n"
+
+
+async def test_the_python_client(pod):
+    enter, environment = pod
+    assert (await run(*enter, sys.executable, "-c", PYTHON, env=environment)).ok == "sky\n"
+
+
+async def test_kopf(pod, stack, tmp_path):
+    enter, environment = pod
+    (tmp_path / "handlers.py").write_text(KOPF)
+    kopf = (sys.executable, "-m", "kopf", "run", "--standalone", f"--namespace={NAMESPACE}")
+    operator = await start(*enter, *kopf, tmp_path / "handlers.py", env=environment)
+    stack.push_async_callback(stop, operator)
+    assert await read_until(operator, "sky") == "sky\n"
+
+
+@pytest.mark.parametrize("given", ["the Pod's own", "a kubeconfig"])
+async def test_the_node_client(given, cluster, replica, pod, node_modules, tmp_path):
+    enter, environment = pod
+    if given == "a kubeconfig":
+        flags = f"--server={replica.url}", f"--certificate-authority={cluster.ca_file}"
+        (file := tmp_path / "kubeconfig").write_text(
+            (await shardwatch("kubeconfig", "--in-cluster", *flags)).ok
+        )
+        environment["KUBECONFIG"] = file
+    node = ("node", "--input-type=module", "-e", NODE)
+    assert (await run(*enter, *node, env=environment, cwd=node_modules)).ok == "sky\n"
