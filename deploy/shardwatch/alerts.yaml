@@ -45,6 +45,30 @@ groups:
         annotations:
           summary: "{{ $value }} declared shards of the view {{ $labels.view }} have no leader"
           description: Their objects go unreconciled, even if they watch. `shardwatch status --check` names them.
+      - alert: ShardwatchRangeUnowned
+        expr: max by (job, view) (shardwatch_ring_unowned_ratio) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No member of the view {{ $labels.view }} owns {{ $value | humanizePercentage }} of it"
+          description: Those objects go unreconciled. `shardwatch status` shows each member and what it waits for.
+      - alert: ShardwatchHandoverStuck
+        expr: |
+          max by (job, view) (
+            shardwatch_handover_seconds{handover="live"} > 60
+            or shardwatch_handover_seconds{handover="restart"} > 360
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "A handover in the view {{ $labels.view }} has lasted {{ $value | humanizeDuration }}"
+          description: A member does not exit, start or read its watches. `shardwatch status` names it.
+      - alert: ShardwatchNoCoordinator
+        expr: max by (job, view) (shardwatch_coordinator) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica coordinates the members of the view {{ $labels.view }}"
+          description: They can neither watch nor write. The proxy's log has the cause, often a missing right.
       - alert: ShardwatchShardsKeptWaiting
         expr: sum by (job, view) (rate(shardwatch_lease_refusals_total[5m])) > 0
         for: 15m
@@ -65,6 +89,33 @@ groups:
         annotations:
           summary: "No news of {{ $labels.resource }} from the API server"
           description: Watchers on this replica get no events. Its log has the cause.
+      - alert: ShardwatchFeedMismatch
+        expr: sum by (job, resource) (increase(shardwatch_feed_mismatches_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The cache of {{ $labels.resource }} differed from the API server"
+          description: It has been loaded again, and its watchers relisted. Report it, with the log, as it should not happen.
+      - alert: ShardwatchMemoryLow
+        expr: process_resident_memory_bytes / (shardwatch_memory_limit_bytes > 0) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica is too near its memory limit to load another feed"
+          description: New types are relayed to the API server. Raise the limit, or cache fewer types.
+      - alert: ShardwatchConfigNotLoaded
+        expr: min by (job) (shardwatch_config_last_reload_successful) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The config file has a mistake, and the old one is still in force"
+          description: A replica that starts now will fail. The log names the line.
+      - alert: ShardwatchViewsDisagree
+        expr: sum by (job, view) (increase(shardwatch_view_changes_total[10m])) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replicas keep redefining the view {{ $labels.view }}"
+          description: They have different config files, so its clients list again and again.
       - alert: ShardwatchSlowWatchersDropped
         expr: sum by (job) (rate(shardwatch_watcher_drops_total{reason="slow"}[10m])) > 0
         for: 15m

@@ -7,6 +7,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+BAR_WIDTH = 64
+"""The characters in a picture of the hash space."""
+
 _WIDTH_IN_A_PIPE = 160
 
 

@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from hashring import HashRange, equal_ranges
-from proxy.cli.printing import make_console, make_table, print_document
+from proxy.cli.printing import BAR_WIDTH, make_console, make_table, print_document
+from proxy.cli.ring_picture import print_ring
 from proxy.observe.faults import Fault, percent
 from proxy.observe.report import (
     RangeReport,
@@ -19,7 +20,6 @@ from proxy.observe.report import (
     merge_shard_sets,
 )
 
-_BAR_WIDTH = 64
 _WATCHED, _GAP, _OVERLAP = ("█", "green"), ("·", "bold red"), ("▒", "yellow")
 
 
@@ -41,6 +41,7 @@ def print_json(reports: dict[str, Report], faults: list[Fault]) -> None:
         "replicas": reports,
         "shardSets": shard_sets,
         "declaredSets": merge_declared_sets(reports.values()),
+        "rings": [ring for report in reports.values() for ring in report.rings],
         "faults": [fault._asdict() for fault in faults],
     }
     print_document(msgspec.to_builtins(document))
@@ -54,6 +55,9 @@ def print_tables(reports: dict[str, Report], faults: list[Fault]) -> None:
         leading = "" if each.leading is None else f", {len(each.leading)} leading"
         counts = f"{each.count} shards declared, {len(each.watching)} watching{leading}"
         console.print(f"\n View {each.view}: {counts}")
+    for replica, report in reports.items():
+        for ring in report.rings:
+            print_ring(console, replica, ring)
     if faults:
         console.print("\n Faults", style="bold")
         console.print(*(f" {fault.message}" for fault in faults), sep="\n", style="red")
@@ -110,4 +114,4 @@ def _bar(shard_set: ShardSetReport) -> list[tuple[str, str]]:
         )
         return next(touching, _WATCHED)
 
-    return [mark(cell) for cell in equal_ranges(_BAR_WIDTH)]
+    return [mark(cell) for cell in equal_ranges(BAR_WIDTH)]

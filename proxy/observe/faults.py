@@ -5,6 +5,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from proxy.observe.report import DeclaredSetReport, Report, merge_declared_sets, merge_shard_sets
+from proxy.sharding.members.report import RingReport
+
+STUCK_SECONDS = {"live": 60, "restart": 360}
+"""By the kind of handover. The kubelet may wait five minutes before it restarts a container."""
 
 _MOST_NAMED = 10
 
@@ -29,6 +33,25 @@ def find_faults(reports: Collection[Report]) -> Iterator[Fault]:
         if declared.leading is not None and (idle := _all_but(declared.leading, declared)):
             message = f"missing leader: in view {declared.view}, no one leads {idle}"
             yield Fault("ShardwatchLeaderMissing", message)
+    rings = [ring for replica in reports for ring in replica.rings]
+    expected = {view for replica in reports for view in replica.member_views}
+    for view in sorted(expected - {ring.view for ring in rings}):
+        message = f"no coordinator: none of these replicas coordinates the members of view {view}"
+        yield Fault("ShardwatchNoCoordinator", message)
+    for ring in rings:
+        yield from _ring_faults(ring)
+
+
+def _ring_faults(ring: RingReport) -> Iterator[Fault]:
+    if ring.unowned:
+        message = f"gap: in view {ring.view}, no member owns {percent(ring.unowned_ratio)}"
+        yield Fault("ShardwatchRangeUnowned", message)
+    for member in ring.members:
+        if member.handover_seconds > STUCK_SECONDS[ring.handover]:
+            waiting = f"{member.name} has been {member.step} for {member.handover_seconds:.0f}s"
+            yield Fault(
+                "ShardwatchHandoverStuck", f"stuck handover: in view {ring.view}, {waiting}"
+            )
 
 
 def percent(ratio: float) -> str:

@@ -13,10 +13,12 @@ from proxy.observe.advice.census import gather_evidence
 from proxy.observe.advice.evidence import Evidence
 from proxy.observe.advice.recorder import NO_VIEW, Recorder
 from proxy.observe.coverage import ShardSets
-from proxy.observe.report import DeclaredSetReport
+from proxy.observe.report import DeclaredSetReport, Report, report
 from proxy.routes.access import Access
 from proxy.routes.call import Call
 from proxy.routes.read import Read
+from proxy.routes.watches import Watches
+from proxy.sharding.members.dispatch import Dispatcher
 from proxy.upstream.discovery import Discovery
 
 ShardsOfViews = Collection[tuple[str, Shard]]
@@ -28,14 +30,16 @@ class Observer:
         pool: Pool,
         discovery: Discovery,
         *,
-        config: Callable[[], Config],
-        leaders: Callable[[], ShardsOfViews] = tuple,
+        config: Config,
+        leaders: Callable[[], ShardsOfViews],
     ) -> None:
-        """`leaders` gives the shards whose claims to a Lease this replica has confirmed."""
-        self.shard_sets = ShardSets()
+        self.leaders = leaders
+        """The fixed shards whose claims to a Lease this replica has confirmed."""
+        self.dispatcher: Dispatcher | None = None
+        """Set once it has been made, which needs this observer's watches."""
+        self._shard_sets = ShardSets()
         self.config = config
         self._pool = pool
-        self._leaders = leaders
         self._recorder = Recorder(discovery)
         self._shard_watches: Counter[tuple[str, Shard]] = Counter()
 
@@ -44,7 +48,7 @@ class Observer:
         """Count a watch for as long as it is open. Only an authorized one is believed."""
         with ExitStack() as stack:
             if read and access.authorized:
-                stack.enter_context(self.shard_sets.covering(call, access, read))
+                stack.enter_context(self._shard_sets.covering(call, access, read))
                 stack.enter_context(self._recorder.watching(call, read))
                 if call.viewpoint and call.viewpoint.shard and not read.options.name:
                     seat = call.viewpoint.view.name, call.viewpoint.shard
@@ -60,13 +64,21 @@ class Observer:
 
     async def evidence(self, view_name: str, seconds: float) -> Evidence | None:
         """Return None if there is no such view. The empty name asks about clients of no view."""
-        if not (view := self.config().views.get(view_name) if view_name else NO_VIEW):
+        if not (view := self.config.views.get(view_name) if view_name else NO_VIEW):
             return None
         await self._recorder.catch_up()
         return await gather_evidence(self._recorder.memory_of(view), self._pool, seconds)
 
-    def declared_sets(self) -> list[DeclaredSetReport]:
-        leaders = self._leaders()
+    def report(self, watches: Watches) -> Report:
+        state = report(self._pool, watches, self._shard_sets)
+        state.declared_sets = self._declared_sets()
+        if self.dispatcher:
+            state.rings = self.dispatcher.reports()
+            state.member_views = self.dispatcher.views_in_use()
+        return state
+
+    def _declared_sets(self) -> list[DeclaredSetReport]:
+        leaders = self.leaders()
         return [
             DeclaredSetReport(
                 view=name,
@@ -74,7 +86,7 @@ class Observer:
                 watching=_indexes(self._shard_watches, name, view.shards),
                 leading=_indexes(leaders, name, view.shards) if view.leases else None,
             )
-            for name, view in self.config().views.items()
+            for name, view in self.config.views.items()
             if view.shards
         ]
 

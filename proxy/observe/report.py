@@ -10,6 +10,7 @@ from proxy.feeds.pool import Pool
 from proxy.kube.media import PROTOBUF
 from proxy.observe.coverage import ShardSets
 from proxy.routes.watches import Watches
+from proxy.sharding.members.report import RingReport
 
 SLICES = 64
 
@@ -99,6 +100,10 @@ class Report(msgspec.Struct, rename="camel"):
     watchers: list[WatchersReport]
     shard_sets: list[ShardSetReport]
     declared_sets: list[DeclaredSetReport] = []
+    rings: list[RingReport] = []
+    """Of the views that this replica coordinates."""
+    member_views: list[str] = []
+    """The views that some replica should be coordinating."""
 
 
 def report(pool: Pool, watches: Watches, watched: ShardSets) -> Report:

@@ -61,7 +61,7 @@ def assemble(
     stack.push_async_callback(pool.close)
     gates, definitions = Gates(as_proxy(own)), Definitions(own, options.namespace, config)
     leases = Leases(forwarder, reviewer, gates, definitions)
-    observer = Observer(pool, discovery, config=lambda: config, leaders=leases.leaders)
+    observer = Observer(pool, discovery, config=config, leaders=leases.leaders)
     watches = Watches(config.limits, observer.watching)
     reads = Reads(
         config=config,
@@ -90,6 +90,7 @@ def assemble(
         peers=Peers(options.serving_files.key.read_bytes),
     )
     stack.push_async_callback(dispatcher.close)
+    observer.dispatcher = dispatcher
     members = Members(
         dispatcher=dispatcher,
         serve_read=view_reads.serve,

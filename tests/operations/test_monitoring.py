@@ -1,31 +1,17 @@
 import asyncio
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
+from tests.operations.conftest import ALERTS
+from tests.operations.in_process import shardwatch_here
 from tests.support.commands import log_lines, run, shardwatch
 from tests.support.waiting import eventually
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
-ALERTS = DEPLOY / "shardwatch/alerts.yaml"
-
-
-@pytest.fixture
-def scrape(direct):
-    async def text(replica):
-        return await (await direct.session.get(f"{replica.metrics_url}/metrics")).text()
-
-    return text
-
-
-@pytest.fixture
-def promtool():
-    return shutil.which("promtool") or pytest.skip("promtool, from Prometheus, is not on PATH")
 
 
 def dashboard_queries():
@@ -79,7 +65,9 @@ async def test_status_is_right_for_a_set_that_is_spread_over_replicas(spread_set
     addresses = [each.metrics_url for each in replicas]
 
     async def ratios():
-        [found] = json.loads((await shardwatch("status", "--json", *addresses)).ok)["shardSets"]
+        [found] = json.loads((await shardwatch_here("status", "--json", *addresses)).ok)[
+            "shardSets"
+        ]
         assert (found["resource"], found["view"], found["key"]) == ("pods", "by-uid", "uid")
         return round(found["uncoveredRatio"], 6), round(found["overlapRatio"], 6)
 
@@ -100,39 +88,18 @@ async def test_status_is_right_for_a_set_that_is_spread_over_replicas(spread_set
     assert (partial.code, partial.out, "no status from" in partial.err) == (1, "", True)
 
 
-async def test_the_alerts_are_right_for_a_set_that_is_spread_over_replicas(
-    spread_set, scrape, metric, promtool, tmp_path
+async def test_the_alerts_and_the_check_agree_on_a_set_that_is_spread_over_replicas(
+    spread_set, scrape, metric, expect_alerts
 ):
     replicas, watch, watches = spread_set
 
     async def check(firing):
-        """Give promtool the replicas' own samples, as if they had lasted for half an hour."""
-        series = []
-        for number, replica in enumerate(replicas):
-            for family in text_string_to_metric_families(await scrape(replica)):
-                for sample in family.samples:
-                    labels = sample.labels | {"instance": str(number)}
-                    text = ",".join(f'{key}="{value}"' for key, value in labels.items())
-                    series.append(
-                        {
-                            "series": f"{sample.name}{{{text}}}",
-                            "values": f"{sample.value:.17f}+0x30",
-                        }
-                    )
-        samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
-        question = {
-            "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-            "eval_time": "20m",
-        }
-        test = {
-            "input_series": series,
-            "interval": "1m",
-            "promql_expr_test": [question | {"exp_samples": samples}],
-        }
-        (file := tmp_path / "test.yaml").write_text(
-            yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": [test]})
+        await expect_alerts([await scrape(each) for each in replicas], firing)
+        checked = await shardwatch_here(
+            "status", "--check", "--json", *(r.metrics_url for r in replicas)
         )
-        assert "SUCCESS" in (await run(promtool, "test", "rules", file)).ok
+        assert [fault["alert"] for fault in json.loads(checked.out)["faults"]] == firing
+        assert checked.code == len(firing)
 
     await check([])
     await watches[1].close()

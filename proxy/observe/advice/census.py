@@ -103,7 +103,7 @@ async def _count(
     for start in range(0, len(records), _SLICE):
         part = [r for r in records[start : start + _SLICE] if not (term and term.shares(r))]
         for key, counts in values.items():
-            counts.update(_value(key, record) for record in part)
+            counts.update(value_of_key(key, record) for record in part)
         await asyncio.sleep(0)
     if term and (counts := values.get(term.key, Counter())):
         heaviest = max(counts, key=counts.__getitem__)
@@ -111,7 +111,7 @@ async def _count(
     return Census(len(records), {key: max(c.values(), default=0) for key, c in values.items()})
 
 
-def _value(key: str, record: Record) -> str:
+def value_of_key(key: str, record: Record) -> str:
     if key.startswith("label:"):
         return record.labels.get(key.removeprefix("label:"), "")
     return (record.owner or record.uid) if key == "owner" else str(getattr(record, key))

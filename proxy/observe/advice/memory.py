@@ -6,7 +6,7 @@ import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from proxy import logs
 from proxy.filters.filter import Filter
@@ -19,6 +19,8 @@ MAX_TYPES = 512
 MAX_CLIENTS = 1024
 MAX_OBJECTS = 4096
 _SAMPLES = 32
+_LONGEST_HANDOVER = 15
+_REFUSAL_MEMORY = 300
 _NEVER = float("-inf")
 _PRIVATE_KEY = secrets.token_bytes(16)
 
@@ -54,6 +56,9 @@ class ViewMemory:
         self._written: LRUCache[tuple[str, str], Writers] = LRUCache(MAX_OBJECTS)
         # Kept apart, so that a stream of ordinary writes does not push a finding out.
         self._contested: LRUCache[tuple[str, str], Writers] = LRUCache(MAX_OBJECTS // 16)
+        self._refused: TTLCache[tuple[str, ...], float] = TTLCache(
+            MAX_OBJECTS // 4, _REFUSAL_MEMORY
+        )
         self._logged: LRUCache[tuple[str, ...], None] = LRUCache(MAX_OBJECTS // 16)
         self._log_allowance = (0, 0)
 
@@ -78,6 +83,13 @@ class ViewMemory:
         if len(writers) > 1:
             self._contested[key] = writers
             self.log_once("several clients write one object", resource, record.key)
+
+    def keeps_being_refused(self, resource: str, record: Record, client: str) -> bool:
+        """Note a write that was fenced. In a handover that is normal, and soon over."""
+        now = time.monotonic()
+        return (
+            now - self._refused.setdefault((resource, record.key, client), now) > _LONGEST_HANDOVER
+        )
 
     def writers_since(self, moment: float) -> dict[str, dict[str, set[str]]]:
         """By resource, and then by the object's digest."""

@@ -136,14 +136,17 @@ def _note(write: _Write, memory: ViewMemory, written: TypeMemory) -> None:
         memory.log_once("a client uses a Lease that its view does not list", LEASES, record.key)
 
     shard = write.viewpoint and write.viewpoint.shard
-    term = memory.view.shard_term(resource, [shard.range] if shard else [])
+    # A Lease is taken by name, and is never fenced, whatever the view's rule for Leases says.
+    ranges = [shard.range] if shard else []
+    term = None if resource.name == LEASES else memory.view.shard_term(resource, ranges)
     if term and record.namespace in term.shared_namespaces:
         return
     whole_reply = bool(replied.metadata.uid) and info.subresource in _WHOLE_OBJECT_REPLIES
     # Nobody can choose a new object's UID, which matters only to a client that looks for it.
     by_chance = term and term.key == "uid" and info.verb == "create" and not written.open_watches
     misplaced = shard and term and _places(term, record, whole_reply) and not term.matches(record)
-    if info.verb != "get" and (write.fenced or (misplaced and not by_chance)):
+    refused = write.fenced and memory.keeps_being_refused(resource.name, record, client)
+    if info.verb != "get" and (refused or (misplaced and not by_chance)):
         written.written_outside.append(now)
         memory.log_once("a client writes outside its range", resource.name, record.key)
     # Members take turns at a range, and the fence keeps them from writing it together.
