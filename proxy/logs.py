@@ -1,26 +1,23 @@
 """Logs: one JSON object a line, so that nothing a client sends can pass for a line or a field."""
 
-import json
 import logging
+import sys
 from datetime import UTC, datetime
+
+import orjson
 
 _logger = logging.getLogger("shardwatch")
 
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "message": record.getMessage(),
-            **getattr(record, "fields", {}),
-        }
+        fields = dict(getattr(record, "fields", {}))
         if record.exc_info and record.name == _logger.name:
-            line["traceback"] = self.formatException(record.exc_info)
+            fields["traceback"] = self.formatException(record.exc_info)
         elif record.exc_info:
             # aiohttp's parse errors quote the offending header, which may hold a credential.
-            line["error"] = type(record.exc_info[1]).__name__
-        return json.dumps(line, default=str)
+            fields["error"] = type(record.exc_info[1]).__name__
+        return _encode(record.levelname.lower(), record.getMessage(), fields).decode()
 
 
 def configure(level: str) -> None:
@@ -44,3 +41,31 @@ def warning(message: str, **fields: object) -> None:
 
 def exception(message: str, **fields: object) -> None:
     _logger.exception(message, extra={"fields": fields})
+
+
+def logs_requests() -> bool:
+    return _logger.isEnabledFor(logging.INFO)
+
+
+def request(fields: dict[str, object]) -> None:
+    """This bypasses `logging`, which would add a tenth to the cost of a forwarded request."""
+    try:
+        sys.stderr.buffer.write(_encode("info", "request", fields) + b"\n")
+        sys.stderr.buffer.flush()
+    except OSError:
+        pass  # A full disk or a closed pipe must not fail the request.
+
+
+def _encode(level: str, message: str, fields: dict[str, object]) -> bytes:
+    time = datetime.now(UTC).isoformat(timespec="milliseconds")
+    line = {"time": time, "level": level, "message": message, **fields}
+    try:
+        return orjson.dumps(line, default=str)
+    except orjson.JSONEncodeError:  # Some text holds bytes that are not UTF-8.
+        return orjson.dumps({name: _escaped(value) for name, value in line.items()})
+
+
+def _escaped(value: object) -> object:
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    return str(value).encode(errors="backslashreplace").decode()

@@ -43,7 +43,7 @@ def identify(headers: MultiMapping[str], certificate: bytes | None) -> Caller:
     """`certificate` is in DER, and the TLS handshake has verified it."""
     scheme, token, *_ = [*headers.get("Authorization", "").strip().split(" "), ""]
     token = token if scheme.lower() == "bearer" else ""
-    impersonating = any(name.lower().startswith("impersonate-") for name in headers)
+    impersonating = "\nimpersonate-" in "\n".join(("", *headers)).lower()
     if certificate:
         user, expiry = _subject(certificate)
         # A connection can outlive its certificate.

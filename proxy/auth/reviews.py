@@ -98,6 +98,10 @@ class Reviewer:
         if not verdict.allowed:
             raise _denial(user, info, verdict.reason)
 
+    def known_name(self, caller: Caller) -> str | None:
+        """Return what `name_for_log` would, if that takes no request."""
+        return self._names.peek(_digest(caller.token))
+
     async def name_for_log(self, caller: Caller) -> str:
         """Name a caller whose request the API server judged. Empty if that cannot be done."""
 

@@ -59,7 +59,7 @@ def parse_request(method: str, raw_path: str, query: Query) -> RequestInfo:
     parts = unquote(raw_path).strip("/").split("/")
     # What follows a subresource, such as the path of a proxied Pod, is not ours to judge.
     canonical = raw_path == "/" or not (
-        raw_path.startswith("//") or "" in parts[:8] or any(dots in parts for dots in _DOTS)
+        raw_path.startswith("//") or "" in parts[:8] or "." in parts or ".." in parts
     )
     match parts:
         case ["api", version, *rest] if rest:

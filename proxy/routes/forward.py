@@ -14,15 +14,16 @@ from proxy.kube.status import ApiError, bad_request, unavailable
 from proxy.routes.call import Call
 from proxy.routes.stream import STALL_SECONDS, Stalled
 from proxy.routes.tunnel import tunnel
-from proxy.upstream.client import Client, breaks_as_unreachable, failure
+from proxy.upstream.client import Client, Unreachable, breaks_as_unreachable, failure
 
+# Header names are spelled here as str.title() spells them.
 _HOP_BY_HOP = {
-    *("connection", "expect", "host", "keep-alive", "te", "trailer", "transfer-encoding"),
-    *("proxy-authenticate", "proxy-authorization", "proxy-connection", "upgrade"),
+    *("Connection", "Expect", "Host", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding"),
+    *("Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "Upgrade"),
 }
 _SAFE_AS_PROXY = (
-    *("accept", "audit-id", "cache-control", "content-", "if-", "kubectl-", "range"),
-    *("sec-websocket-", "trace", "user-agent", "x-forwarded-for", "x-stream-protocol-version"),
+    *("Accept", "Audit-Id", "Cache-Control", "Content-", "If-", "Kubectl-", "Range"),
+    *("Sec-Websocket-", "Trace", "User-Agent", "X-Forwarded-For", "X-Stream-Protocol-Version"),
 )
 """Under the proxy's credentials a header could claim an identity, so only these prefixes pass."""
 _ABOUT_THE_CALLERS_MESSAGE = (
@@ -30,7 +31,7 @@ _ABOUT_THE_CALLERS_MESSAGE = (
     *("Sec-WebSocket-Key", "Sec-WebSocket-Protocol", "Sec-WebSocket-Version"),
 )
 _CANNOT_IMPERSONATE = b"cannot impersonate resource"
-_WHOLE_REPLY_BYTES = 64 * 1024
+_SHORT_BODY_BYTES = 64 * 1024
 
 
 class Forwarder:
@@ -39,8 +40,8 @@ class Forwarder:
         self._asks_for_certificates = asks_for_certificates
 
     async def forward(self, call: Call) -> web.StreamResponse:
-        body = call.http.content if call.http.body_exists else None
         headers = caller_headers(call)
+        body = await _request_body(call.http) if call.http.body_exists else None
         if upgrade := call.http.headers.get("Upgrade"):
             headers.update(Connection="Upgrade", Upgrade=upgrade)
         reply = await self.send(call, call.http.method, call.target, headers, body)
@@ -71,23 +72,23 @@ class Forwarder:
             headers["Location"] = call.viewpoint.prefix + location
         if reply.status == 101:
             return await tunnel(call, reply, headers)
-        async with reply:
-            with breaks_as_unreachable():
+        try:
+            if reply.status in (401, 403):
                 if self._lacks_certificate(call, reply.status) and reply.content_type == JSON:
                     raise await failure(reply)
                 if _is_short_refusal(reply):  # `send` may have read it already.
                     return web.Response(status=403, headers=headers, body=await reply.read())
-                try:
-                    # TLS writes are dear, so a short reply goes out in one.
-                    may_wait = reply.content_length is None and _is_long_running(call)
-                    ahead = 0 if may_wait else _WHOLE_REPLY_BYTES
-                    start = await reply.content.readexactly(ahead)
-                except asyncio.IncompleteReadError as whole:
-                    return web.Response(status=reply.status, headers=headers, body=whole.partial)
-                response = web.StreamResponse(status=reply.status, headers=headers)
-                await call.begin(response)
-                await _copy(call, start, reply, response)
-                return response
+            start = await _read_ahead(call, reply)
+            if reply.content.at_eof():
+                return web.Response(status=reply.status, headers=headers, body=start)
+            response = web.StreamResponse(status=reply.status, headers=headers)
+            await call.begin(response)
+            await _copy(call, start, reply, response)
+            return response
+        except (aiohttp.ClientError, TimeoutError) as problem:
+            raise Unreachable(problem) from problem
+        finally:
+            reply.release()
 
     def explained(self, call: Call, error: ApiError) -> ApiError:
         """A certificate that was never asked for leaves its owner anonymous, and puzzled."""
@@ -104,10 +105,11 @@ def caller_headers(call: Call, replaced: Mapping[str, str | None] = {}) -> CIMul
     """The request's headers as they may go upstream, with some replaced or, by None, removed."""
     headers = _end_to_end(call.http.headers)
     user = call.caller.certified
-    for name in {name.lower() for name in headers}:
-        if name.startswith("x-remote-") or (user and not name.startswith(_SAFE_AS_PROXY)):
-            del headers[name]
-    if not all(value.isprintable() or _is_text(value) for value in headers.values()):
+    unsafe = [n for n in headers if n.startswith("X-Remote-") or (user and not n.startswith(_SAFE_AS_PROXY))]
+    for name in unsafe:
+        headers.popall(name, None)
+    values = "".join(headers.values())
+    if not (values.isascii() or _is_text(values)):
         raise bad_request("a request header is not UTF-8 text")
     if user:
         headers.popall("Sec-WebSocket-Protocol", None)
@@ -132,8 +134,23 @@ def own_request_headers(call: Call, accept: str = JSON) -> CIMultiDict[str]:
     return caller_headers(call, replaced)
 
 
+async def _request_body(request: web.BaseRequest) -> bytes | aiohttp.StreamReader:
+    """A short body is read first, so that it goes upstream in one write with its headers."""
+    is_short = 0 < (request.content_length or 0) <= _SHORT_BODY_BYTES
+    return await request.content.read() if is_short else request.content
+
+
+async def _read_ahead(call: Call, reply: aiohttp.ClientResponse) -> bytes:
+    """TLS writes are dear, so a short reply is read whole and goes out in one."""
+    content, start = reply.content, b""
+    if not _is_long_running(call) or reply.content_length is not None:
+        while not content.at_eof() and len(start) < _SHORT_BODY_BYTES:
+            start += await content.read(_SHORT_BODY_BYTES)
+    return start
+
+
 def _is_short_refusal(reply: aiohttp.ClientResponse) -> bool:
-    return reply.status == 403 and 0 < (reply.content_length or 0) <= _WHOLE_REPLY_BYTES
+    return reply.status == 403 and 0 < (reply.content_length or 0) <= _SHORT_BODY_BYTES
 
 
 def _is_long_running(call: Call) -> bool:
@@ -149,9 +166,8 @@ def _is_text(value: str) -> bool:
 def _end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
     # What `Connection` lists stays, as the API server would read it. One spelling for each name
     # keeps aiohttp from dropping repeats.
-    return CIMultiDict(
-        (name.title(), value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP
-    )
+    titled = [(name.title(), value) for name, value in headers.items()]
+    return CIMultiDict([pair for pair in titled if pair[0] not in _HOP_BY_HOP])
 
 
 async def _copy(
@@ -161,7 +177,7 @@ async def _copy(
     patience = None if _is_long_running(call) else STALL_SECONDS
     data, between_lines = start, True
     try:
-        while data or (data := await reply.content.read(_WHOLE_REPLY_BYTES)):
+        while data or (data := await reply.content.read(_SHORT_BODY_BYTES)):
             between_lines = data.endswith(b"\n")
             try:
                 async with asyncio.timeout(patience):

@@ -21,6 +21,10 @@ class Memo(Generic[T]):
     def __contains__(self, key: Hashable) -> bool:
         return key in self._answers or key in self._asking
 
+    def peek(self, key: Hashable) -> T | None:
+        known = self._answers.get(key)
+        return known[0] if known else None
+
     def forget(self, key: Hashable) -> None:
         self._answers.pop(key, None)
 
