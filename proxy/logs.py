@@ -57,8 +57,7 @@ def request(fields: dict[str, object]) -> None:
 
 
 def _encode(level: str, message: str, fields: dict[str, object]) -> bytes:
-    time = datetime.now(UTC).isoformat(timespec="milliseconds")
-    line = {"time": time, "level": level, "message": message, **fields}
+    line = {"time": datetime.now(UTC), "level": level, "message": message, **fields}
     try:
         return orjson.dumps(line, default=str)
     except orjson.JSONEncodeError:  # Some text holds bytes that are not UTF-8.
@@ -66,6 +65,6 @@ def _encode(level: str, message: str, fields: dict[str, object]) -> bytes:
 
 
 def _escaped(value: object) -> object:
-    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
+    if isinstance(value, float | datetime) or (isinstance(value, int) and abs(value) < 2**63):
         return value
     return str(value).encode(errors="backslashreplace").decode()

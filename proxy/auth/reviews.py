@@ -127,7 +127,8 @@ class Reviewer:
             named = msgspec.json.decode(body, type=_Review).status.user_info
             if status < 300 and named.username:
                 return named.to_user(through_gateway=True)
-        raise CannotReview(Reason.UNKNOWN_TOKEN)
+        passing = status == 429 or status >= 500
+        raise CannotReview(Reason.REVIEW_FAILED if passing else Reason.UNKNOWN_TOKEN)
 
     async def _try_anonymous(self) -> User | None:
         """RBAC may grant anonymous users rights on a server that does not let them in."""
@@ -154,6 +155,7 @@ class Reviewer:
             "group": info.group,
             "version": info.version,
             "resource": info.plural,
+            "subresource": info.subresource,
             "namespace": info.namespace,
             "name": info.name,
         }
@@ -212,9 +214,10 @@ def _digest(token: str) -> bytes:
 def _denial(user: User, info: RequestInfo, reason: str) -> ApiError:
     """Refuse in the API server's own words."""
     subject = f'{info.resource} "{info.name}"' if info.name else info.resource
+    resource = f"{info.plural}/{info.subresource}".removesuffix("/")
     scope = f'in the namespace "{info.namespace}"' if info.namespace else "at the cluster scope"
     message = (
-        f'{subject} is forbidden: User "{user.name}" cannot {info.verb} resource "{info.plural}" '
+        f'{subject} is forbidden: User "{user.name}" cannot {info.verb} resource "{resource}" '
         f'in API group "{info.group}" {scope}'
     )
     details = {"name": info.name, "group": info.group, "kind": info.plural}

@@ -67,7 +67,9 @@ class Forwarder:
 
     async def pass_on(self, call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
         """Give the client the API server's reply as it is."""
-        headers = _end_to_end(reply.headers)
+        headers = reply.headers.copy()
+        for name in _HOP_BY_HOP:
+            headers.popall(name, None)
         if call.viewpoint and (location := headers.get("Location", "")).startswith("/"):
             headers["Location"] = call.viewpoint.prefix + location
         if reply.status == 101:
@@ -105,7 +107,11 @@ def caller_headers(call: Call, replaced: Mapping[str, str | None] = {}) -> CIMul
     """The request's headers as they may go upstream, with some replaced or, by None, removed."""
     headers = _end_to_end(call.http.headers)
     user = call.caller.certified
-    unsafe = [n for n in headers if n.startswith("X-Remote-") or (user and not n.startswith(_SAFE_AS_PROXY))]
+    unsafe = [
+        n
+        for n in headers
+        if n.startswith("X-Remote-") or (user and not n.startswith(_SAFE_AS_PROXY))
+    ]
     for name in unsafe:
         headers.popall(name, None)
     values = "".join(headers.values())

@@ -15,6 +15,7 @@ from proxy.routes.read import Read
 
 _API_SERVER_MAY_OBJECT = (Reason.NO_REVIEW, Reason.REVIEW_FAILED, Reason.UNKNOWN_TOKEN, Reason.GONE)
 """The caller may be one whom it would refuse, or the resource one that it no longer serves."""
+_NO_EXACT_SNAPSHOTS = (Reason.TABLE, Reason.AGGREGATED, Reason.NOT_WATCHABLE, Reason.EXPIRING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
         # A filter must know whether the type has namespaces, and a watch what its kind is.
         problem = f"shardwatch cannot filter {read.resource.name}: {reason.explanation}"
         return Plan(Route.RELAY, reason, refusal=unavailable(problem))
-    if needs_cache and output:
+    if needs_cache and output and not _relay_can_follow_moves(read, reason):
         refusal = _needs_the_cache(read, reason)
         if reason in _API_SERVER_MAY_OBJECT:
             return Plan(Route.RELAY, reason, refusal=refusal)
@@ -83,6 +84,12 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
             "built-in types are served as protobuf too, unless paused or onChange applies",
         )
     return Plan(Route.RELAY, reason, relayed, wanted.without_fields())
+
+
+def _relay_can_follow_moves(read: Read, reason: Reason) -> bool:
+    """That costs a LIST for each watch, which is spent only so that members work on any type."""
+    unordered = read.options.opaque_version or reason in _NO_EXACT_SNAPSHOTS
+    return read.steered and not (unordered or read.selection.filter.reads_documents)
 
 
 def _needs_the_cache(read: Read, reason: Reason) -> ApiError:

@@ -17,6 +17,7 @@ from proxy.kube.media import Shape
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.status import ApiError, cut_short
 from proxy.routes.held import HeldEvents
+from proxy.routes.moves import Moves
 from proxy.routes.relay import Relay
 from proxy.routes.steering import CannotSteer
 from proxy.routes.watches import OpenWatch
@@ -44,6 +45,7 @@ class RelayedWatch:
         self._steerable = read.steered and output.shape is not Shape.TABLE
         self._writer = writer_for(read.resource, output)
         self._held = HeldEvents(relay.filter.coalesce, self._stream)
+        self._moves = Moves(relay) if relay.filter.needs_previous_state else None
         self._past_initial_events = not read.options.initial_events
         self._interruption: asyncio.Timeout | None = None
         self._jobs: list[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = []
@@ -52,8 +54,12 @@ class RelayedWatch:
 
     async def serve(self, watch: OpenWatch) -> web.StreamResponse:
         options, supervisor = self._read.options, self._read.supervisor
-        bookmarks = {"allowWatchBookmarks": "true"} if self._steerable else {}
-        reply = await self._relay.ask({**self._relay.parameters, **bookmarks})
+        parameters = self._relay.parameters.copy()
+        if self._steerable:
+            parameters["allowWatchBookmarks"] = "true"
+        if self._moves and not options.initial_events:
+            self.rv = parameters["resourceVersion"] = await self._moves.start_at(options.rv)
+        reply = await self._relay.ask(parameters)
         whole = False
         try:
             await self._stream.begin(reply.headers.getall("Warning", []))
@@ -95,29 +101,45 @@ class RelayedWatch:
     async def _pass_on(self, events: list[WatchEvent]) -> None:
         if self._error:
             return
-        urgent = [self._offer(event) for event in events]
-        self._held.send_when_due(now=any(urgent))
+        urgent = False
+        for event in events:
+            self._past_initial_events |= event.type is not EventType.ADDED
+            if event.type in (EventType.BOOKMARK, EventType.ERROR):
+                urgent |= self._offer_marker(event)
+            else:
+                await self._offer_change(event)
+        self._held.send_when_due(now=urgent)
         await self._stream.drain()
 
-    def _offer(self, event: WatchEvent) -> bool:
-        """Hold an event that passes the filter. Return whether it must go out at once."""
-        codec = self._relay.codec
-        self._past_initial_events |= event.type is not EventType.ADDED
-        key, sent = "", True
-        about_object = event.type not in (EventType.BOOKMARK, EventType.ERROR)
-        if about_object:
-            record = codec.record(event)
-            key, sent = record.key, self._relay.shows(record)
-            self._note(record, sent)
-        elif event.type is EventType.ERROR:
+    async def _offer_change(self, event: WatchEvent) -> None:
+        """Hold an event about an object, if it passes the filter."""
+        codec, moves = self._relay.codec, self._moves
+        record = codec.record(event)
+        if moves:
+            seen_as = moves.as_seen(event.type, record)
+        else:
+            seen_as = event.type if self._relay.shows(record) else None
+        if moves and seen_as is EventType.DELETED and event.type is not EventType.DELETED:
+            left = Event(seen_as, await moves.state_before(record), int(record.version))
+            self._held.add(self._writer.event(left), seen_as, record.key)
+        elif seen_as:
+            self._held.add(codec.event(WatchEvent(seen_as, event.object)), seen_as, record.key)
+        if moves and seen_as:
+            moves.note_sent(seen_as, record.key)
+        self._note(record, sent=bool(seen_as))
+
+    def _offer_marker(self, event: WatchEvent) -> bool:
+        """Hold a bookmark or an error, and return whether the client is to get it."""
+        codec, sent = self._relay.codec, True
+        if event.type is EventType.ERROR:
             self._ended = True
         elif self._steerable:
             closes_snapshot = INITIAL_EVENTS_END.encode() in bytes(event.object)
             sent = self._read.options.bookmarks and (closes_snapshot or not self.quiet)
             self._note(codec.record(event), sent)
         if sent:
-            self._held.add(codec.event(event), event.type, key)
-        return sent and not about_object
+            self._held.add(codec.event(event), event.type, "")
+        return sent
 
     def _note(self, record: Record, sent: bool) -> None:
         if self._steerable and record.version.isdecimal():
@@ -226,6 +248,8 @@ class RelayedWatch:
                     event = Event(event_type, record, int(record.version))
                     self._stream.write(self._writer.event(event))
                     self._note(record, sent=True)
+                    if self._moves:
+                        self._moves.note_sent(event_type, record.key)
                     await self._stream.drain()
                     count += 1
         self._past_initial_events = True

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 
 from proxy import metrics
-from proxy.config.model import Limits
+from proxy.config.model import Config, Limits
 from proxy.kube.status import ApiError, too_many_requests
 from proxy.routes.access import Access
 from proxy.routes.call import Call, Route
@@ -54,11 +54,11 @@ class OpenWatch:
 
 
 class Watches:
-    def __init__(self, limits: Limits, observer: Observer) -> None:
+    def __init__(self, config: Config | Limits, observer: Observer) -> None:
         self.draining = False
         self.counts: Counter[tuple[str, str]] = Counter()
         """By resource and route."""
-        self._limits = limits
+        self._config = Config(limits=config) if isinstance(config, Limits) else config
         self._observer = observer
         self._open: dict[OpenWatch, None] = {}
         self._per_user: Counter[str] = Counter()
@@ -70,9 +70,9 @@ class Watches:
         user = access.user_name
         if self.draining:
             raise shutting_down()
-        if len(self._open) >= (limit := self._limits.watchers):
+        if len(self._open) >= (limit := self._config.limits.watchers):
             raise too_many_requests(f"limits.watchers allows {limit} watches at a time")
-        if user and self._per_user[user] >= (limit := self._limits.watchers_per_user):
+        if user and self._per_user[user] >= (limit := self._config.limits.watchers_per_user):
             raise too_many_requests(f"limits.watchersPerUser allows a user {limit} watches")
         watch = OpenWatch(call)
         labels = (read.resource.name if read else "unknown", str(route))

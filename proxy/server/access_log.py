@@ -61,7 +61,9 @@ class AccessLog:
         logs.request(line | {"user": await self._reviewer.name_for_log(call.caller)})
 
 
-def _line(request: web.Request, response: web.StreamResponse, call: Call | None) -> dict[str, object]:
+def _line(
+    request: web.Request, response: web.StreamResponse, call: Call | None
+) -> dict[str, object]:
     line: dict[str, object] = {
         "user": "",
         "method": request.method,

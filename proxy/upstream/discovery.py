@@ -5,6 +5,7 @@ failure a type keeps its last description for a while, and without one the calle
 """
 
 import asyncio
+from collections.abc import Hashable, MutableMapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -95,7 +96,7 @@ class Discovery:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._memo = Memo[Resource | None](lifetime=_lifetime)
-        self._last_known = TTLCache[tuple[str, str, str], Resource](4096, _LAST_KNOWN_SECONDS)
+        self._last_known: MutableMapping[Hashable, Resource] = TTLCache(4096, _LAST_KNOWN_SECONDS)
 
     async def find(self, group: str, version: str, plural: str) -> Resource | None:
         """Return None if the API server does not name this type, and raise if it did not say."""

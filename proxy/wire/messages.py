@@ -82,9 +82,3 @@ Status = message_type(
         "code": (6, int),
     }
 )
-Lease = message_type(
-    {
-        "metadata": (1, {"name": (1, str)}),
-        "spec": (2, {"holderIdentity": (1, str), "leaseDurationSeconds": (2, int)}),
-    }
-)
