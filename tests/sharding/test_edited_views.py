@@ -6,7 +6,7 @@ import pytest
 
 from tests.sharding.candidates import Candidate
 from tests.support import objects
-from tests.support.client import version
+from tests.support.client import TABLE, version
 from tests.support.commands import log_lines
 from tests.support.waiting import eventually
 
@@ -72,6 +72,15 @@ async def test_after_a_restart_only_the_edited_view_is_listed_again(
     another = await start_replica(views=WIDE)
     assert await outcome(through(another), coloured, relisted.rv) is None
     assert await outcome(through(another), coloured, before.rv) == 410
+
+
+async def test_noticing_edits_changes_nothing_else_about_a_read(replica, through, coloured, direct):
+    blue = through(replica, "blue")
+    leases = objects.leases(direct, coloured.namespace)
+    assert (await blue.ask(leases.path, accept=TABLE)).route == "forward"
+    table = await blue.watch(coloured.path, accept=TABLE, timeoutSeconds=3)
+    await coloured.touch("red")
+    assert [event["type"] for event in (await table.end()).events] == ["ADDED"]
 
 
 async def test_while_replicas_disagree_no_watch_crosses_from_one_to_the_other(
