@@ -47,6 +47,7 @@ class _OpenRead:
     definition: str
     term: Term | None = None
     """None if it began while the proxy could not record the definition."""
+    floor: int = 0
     watch: Steerable | None = None
     outdated: bool = False
 
@@ -60,6 +61,8 @@ class _OpenRead:
     def listed(self, rv: int) -> None:
         if self.outdated:
             raise unavailable(f"the view {self.view.name} changed during this list; try again")
+        if self.read.options.continued and rv < self.floor:
+            raise expired(f"the view {self.view.name} has changed since the first page; list again")
         if self._wrapped:
             self._wrapped.listed(rv)
 
@@ -156,10 +159,10 @@ class ViewReads:
         this.term = term
         if read.undiscovered:
             return call, read  # Any name can be asked for, and the Lease has room for only so many.
-        floor = await definitions.floor(
+        this.floor = await definitions.floor(
             this.view, term, read.resource.name, lambda: self._current_rv(call, access, read)
         )
-        return self._not_older_than(floor, call, read)
+        return self._not_older_than(this.floor, call, read)
 
     async def _wait_for_old_leaders(self, call: Call) -> None:
         """A leader's informers relist one by one, so it would act on a mixture of two divisions."""

@@ -55,6 +55,9 @@ async def test_after_a_restart_only_the_edited_view_is_listed_again(
     old = await start_replica(views=NARROW)
     before = await through(old).ask(coloured.path)
     assert before.names == ["blue"]
+    await coloured.create("navy", {"colour": "blue"})
+    first_page = (await through(old).ask(coloured.path, limit=1)).body["metadata"]
+    await coloured.delete("navy")
     old.process.kill()
 
     new = await start_replica(views=WIDE)
@@ -66,6 +69,8 @@ async def test_after_a_restart_only_the_edited_view_is_listed_again(
             after = await through(new).ask(collection.path, resourceVersion=rv)
             assert await outcome(through(new), collection, after.rv) is None
         assert await outcome(through(new), collection, before.rv) == 410
+    next_page = {"limit": 1, "continue": first_page["continue"]}
+    assert (await through(new).ask(coloured.path, **next_page)).status == 410
     relisted = await through(new).ask(coloured.path, resourceVersion=0)
     assert (relisted.names, relisted.route) == (["blue", "red"], "cache")
 
