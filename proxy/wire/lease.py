@@ -1,7 +1,10 @@
-"""Reading and renaming the Lease in the body of a write or a patch."""
+"""Reading and renaming the Lease in the body of a write or a patch.
+
+What is not edited stays as it was sent, since the API server reads some JSON that others refuse.
+"""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,6 +12,7 @@ import msgspec
 import orjson
 import yaml
 from google.protobuf.message import DecodeError
+from msgspec import Raw
 
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.kube.status import ApiError, bad_request
@@ -95,14 +99,17 @@ def check_content_type(content_type: str, *, patch: bool) -> None:
 def read_lease(body: bytes, content_type: str) -> LeaseFacts:
     with _as_bad_request():
         if content_type != PROTOBUF:
-            return lease_facts(_decode(body, content_type))
+            return _facts(msgspec.json.decode(_json(body, content_type), type=_Object))
         lease = _LeaseMessage.FromString(unwrap(body))
         holder, seconds = lease.spec.holderIdentity, lease.spec.leaseDurationSeconds
         return LeaseFacts(lease.metadata.name, lease.metadata.resourceVersion, holder, seconds)
 
 
 def lease_facts(document: Any) -> LeaseFacts:
-    lease = msgspec.convert(document, _Object)
+    return _facts(msgspec.convert(document, _Object))
+
+
+def _facts(lease: _Object) -> LeaseFacts:
     metadata, spec = lease.metadata or _Metadata(), lease.spec or _Spec()
     holder, seconds = spec.holder_identity or "", spec.lease_duration_seconds or 0
     return LeaseFacts(metadata.name or "", metadata.resource_version or "", holder, seconds)
@@ -113,7 +120,7 @@ def candidates_lease(body: bytes, content_type: str) -> str:
     with _as_bad_request():
         if content_type == PROTOBUF:
             return str(_CandidateMessage.FromString(unwrap(body)).spec.leaseName)
-        spec = msgspec.convert(_decode(body, content_type), _Object).spec
+        spec = msgspec.json.decode(_json(body, content_type), type=_Object).spec
         return (spec and spec.lease_name) or ""
 
 
@@ -122,46 +129,46 @@ def as_copy(body: bytes, content_type: str, copy: Copy) -> bytes:
     with _as_bad_request():
         if content_type == PROTOBUF:
             return _message_as_copy(body, copy)
-        document = _decode(body, content_type)
         if content_type != JSON_PATCH:
-            return orjson.dumps(_document_as_copy(document, copy))
-        operations = msgspec.convert(document, list[dict[str, Any]])
-        return orjson.dumps([_operation_on_copy(each, copy) for each in operations])
+            return bytes(_document_as_copy(Raw(_json(body, content_type)), copy))
+        operations = msgspec.json.decode(body, type=list[dict[str, Raw]])
+        return msgspec.json.encode([_operation_on_copy(each, copy) for each in operations])
 
 
 def with_marks_restored(json_patch: bytes, patched: Mapping[str, Any], copy: Copy) -> bytes:
     """Extend a JSON patch if its result lacks the copy's labels, as a client's own diff may."""
-    operations = orjson.loads(json_patch)
+    operations: list[Any] = msgspec.json.decode(json_patch, type=list[Raw])
     for field, entries in copy.marks.items():
         present = patched["metadata"].get(field, {})
         if not entries.items() <= present.items():
             value = {**present, **entries}
             operations.append({"op": "add", "path": f"/metadata/{field}", "value": value})
-    return orjson.dumps(operations)
+    return msgspec.json.encode(operations)
 
 
-def _document_as_copy(document: Any, copy: Copy) -> dict[str, Any]:
-    lease = _mapping(document)
-    return lease | {"metadata": _metadata_of_copy(lease.get("metadata"), copy)}
+def _document_as_copy(document: Raw, copy: Copy) -> Raw:
+    lease = _members(document)
+    return _raw(lease | {"metadata": _metadata_of_copy(lease.get("metadata"), copy)})
 
 
-def _metadata_of_copy(given: Any, copy: Copy) -> dict[str, Any]:
-    metadata = _mapping(given)
-    if metadata.get("name") == copy.original:
-        metadata["name"] = copy.name
+def _metadata_of_copy(given: Raw | None, copy: Copy) -> Raw:
+    metadata = _members(given)
+    if "name" in metadata:
+        metadata["name"] = _name_of_copy(metadata["name"], copy)
     for field, entries in copy.marks.items():
-        metadata[field] = {**_mapping(metadata.get(field)), **entries}
-    return metadata
+        metadata[field] = _raw({**_members(metadata.get(field)), **entries})
+    return _raw(metadata)
 
 
-def _operation_on_copy(operation: dict[str, Any], copy: Copy) -> dict[str, Any]:
-    match operation:
-        case {"path": "/metadata/name", "value": copy.original}:
-            return operation | {"value": copy.name}
-        case {"path": "/metadata", "value": dict(metadata)}:
-            return operation | {"value": _metadata_of_copy(metadata, copy)}
-        case {"path": "", "value": dict(lease)}:
-            return operation | {"value": _document_as_copy(lease, copy)}
+def _name_of_copy(name: Raw, copy: Copy) -> Raw:
+    return _raw(copy.name) if msgspec.json.decode(name) == copy.original else name
+
+
+def _operation_on_copy(operation: dict[str, Raw], copy: Copy) -> dict[str, Raw]:
+    edits = {"": _document_as_copy, "/metadata": _metadata_of_copy, "/metadata/name": _name_of_copy}
+    if "path" in operation and "value" in operation:
+        edit = edits.get(msgspec.json.decode(operation["path"], type=str))
+        return operation | {"value": edit(operation["value"], copy)} if edit else operation
     return operation
 
 
@@ -177,8 +184,12 @@ def _message_as_copy(body: bytes, copy: Copy) -> bytes:
     return messages.MAGIC + bytes(envelope.SerializeToString())
 
 
-def _mapping(value: Any) -> dict[str, Any]:
-    return {} if value is None else msgspec.convert(value, dict[str, Any])
+def _members(value: Raw | None) -> dict[str, Raw]:
+    return (value and msgspec.json.decode(value, type=dict[str, Raw] | None)) or {}
+
+
+def _raw(value: object) -> Raw:
+    return Raw(msgspec.json.encode(value))
 
 
 class _YamlLoader(yaml.SafeLoader):
@@ -194,15 +205,14 @@ class _YamlLoader(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
 
-def _decode(body: bytes, content_type: str) -> Any:
-    try:
-        return orjson.loads(body)
-    except orjson.JSONDecodeError:
-        if content_type not in (_YAML, _APPLY):
-            raise
+def _json(body: bytes, content_type: str) -> bytes:
+    if content_type not in (_YAML, _APPLY):
+        return body
+    with suppress(msgspec.DecodeError):  # Most clients apply in JSON.
+        return bytes(msgspec.json.decode(body, type=Raw))
     if len(body) > _MAX_YAML_BYTES:
         raise ValueError(f"in YAML it may have {_MAX_YAML_BYTES} bytes; send JSON")
-    return yaml.load(body, _YamlLoader)
+    return orjson.dumps(yaml.load(body, _YamlLoader))
 
 
 @contextmanager
@@ -211,6 +221,6 @@ def _as_bad_request() -> Iterator[None]:
         yield
     except (
         *(ValueError, OverflowError, RecursionError, orjson.JSONEncodeError),
-        *(msgspec.ValidationError, DecodeError, yaml.YAMLError),
+        *(msgspec.DecodeError, DecodeError, yaml.YAMLError),
     ) as problem:
         raise bad_request(f"shardwatch cannot read the body: {problem}") from None

@@ -141,6 +141,13 @@ async def test_a_patch_that_only_renews_passes_the_gate_too(shard, leases):
     assert (renewal.status, release.status) == (409, 200)
 
 
+async def test_renaming_leaves_alone_what_only_the_api_server_can_read(shard, leases):
+    body = b'{"metadata":{"name":"leader","annotations":{"k":"\xe9"}},"spec":null,"x":1e999}'
+    headers = {"Content-Type": "application/json"}
+    created = await shard().ask(leases.path, method="POST", body=body, headers=headers)
+    assert (created.status, name(created.body)) == (201, "leader-0-of-2")
+
+
 async def test_a_lease_can_be_created_in_yaml(shard, leases):
     headers = {"Content-Type": "application/yaml"}
     for lease in ("bucket.yaml", "unlisted"):
@@ -153,7 +160,7 @@ async def test_a_lease_can_be_created_in_yaml(shard, leases):
     [
         ("merge-patch+json", b"[]", 400),
         ("merge-patch+json", b'{"metadata": {"labels": 1}}', 400),
-        ("merge-patch+json", b'{"a":' * 400 + b"1" + b"}" * 400, 400),
+        ("merge-patch+json", b'{"a":' * 20_000 + b"1" + b"}" * 20_000, 400),
         ("json-patch+json", b"{", 400),
         ("apply-patch+yaml", b"a: &a [1]\nb: *a", 400),
         ("apply-patch+yaml", b"? [a]\n: \xff", 400),
