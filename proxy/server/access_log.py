@@ -39,6 +39,8 @@ class AccessLog:
                 counter.inc()
         else:
             metrics.REFUSALS.labels(response.status).inc()
+        if call:
+            self._observe(call, response)
         if not logs.logs_requests():
             return
         line = _line(request, response, call)
