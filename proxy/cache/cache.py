@@ -61,6 +61,7 @@ class Cache:
         The caller may let other work run between two steps, and must take them all.
         """
         now = self._clock.time()
+        self._pace.adjust(now)
         touched: dict[Group, None] = {}
         for event_type, record in frames:
             if event_type is EventType.BOOKMARK:
@@ -76,7 +77,6 @@ class Cache:
                     receivers += len(group.members)
                     held += group.pending.bytes - before
             self._pace.held_bytes += held
-            self._pace.count(receivers, now)
             self.traffic.events_in += 1
             self.traffic.bytes_filtered += (len(self._subscriptions) - receivers) * len(record.body)
             yield
@@ -152,6 +152,7 @@ class Cache:
         """A member whose socket fills is sent no further run, and reads on from the history."""
         group.flushed_at = self._clock.time()
         runs = self._take_runs(group)
+        self._pace.writes += len(group.members) if runs else 0
         for run in runs:
             for filled in group.send(run) if group.members else ():
                 if filled is not whole_for:

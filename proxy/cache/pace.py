@@ -1,13 +1,13 @@
 """How long events may be held back, and how many. One `Pace` serves all caches of a process.
 
-A write to a socket costs about the same for one event as for several. So the busier the proxy is,
-the longer a group waits after one write before it makes the next. An event that follows a pause
-is always sent at once.
+A write to a socket costs about the same for one event as for several. So once writes take a good
+part of the core, each group leaves a gap between two of them, just long enough to keep their
+number down. An event that follows a pause is always sent at once.
 """
 
-_IDLE_RATE, _BUSY_RATE = 2_000, 25_000
-"""In deliveries a second. The gap between a group's writes grows from one to the other."""
-_LONGEST_GAP = 0.05
+_WRITES_A_SECOND = 8_000
+"""At 30 to 40 µs for a write over TLS, this is about a third of a core."""
+_SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.1
 _SAMPLE_SECONDS = 0.25
 _MAX_HELD_BYTES = 64 * 2**20
 
@@ -18,16 +18,17 @@ class Pace:
         """The least time between two writes to one group."""
         self.held_bytes = 0
         """What all groups hold, for this gap or for `coalesce`."""
-        self._deliveries = 0
-        self._sampled_at = 0.0
+        self.writes = 0
+        """Since the gap was last adjusted."""
+        self._adjusted_at = 0.0
 
     @property
     def holds_too_much(self) -> bool:
         return self.held_bytes > _MAX_HELD_BYTES
 
-    def count(self, deliveries: int, now: float) -> None:
-        if (seconds := now - self._sampled_at) >= _SAMPLE_SECONDS:
-            load = (self._deliveries / seconds - _IDLE_RATE) / (_BUSY_RATE - _IDLE_RATE)
-            self.gap = _LONGEST_GAP * min(max(load, 0), 1)
-            self._deliveries, self._sampled_at = 0, now
-        self._deliveries += deliveries
+    def adjust(self, now: float) -> None:
+        if (seconds := now - self._adjusted_at) >= _SAMPLE_SECONDS:
+            # Where the gap is what limits them, writes are in inverse proportion to it.
+            gap = max(self.gap, _SHORTEST_GAP) * self.writes / seconds / _WRITES_A_SECOND
+            self.gap = min(gap, _LONGEST_GAP) if gap > _SHORTEST_GAP else 0
+            self.writes, self._adjusted_at = 0, now

@@ -73,10 +73,10 @@ def writes_for(rig, watcher, *, events, every):
 def test_writes_get_fewer_as_load_rises_and_an_idle_proxy_adds_no_delay(rig):
     watcher, *_ = [rig.watch() for _ in range(100)]
     assert writes_for(rig, watcher, events=20, every=0.1) == 20
-    writes_for(rig, watcher, events=200, every=0.002)
-    assert writes_for(rig, watcher, events=500, every=0.002) <= 21
-    rig.clock.advance(0.05)
-    assert [rv for _, _, rv in watcher.sink.events] == list(range(1, 721))
+    writes_for(rig, watcher, events=500, every=0.002)
+    assert writes_for(rig, watcher, events=500, every=0.002) <= 90, "8,000 a second in all"
+    rig.clock.advance(0.1)
+    assert [rv for _, _, rv in watcher.sink.events] == list(range(1, 1021))
     rig.clock.advance(10)
     assert writes_for(rig, watcher, events=5, every=0) == 5
 
