@@ -23,7 +23,7 @@ _OWNERLESS = ("ownerless",)
 class GroupIndex:
     def __init__(self) -> None:
         self._groups: dict[Hashable, set[Group]] = {}
-        self._hashed: Counter[ShardTerm] = Counter()
+        self._groups_per_key: Counter[str] = Counter()
         self._one_term_per_key: dict[str, ShardTerm] = {}
 
     def add(self, group: Group) -> None:
@@ -31,7 +31,7 @@ class GroupIndex:
         for value in values:
             self._groups.setdefault(value, set()).add(group)
         if shard:
-            self._hashed[shard] += 1
+            self._groups_per_key[shard.key] += 1
             self._one_term_per_key[shard.key] = shard
 
     def remove(self, group: Group) -> None:
@@ -41,8 +41,9 @@ class GroupIndex:
             if not self._groups[value]:
                 del self._groups[value]
         if shard:
-            self._hashed -= Counter([shard])
-            self._one_term_per_key = {term.key: term for term in self._hashed}
+            self._groups_per_key[shard.key] -= 1
+            if not self._groups_per_key[shard.key]:
+                del self._groups_per_key[shard.key], self._one_term_per_key[shard.key]
 
     def candidates(self, change: Change) -> set[Group]:
         found: set[Group] = set()

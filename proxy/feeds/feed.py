@@ -161,8 +161,8 @@ class Feed:
                     asked_at = time.monotonic()
                     self._goal = await self.source.probe() if seed else 0
                     seed = seed if seed <= self._goal else 0
-                    listing = Listing(self.source, "", exactly(seed) if seed else {})
-                    load = Load(listing, self.memory, similar=self.cache.store)
+                    listing = Listing(self.source, self.memory, "", exactly(seed) if seed else {})
+                    load = Load(listing, similar=self.cache.store)
                 await load.read_page()
             except ApiError as error:
                 has_objects = bool(load and load.store)

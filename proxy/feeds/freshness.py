@@ -21,6 +21,7 @@ from proxy.feeds.feed import Feed, NoFeed
 from proxy.feeds.listing import Listing, Load
 from proxy.feeds.memory import NoRoom
 from proxy.filters.criteria import Selection
+from proxy.kube.labels import is_subdomain
 from proxy.kube.record import Record
 from proxy.kube.status import ApiError, too_large_version, too_many_requests
 from proxy.reasons import Reason
@@ -108,7 +109,7 @@ class Freshness:
         try:
             if await self._is_narrow(selection) and (not overlaps or self._take_allowance()):
                 with _as_own_failure():
-                    store, rv = await self._read_upstream(selection.namespace, selection.selectors)
+                    store, rv = await self._read_upstream(*_scope(selection))
                 return Snapshot(store.candidates(selection.filter), rv)
             return await self._as_of(await self.revision(), selection, paged)
         finally:
@@ -155,7 +156,7 @@ class Freshness:
                 self._bookmark_trial = shared_task(self._get_bookmark(revision))
             if paged:
                 raise NoFeed(Reason.SEVERAL_PAGES)
-        namespace, selectors = ("", {}) if small else (selection.namespace, selection.selectors)
+        namespace, selectors = ("", {}) if small else _scope(selection)
         with _as_own_failure():
             store, rv = await self._shared_reads.get(
                 (revision, namespace, *selectors.items()),
@@ -173,14 +174,24 @@ class Freshness:
     async def _read_upstream(self, namespace: str, selectors: dict[str, str]) -> tuple[Store, int]:
         feed = self._feed
         metrics.UPSTREAM_READS.labels(feed.source.resource.name).inc()
-        known, listing = feed.cache.rv, Listing(feed.source, namespace, selectors)
-        store = await Load(listing, feed.memory, similar=feed.cache.store).finish()
+        known, listing = feed.cache.rv, Listing(feed.source, feed.memory, namespace, selectors)
+        store = await Load(listing, similar=feed.cache.store).finish()
         feed.notice_restore(known, listing.rv)
         return store, listing.rv
 
     def _cached(self, selection: Selection) -> Snapshot:
         cache = self._feed.cache
         return Snapshot(cache.store.candidates(selection.filter), cache.rv)
+
+
+def _scope(selection: Selection) -> tuple[str, dict[str, str]]:
+    """A namespace goes into the path, since paging by `metadata.namespace` alone skips objects.
+
+    `kube.paging.with_namespace` says why. A value that is no name matches nothing, and stays out.
+    """
+    selected = selection.filter.namespace or ""
+    namespace = selection.namespace or (selected if is_subdomain(selected) else "")
+    return namespace, selection.selectors
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from itertools import islice
 
 from proxy.cache.store import Store
-from proxy.feeds.memory import Memory
-from proxy.feeds.source import PageTooLarge, Source
+from proxy.feeds.memory import Memory, NoRoom
+from proxy.feeds.source import Source
 from proxy.feeds.states import THROTTLES_WAITED_OUT, throttle_delay
 from proxy.kube.record import Record
 from proxy.kube.status import ApiError
@@ -16,18 +16,32 @@ from proxy.upstream.reading import PAGE_SIZE, next_page
 _USUAL_PAGE_BYTES = 4 * 2**20
 _LARGEST_PAGE_BYTES = 3 * _USUAL_PAGE_BYTES
 """A page is held whole, and 500 objects can be 500 MB. So large objects come in shorter pages."""
+_HARMLESS_BYTES = 2**20
 _RECORDS_A_TURN = 50
+
+
+class _PageTooLarge(Exception):
+    pass
 
 
 class Listing:
     """A LIST in progress. After a failure it goes on from the page that failed."""
 
     def __init__(
-        self, source: Source, namespace: str, parameters: Parameters, *, metadata_only: bool = False
+        self,
+        source: Source,
+        memory: Memory,
+        namespace: str,
+        parameters: Parameters,
+        *,
+        metadata_only: bool = False,
     ) -> None:
         self.rv = 0
         """The snapshot's resourceVersion, once a page has been read."""
         self.done = False
+        self.memory = memory
+        self.bytes = 0
+        """Of the objects read so far."""
         self._source = source
         self._namespace = namespace
         self._parameters = parameters
@@ -42,11 +56,11 @@ class Listing:
                     self._namespace,
                     {**self._parameters, "limit": self._limit},
                     seconds=LIST_SECONDS,
-                    max_bytes=_LARGEST_PAGE_BYTES if self._limit > 1 else None,
+                    on_progress=self._check_size,
                     metadata_only=self._metadata_only,
                 )
                 break
-            except PageTooLarge:
+            except _PageTooLarge:
                 self._limit = max(self._limit // 16, 1)
         records: list[Record] = []
         while decoded := list(islice(page.records, _RECORDS_A_TURN)):
@@ -54,6 +68,7 @@ class Listing:
             await asyncio.sleep(0)
         if size := sum(len(record.body) for record in records):
             self._limit = min(max(_USUAL_PAGE_BYTES * len(records) // size, 1), PAGE_SIZE)
+        self.bytes += size
         self.rv, self.done = int(page.meta.version), not page.meta.next_page
         self._parameters = next_page(self._parameters, page.meta.next_page)
         return records
@@ -72,15 +87,20 @@ class Listing:
             else:
                 yield records
 
+    def _check_size(self, size: int) -> None:
+        if size > _LARGEST_PAGE_BYTES and self._limit > 1:
+            raise _PageTooLarge
+        if size > _HARMLESS_BYTES and self.memory.near_limit:  # Many feeds may load at once.
+            raise NoRoom(self.bytes + size)
+
 
 class Load:
     """A listing that fills a store, for as long as there is memory for it."""
 
-    def __init__(self, listing: Listing, memory: Memory, *, similar: Store) -> None:
+    def __init__(self, listing: Listing, *, similar: Store) -> None:
         """Objects that `similar` holds unchanged are shared with it, and take no more memory."""
         self.listing = listing
         self.store = Store()
-        self._memory = memory
         self._similar = similar
 
     async def read_page(self) -> None:
@@ -96,4 +116,4 @@ class Load:
             known = self._similar.get(record.key)
             self.store.put(known if known and known.body == record.body else record)
         if not self.listing.done:
-            await self._memory.make_room_to_load(loaded=self.store.bytes)
+            await self.listing.memory.make_room_to_load(loaded=self.listing.bytes)

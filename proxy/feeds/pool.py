@@ -160,7 +160,10 @@ class Pool:
         checks = self._spawn(keep_verifying(feed, self._config, self._one_check_at_a_time))
         try:
             await feed.run(seed)
-            if feed.closed is not Reason.REDEFINED:
+            gave_up_loading = feed.has_read_objects and not feed.cache.rv
+            if gave_up_loading and feed.closed is not Reason.FORBIDDEN:
+                self._rest(feed, _LONG_REST_SECONDS)
+            elif feed.closed is not Reason.REDEFINED:
                 self._rest(feed, _BRIEF_REST_SECONDS)
         except NoRoom as problem:
             logs.warning("feed does not fit", resource=name, loadedBytes=problem.loaded)
@@ -205,7 +208,7 @@ class Pool:
         return len(idle)
 
     def _shorten_histories(self) -> int:
-        return sum(pooled.feed.cache.history.halve() for pooled in self)
+        return sum(each.feed.cache.history.halve() + each.feed.replays.shed() for each in self)
 
     def _evict_largest(self) -> int:
         """Its watchers resume at the API server, with no relist."""

@@ -155,8 +155,8 @@ class Replay:
         self._to_look_up |= updated
         if len(self._to_look_up) <= max(_LOOKUPS, len(current) // PAGE_SIZE):
             return await self._source.state_before(record)
-        listing = Listing(self._source, "", exactly(int(record.version) - 1))
-        self._latest = await Load(listing, self._memory, similar=current).finish()
+        listing = Listing(self._source, self._memory, "", exactly(int(record.version) - 1))
+        self._latest = await Load(listing, similar=current).finish()
         self._listed = True
         return self._latest.get(record.key)
 

@@ -65,6 +65,10 @@ class Replays:
         for replay in list(self._replays):
             self._drop(replay)
 
+    def shed(self) -> int:
+        """Free memory, and return how many changes went."""
+        return sum(replay.history.halve() for replay in self._replays)
+
     async def _ride(self, replay: Replay, subscription: Subscription, drain: Drain) -> None:
         if replay.linger:
             replay.linger.cancel()

@@ -1,7 +1,7 @@
 """LIST and WATCH of one resource type under the proxy's identity, as records."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from proxy import metrics
@@ -21,10 +21,6 @@ _AS_METADATA = ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 Events = list[tuple[EventType, Record]]
 
 
-class PageTooLarge(Exception):
-    """The page was abandoned. Ask for fewer objects."""
-
-
 class Source:
     def __init__(self, client: Client, resource: Resource, encoding: str) -> None:
         self.resource = resource
@@ -40,9 +36,10 @@ class Source:
         parameters: Parameters,
         *,
         seconds: float = QUICK_SECONDS,
-        max_bytes: int | None = None,
+        on_progress: Callable[[int], None] = lambda _: None,
         metadata_only: bool = False,
     ) -> Page:
+        """Read one page. `on_progress` gets the bytes read so far, and may raise to give up."""
         path = self.resource.path(namespace)
         accept = self.encoding + (_AS_METADATA if metadata_only else "")
         chunks, size = [], 0
@@ -54,8 +51,7 @@ class Source:
                 async for chunk in reply.content.iter_any():
                     chunks.append(chunk)
                     size += len(chunk)
-                    if max_bytes and size > max_bytes:
-                        raise PageTooLarge
+                    on_progress(size)
         self.warnings = reply.headers.getall("Warning", [])
         page = self._reader.page(b"".join(chunks))
         if not page.meta.version.isdecimal():  # Any JSON object would pass for an empty list.

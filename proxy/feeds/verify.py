@@ -12,6 +12,7 @@ from proxy import logs, metrics
 from proxy.config.model import Config
 from proxy.feeds.feed import Feed
 from proxy.feeds.listing import Listing
+from proxy.feeds.memory import NoRoom
 from proxy.filters.filter import Filter
 from proxy.kube.record import Record
 from proxy.kube.status import ApiError
@@ -62,11 +63,11 @@ async def verify(feed: Feed) -> str:
         return "skipped"
     name, store, rv = feed.source.resource.name, feed.cache.store, feed.cache.rv
     ours, theirs = await _digest_of(store.candidates(Filter())), _Digest()
-    listing = Listing(feed.source, "", exactly(rv), metadata_only=True)
+    listing = Listing(feed.source, feed.memory, "", exactly(rv), metadata_only=True)
     try:
         async for records in listing.pages():
             theirs.add(records)
-    except (ApiError, WireError) as error:
+    except (ApiError, WireError, NoRoom) as error:
         logs.info("cannot check the cache", resource=name, error=error)
         return "skipped"
     if listing.rv != rv or feed.cache.store is not store:

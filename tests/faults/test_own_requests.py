@@ -140,6 +140,18 @@ async def test_after_a_pause_consistent_reads_soon_come_from_the_cache_again(
     await eventually(upstream_reads_for_one_list, equals=0)
 
 
+async def test_a_namespace_in_a_field_selector_is_read_upstream_whole_and_safely(
+    scripted, proxied, large, config_maps
+):
+    await (await proxied.inform(large.path)).synced()
+    await config_maps.create("noise")
+    with scripted.hold(**feed_requests(large), watch=True):  # So no bookmark comes.
+        reply = await proxied.ask(large.everywhere, fieldSelector="metadata.namespace=default")
+    assert (reply.route, reply.names) == ("cache", await large.names())
+    odd = await proxied.ask(large.everywhere, fieldSelector="metadata.namespace=a/../b")
+    assert (odd.route, odd.items, scripted.count(r"/a/|/b/")) == ("cache", [], 0)
+
+
 async def test_a_narrow_consistent_read_waits_for_no_bookmark_and_a_crowd_shares_one(
     scripted, proxied, large, config_maps
 ):
