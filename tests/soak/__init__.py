@@ -4,6 +4,8 @@ truth.py      what happened, by the API server's own watch
 writers.py    the random writes
 interests.py  what each informer asks for, and what it should then see
 informer.py   a client that holds each list and event against the truth
+member.py     one process of a controller under automatic sharding
+team.py       its replicas, and the checks that they never write in one range
 faults.py     what goes wrong, and when
 growth.py     memory, tasks and sockets
 rig.py        the cluster, the replicas and the tally

@@ -13,7 +13,7 @@ import orjson
 import psutil
 
 from proxy.kube.units import parse_duration
-from tests.soak import faults, interests
+from tests.soak import faults, interests, team
 from tests.soak.growth import Growth
 from tests.soak.informer import Informer, intrude
 from tests.soak.rig import Rig, Tally
@@ -39,7 +39,8 @@ async def soak(rig, seconds):
     now, rounds = asyncio.get_running_loop().time, max(2, round(seconds / _ROUND_SECONDS))
     wanted, growth = interests.everything(), Growth(rig)
     informers = [Informer(rig, interest) for interest in wanted]
-    decks = [faults.Deck(rig, each) for each in (faults.OF_PROCESSES, faults.OF_THE_NETWORK)]
+    kinds = faults.OF_PROCESSES, faults.OF_THE_NETWORK, team.OF_MEMBERS
+    decks = [faults.Deck(rig, each) for each in kinds]
     through_replicas = Writer(rig, "proxied", lambda chance: chance.choice(rig.writers))
     for resource, truth in rig.truths.items():
         await truth.reach(rig.acknowledged[resource])
@@ -48,13 +49,16 @@ async def soak(rig, seconds):
     for number in range(1, rounds + 1):
         async with AsyncExitStack() as stack:
             await rig.connect(stack)
-            clients = [each.run() for each in informers]
+            clients = [each.run() for each in (*informers, *rig.teams)]
             clients += [through_replicas.run(share=0.25), intrude(rig, wanted)]
             await stack.enter_async_context(in_background(*clients))
             rig.stormy, until = True, started + seconds * number / rounds
             await asyncio.gather(*(deck.play(until, to_the_end=number == rounds) for deck in decks))
             rig.stormy = False
             await catch_up(rig, informers)
+            await asyncio.gather(*(each.check_shares() for each in rig.teams))
+        for each in rig.teams:
+            each.check_writes()
         checked = f"{rig.tally.events.total():,} events checked"
         rig.tally.say(f"round {number} of {rounds}: {checked}; at rest {await growth.measure()}")
     growth.judge()
@@ -105,6 +109,9 @@ def report(rig, informers, seconds, cores):
         "Events checked": counts(tally.events),
         "Lists checked": counts(tally.lists),
         "Bookmarks checked": f"{tally.bookmarks:,}",
+        "Members' events": f"{tally.member_events:,}",
+        "Members' writes": f"{counts(tally.member_writes)}, {tally.changes_of_writer:,} of them "
+        "after another member's",
         "Faults": counts(tally.faults),
         "Scripted answers": counts(tally.injected),
         "Retries and relists": counts(tally.refusals),

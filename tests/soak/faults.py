@@ -1,4 +1,4 @@
-"""What goes wrong. One fault of a process and one of the network are under way at a time."""
+"""What goes wrong. Each deck deals one fault at a time, and the decks play together."""
 
 import asyncio
 import os
@@ -15,6 +15,7 @@ from tests.support.waiting import eventually
 _EXPIRED = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Expired"}
 _BULK_WRITES, _BULK_BYTES = 16, 500_000
 """Together they are more than the buffers of a loopback connection hold."""
+_LATER_GAPS = 4
 
 
 def _spell(chance):
@@ -157,7 +158,9 @@ class Deck:
         ):
             self._left = self._left or self._order.sample(self._faults, len(self._faults))
             fault = self._left.pop()
-            await asyncio.sleep(self._order.uniform(0.5, 4))
+            # The first deal is quick, so that a short run meets every fault.
+            gap = self._order.uniform(0.5, 4) * (_LATER_GAPS if tally.faults[fault.__name__] else 1)
+            await asyncio.sleep(min(gap, max(until - now(), 0.5)))
             tally.note(fault.__name__)
             await fault(self._rig, self._rig.chance(self._order.random()))
             tally.faults[fault.__name__] += 1

@@ -17,6 +17,8 @@ SPARE = 8
 """Tasks or sockets that the replica may have started for good since the first reading."""
 SPARE_MEGABYTES = 16
 """In the second half of the run. In the first, the heap and the histories fill."""
+_SPARE_MEGABYTES_IF_SHORT = 48
+"""A run of two rounds may meet its first large objects in the second."""
 
 _FEEDS = [("pods", JSON), ("pods", PREFERS_PROTOBUF), ("widgets", JSON), ("podtemplates", JSON)]
 
@@ -52,7 +54,8 @@ class Growth:
         for name in _grown(first, last):
             self._rig.tally.fail(f"{name} that keep growing", f"from {first} to {last}")
         middle = self.readings[len(self.readings) // 2]
-        if last.megabytes > middle.megabytes + SPARE_MEGABYTES:
+        spare = SPARE_MEGABYTES if len(self.readings) > 3 else _SPARE_MEGABYTES_IF_SHORT
+        if last.megabytes > middle.megabytes + spare:
             self._rig.tally.fail("memory that keeps growing", f"from {middle} to {last}")
 
     async def _has_come_to_rest(self):

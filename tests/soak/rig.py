@@ -9,6 +9,7 @@ from proxy.sandbox.cluster import Cluster
 from proxy.sandbox.replica import Replica
 from proxy.sandbox.rights import EVERYWHERE, Right
 from tests.soak.interests import VIEWS
+from tests.soak.team import Team
 from tests.soak.truth import Truth
 from tests.soak.writers import NAMESPACES, SHARES
 from tests.support import objects
@@ -17,6 +18,7 @@ from tests.support.scripted import ScriptedServer
 
 _HISTORIES = {"steady": "1Mi", "mortal": "32Ki"}
 """Only `mortal` is ever killed, and its short history makes many who resume on it need a replay."""
+_USERS = ("informer", "controller", "intruder")
 _EXAMPLES = 3
 
 
@@ -24,6 +26,7 @@ class Tally:
     def __init__(self, *, verbose):
         self.events, self.lists, self.bookmarks = Counter(), Counter(), 0
         self.faults, self.injected, self.refusals = Counter(), Counter(), Counter()
+        self.member_writes, self.member_events, self.changes_of_writer = Counter(), 0, 0
         self.failures = Counter()
         self._verbose = verbose
         self._recent = []
@@ -44,7 +47,7 @@ class Tally:
 
 class Rig:
     def __init__(self, directory, *, seed, write_rate, tally):
-        self.cluster = Cluster(directory, users={"informer": [], "intruder": []})
+        self.cluster = Cluster(directory, users=dict.fromkeys(_USERS, ()))
         self.seed, self.write_rate, self.tally = seed, write_rate, tally
         self.stormy = False
         """Whether faults are being dealt, and informers relist and rewind on a whim."""
@@ -53,7 +56,11 @@ class Rig:
         self.reading = defaultdict(asyncio.Event)
         """The informers of a resource stop reading while its event is clear."""
         self.truths, self.replicas, self.ways = {}, {}, []
-        self.readers, self.writers, self.intruders = {}, [], []
+        self.readers, self.writers, self.intruders, self.controllers = {}, [], [], []
+        self.teams = [
+            Team(self, "electing", ["pods", "secrets"], elects=True),
+            Team(self, "leaderless", ["widgets"], elects=False),
+        ]
 
     def chance(self, purpose):
         """Each actor has its own sequence, so that its choices do not depend on another's pace."""
@@ -67,11 +74,14 @@ class Rig:
         self.direct = await stack.enter_async_context(self.client(self.cluster, "admin"))
         await self._populate()
         self.cluster.grant("informer", {EVERYWHERE: [Right("*", "*", "list watch")]})
+        electing = Right("coordination.k8s.io", "leases", "get create update")
+        working = Right("*", "*", "get list watch patch")
+        self.cluster.grant("controller", {EVERYWHERE: [working, electing]})
         for name, history in _HISTORIES.items():
             way = await stack.enter_async_context(ScriptedServer(self.cluster, remember=0))
             config = {
                 "apiVersion": "shardwatch/v1",
-                "views": VIEWS,
+                "views": VIEWS | {team.view: team.definition() for team in self.teams},
                 "cache": {"bookmarkInterval": "1s", "idleTimeout": "10m", "verifyInterval": "15s"},
                 "limits": {"historyBytes": history},
             }
@@ -90,6 +100,7 @@ class Rig:
 
         self.readers = dict(zip(self.replicas, await clients("informer"), strict=True))
         self.writers, self.intruders = await clients("admin"), await clients("intruder")
+        self.controllers = await clients("controller")
 
     async def _populate(self):
         for namespace in NAMESPACES:
