@@ -55,8 +55,11 @@ async def soak(rig, seconds):
             rig.stormy, until = True, started + seconds * number / rounds
             await asyncio.gather(*(deck.play(until, to_the_end=number == rounds) for deck in decks))
             rig.stormy = False
+            rig.tally.trace("the faults have stopped")
             await catch_up(rig, informers)
+            rig.tally.trace("the informers have caught up")
             await asyncio.gather(*(each.check_shares() for each in rig.teams))
+            rig.tally.trace("the members have settled")
         for each in rig.teams:
             each.check_writes()
         checked = f"{rig.tally.events.total():,} events checked"
@@ -139,15 +142,16 @@ def main():
     parser.add_argument("--duration", type=parse_duration, default="1m", help="such as 1h; else 1m")
     parser.add_argument("--seed", type=int, default=1, help="for the faults, writes and requests")
     parser.add_argument("--rate", type=float, default=6, help="writes a second; else 6")
-    parser.add_argument("--verbose", action="store_true", help="print each fault and failure")
+    parser.add_argument("--verbose", action="store_true", help="print each step, and keep the logs")
     options = parser.parse_args()
     if options.rate <= 0:
         parser.error("--rate must be above 0")
     directory = Path(tempfile.mkdtemp(prefix="shardwatch-soak-"))
-    print(f"Logs are in {directory}, which is kept unless the soak passes.", flush=True)
+    print(f"Logs are in {directory}, which is kept if the soak fails.", flush=True)
     if not asyncio.run(run(directory, options)):
         sys.exit(1)
-    shutil.rmtree(directory)
+    if not options.verbose:
+        shutil.rmtree(directory)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from proxy.kube.media import JSON
 from tests.support.client import PREFERS_PROTOBUF
 from tests.support.waiting import eventually
 
-SPARE = 8
-"""Tasks or sockets that the replica may have started for good since the first reading."""
+SPARE = 24
+"""Tasks or sockets for the views that it has come to coordinate. A leak for each watch is more."""
 SPARE_MEGABYTES = 16
 """In the second half of the run. In the first, the heap and the histories fill."""
 _SPARE_MEGABYTES_IF_SHORT = 48

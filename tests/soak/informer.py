@@ -34,6 +34,35 @@ class Refused(Exception):
         self.code = code
 
 
+class _WebSocket:
+    """Stands in for the reply to an ordinary watch."""
+
+    status, content_type = 200, JSON
+
+    def __init__(self, socket):
+        self._socket = socket
+        self.headers = socket._response.headers
+
+    @classmethod
+    async def open(cls, client, path, parameters):
+        try:
+            options = {"params": parameters, "origin": "https://localhost"}
+            return cls(await client.session.ws_connect(client.url + path, **options))
+        except aiohttp.WSServerHandshakeError as refusal:
+            raise Refused(refusal.status, refusal.message) from None
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        await self._socket.close()
+
+    async def events(self):
+        async for message in self._socket:
+            if message.type is aiohttp.WSMsgType.TEXT:
+                yield len(message.data), message.json()
+
+
 class Informer:
     def __init__(self, rig, interest):
         self.interest = interest
@@ -96,9 +125,11 @@ class Informer:
         name, client = self._chance.choice(list(self._rig.readers.items()))
         headers = {"Accept": self.interest.accept(watch="watch" in parameters)}
         self.last_reply = f"asked the {name} replica with {parameters}"
-        reply = await client.open(
-            self._path, headers=headers, **self.interest.parameters, **parameters
-        )
+        parameters |= self.interest.parameters
+        if self.interest.websocket and "watch" in parameters:
+            reply = await _WebSocket.open(client, self._path, parameters)
+        else:
+            reply = await client.open(self._path, headers=headers, **parameters)
         self.last_reply += f", and got {reply.status} by {reply.headers.get('Shardwatch-Route')}"
         if reply.status != 200:
             raise Refused(reply.status, (await read_reply(reply)).body)
@@ -132,7 +163,7 @@ class Informer:
 
     async def _read(self, reply, at_least):
         initial = []
-        async for _, event in read_events(reply):
+        async for _, event in reply.events() if self.interest.websocket else read_events(reply):
             kind, document = event["type"], event["object"]
             if kind == "ERROR":
                 raise Refused(document["code"], document)

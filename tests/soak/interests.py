@@ -34,6 +34,7 @@ class Interest:
     form: str = "json"
     namespace: str = ""
     prefix: str = ""
+    websocket: bool = False
 
     def sees(self, item):
         return self.namespace in ("", item.namespace) and self.passes(item)
@@ -50,7 +51,8 @@ class Interest:
 
     def __str__(self):
         query = "&".join(f"{name}={value}" for name, value in self.parameters.items())
-        return f"{self.prefix}/{self.namespace or '*'}/{self.resource}?{query} as {self.form}"
+        form = self.form + " over a WebSocket" * self.websocket
+        return f"{self.prefix}/{self.namespace or '*'}/{self.resource}?{query} as {form}"
 
 
 def _in_half(key, index):
@@ -88,6 +90,7 @@ def everything():
         Interest("pods", {"shardSelector": str(upper)}, _in_half("uid", 1)),
         *(_half("pods", key, turn % 2) for turn, key in enumerate(HASHES)),
         _half("pods", "owner", 0, form="protobuf"),
+        _half("pods", "name", 0, websocket=True),
         Interest("pods", {"paused": "exclude"}, lambda item: not item.paused),
         Interest("pods", team, worth_sending=_team_changed),
         Interest("pods", red | {"coalesce": "2s"}, _is_red),
@@ -110,6 +113,7 @@ def everything():
         Interest("secrets", passes=_is_red, prefix="/views/red", route="relay"),
         Interest("secrets", {}, _in_half("namespace", 0), route="relay", **by_namespace),
         _half("secrets", "uid", 0, route="relay"),
+        _half("secrets", "uid", 1, route="relay", websocket=True),
         _half("secrets", "name", 1, route="relay", form="metadata"),
         _half("pods", "uid", 1, route="relay", form="table"),
     ]

@@ -36,8 +36,11 @@ class Tally:
 
     def note(self, fault):
         self._recent = [*self._recent[-3:], fault]
+        self.trace(fault)
+
+    def trace(self, text):
         if self._verbose:
-            self.say(fault)
+            self.say(text)
 
     def fail(self, kind, details):
         self.failures[kind] += 1

@@ -62,6 +62,7 @@ class Team:
         for life in itertools.count():
             self.members[name] = Member(self, name, f"{name}_{life}")
             await self.members[name].run()
+            self.rig.tally.trace(f"{name} has lost its Lease")
             self.rig.tally.refusals["a member lost its Lease"] += 1
             await asyncio.sleep(1)
 
