@@ -29,9 +29,16 @@ async def state_after_any_relist(client, path, watch, last):
     return {name(event["object"]): version(event["object"]) for event in watch.changes}
 
 
+async def cached_names(client, path):
+    """While a feed recovers the API server answers, which would prove nothing about the cache."""
+    reply = await client.ask(path, resourceVersion=0)
+    return reply.route == "cache" and reply.names
+
+
 async def test_a_restart_of_the_api_server_loses_nothing(cluster, proxied, pods):
     await pods.create("a")
     watch = await (await proxied.inform(pods.path)).synced()
+    assert watch.route == "cache"
     cluster.api_server.kill()
     assert (await proxied.ask(pods.path)).status == 503
     await asyncio.to_thread(cluster.api_server.start)
@@ -41,7 +48,7 @@ async def test_a_restart_of_the_api_server_loses_nothing(cluster, proxied, pods)
 
 
 async def test_a_gap_upstream_ends_watchers_with_410_and_is_never_skipped(
-    cluster, link, replica, proxied, pods, metric
+    cluster, link, proxied, pods
 ):
     start = await pods.create("a")
     watch = await proxied.follow(pods.path, start)
@@ -54,8 +61,7 @@ async def test_a_gap_upstream_ends_watchers_with_410_and_is_never_skipped(
     await watch.end()
     assert (watch.error["code"], watch.changes) == (410, [])
     assert watch.rv < version(missed)
-    await eventually(lambda: metric(replica, "feed_ready"))
-    assert (await proxied.ask(pods.path, resourceVersion=0)).names == ["a", "missed"]
+    assert await eventually(lambda: cached_names(proxied, pods.path)) == ["a", "missed"]
     assert (await (await proxied.follow(pods.path, start)).end()).error["code"] == 410
 
 
@@ -81,7 +87,7 @@ async def test_after_a_restore_of_etcd_no_one_is_left_in_the_future(
     assert (await watch.end()).error["code"] == 410
     state = await state_after_any_relist(proxied, pods.path, watch, kept)
     assert state == {"kept": version(kept)}
-    assert (await proxied.ask(pods.path, resourceVersion=0)).names == ["kept"]
+    assert await eventually(lambda: cached_names(proxied, pods.path)) == ["kept"]
 
 
 async def test_one_stale_resumption_does_not_fail_the_informers_that_start_beside_it(
@@ -100,4 +106,5 @@ async def test_one_stale_resumption_does_not_fail_the_informers_that_start_besid
         assert (await resumed.end()).error["code"] == 410
         written = await pods.touch("a")
         for informer in informers:
-            assert not (await informer.reach(written)).error
+            await informer.reach(written)
+            assert (informer.route, informer.error) == ("cache", None)

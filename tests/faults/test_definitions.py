@@ -24,7 +24,7 @@ async def test_a_type_is_served_from_its_creation_to_its_deletion(
 async def test_another_spelling_of_a_type_does_not_disturb_its_watchers(proxied, fresh_type):
     watch = await (await proxied.inform(fresh_type.path)).synced()
     odd = await proxied.ask(f"/apis/com/v1/{fresh_type.plural}.example", resourceVersion=0)
-    assert odd.route == "forward"
+    assert (watch.route, odd.route) == ("cache", "forward")
     assert (await watch.reach(await fresh_type.create("a"))).summary == [("ADDED", "a")]
 
 

@@ -54,6 +54,7 @@ class Churn:
         self.written.append(await things.touch("a"))
         for reflector in self.reflectors:
             await reflector.reach(self.written[-1])
+            assert {watch.route for watch in reflector.watches} == {"cache"}
             assert reflector.versions == sorted(set(reflector.versions))
         for shard_set in (self.reflectors[:SHARDS], self.reflectors[SHARDS:]):
             events = [

@@ -1,12 +1,15 @@
 """What one client can make the cache hold or do, and how writes are paced."""
 
+import asyncio
 from contextlib import ExitStack
 
 import pytest
 
+from proxy.feeds.feed import Feed
 from proxy.filters.path_budget import PATHS_PER_TYPE, PATHS_PER_USER, PathBudget
+from proxy.kube.record import EventType
 from proxy.kube.status import ApiError
-from tests.unit.records import selection
+from tests.unit.records import pod, selection
 from tests.unit.test_cache import Rig
 
 MB = 2**20
@@ -108,3 +111,18 @@ def test_paths_are_limited_for_a_user_and_in_all_and_equal_sets_count_once():
         watches.enter_context(admit("late", 0))
     with admit("user-0", 5000):
         pass
+
+
+async def test_a_costly_batch_leaves_turns_for_other_types_and_is_never_left_half_sent(
+    rig, monkeypatch
+):
+    watcher, feed = rig.watch(), Feed(None, rig.cache, None, None, watch_seconds=30)
+    monkeypatch.setattr("proxy.feeds.feed._TURN_SECONDS", -1)
+    events = [(EventType.ADDED, pod(str(rv), rv)) for rv in range(1, 101)]
+    applying = asyncio.create_task(feed._apply(events))
+    while not rig.cache.rv:
+        await asyncio.sleep(0)
+    assert rig.cache.rv < 100
+    applying.cancel()
+    await asyncio.wait([applying])
+    assert len(watcher.sink.events) == 100
