@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 
 from proxy import metrics
-from proxy.config.model import Config, Limits
+from proxy.config.model import Config
 from proxy.kube.status import ApiError, too_many_requests
 from proxy.routes.access import Access
 from proxy.routes.call import Call, Route
@@ -54,11 +54,11 @@ class OpenWatch:
 
 
 class Watches:
-    def __init__(self, config: Config | Limits, observer: Observer) -> None:
+    def __init__(self, config: Config, observer: Observer) -> None:
         self.draining = False
         self.counts: Counter[tuple[str, str]] = Counter()
         """By resource and route."""
-        self._config = Config(limits=config) if isinstance(config, Limits) else config
+        self._config = config
         self._observer = observer
         self._open: dict[OpenWatch, None] = {}
         self._per_user: Counter[str] = Counter()

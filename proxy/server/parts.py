@@ -62,7 +62,7 @@ def assemble(
     gates, definitions = Gates(as_proxy(own)), Definitions(own, options.namespace, config)
     leases = Leases(forwarder, reviewer, gates, definitions)
     observer = Observer(pool, discovery, config=config, leaders=leases.leaders)
-    watches = Watches(config.limits, observer.watching)
+    watches = Watches(config, observer.watching)
     reads = Reads(
         config=config,
         protobuf=options.protobuf,

@@ -6,7 +6,7 @@ import pytest
 
 from tests.sharding.candidates import Candidate
 from tests.support import objects
-from tests.support.client import TABLE, version
+from tests.support.client import STREAMING_LIST, TABLE, version
 from tests.support.commands import log_lines
 from tests.support.waiting import eventually
 
@@ -69,6 +69,11 @@ async def test_after_a_restart_only_the_edited_view_is_listed_again(
             after = await through(new).ask(collection.path, resourceVersion=rv)
             assert await outcome(through(new), collection, after.rv) is None
         assert await outcome(through(new), collection, before.rv) == 410
+    for since in ({"resourceVersion": 0}, {"resourceVersion": before.rv, **STREAMING_LIST}):
+        assert (await (await through(new).watch(coloured.path, **since)).count(2)).summary == [
+            ("ADDED", "blue"),
+            ("ADDED", "red"),
+        ]
     next_page = {"limit": 1, "continue": first_page["continue"]}
     assert (await through(new).ask(coloured.path, **next_page)).status == 410
     relisted = await through(new).ask(coloured.path, resourceVersion=0)
@@ -210,3 +215,12 @@ async def test_a_reload_applies_an_edit_and_survives_a_mistake(
     assert (await through(replica).ask(coloured.path, labelSelector="a,b")).status == 400
     await same.reach(await coloured.touch("red"))
     assert not same.error
+
+
+async def test_a_reload_applies_the_limit_on_watches(start_replica, connect, coloured, metric):
+    client = connect(replica := await start_replica())
+    await (await client.inform(coloured.path)).synced()
+    rewrite(replica, limits={"watchers": 1})
+    await eventually(lambda: metric(replica, "config_reloads_total", result="applied"), equals=1)
+    refused = await client.ask(coloured.path, watch=1, timeoutSeconds=1)
+    assert (refused.status, "limits.watchers" in refused.message) == (429, True)
