@@ -22,7 +22,8 @@ class RelayedList:
         self._options, self._supervisor = relay.read.options, relay.read.supervisor
         self._stream = Stream(relay.call, relay.output.content_type(watch=False), self._supervisor)
         self._parameters = relay.parameters.copy()
-        if self._options.rv and not (self._options.exact or self._options.continued):
+        names_rv = self._options.rv and "resourceVersion" in self._parameters
+        if names_rv and not (self._options.exact or self._options.continued):
             # With a limit and no match, the API server would take the RV as exact.
             self._parameters["resourceVersionMatch"] = "NotOlderThan"
         self._matches = 0

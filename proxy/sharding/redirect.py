@@ -8,6 +8,7 @@ from proxy.kube.fields import name_selector, parse_fields, required_value
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.routes.call import Call
+from proxy.routes.read import Read
 from proxy.sharding.elections import LEASES
 from proxy.sharding.seat import Seat
 
@@ -20,6 +21,20 @@ def redirected(call: Call, path: str, parameters: Mapping[str, str] = {}) -> Cal
     query = Query(raw_query)
     info = parse_request(call.http.method, path, query)
     return replace(call, path=path, raw_query=raw_query, query=query, info=info)
+
+
+def not_older_than(floor: int, call: Call, read: Read) -> tuple[Call, Read]:
+    """Make a read that would accept an older snapshot get one at this RV or later."""
+    options = read.options
+    fixed = options.exact or options.continued or (options.watch and not options.initial_events)
+    if fixed or options.rv is None or options.rv >= floor:
+        return call, read
+    # The API server is asked for a consistent read instead. Its cache of a quiet type may never
+    # reach the floor, and it would take a watch's RV for a place to resume from.
+    wanted = {"resourceVersion": ""}
+    if not options.watch:
+        wanted |= {"resourceVersionMatch": "", "limit": str(options.limit or "")}
+    return redirected(call, call.path, wanted), replace(read, options=replace(options, rv=floor))
 
 
 def renamed_read(call: Call, seat: Seat) -> Call:

@@ -15,7 +15,6 @@ from proxy import metrics
 from proxy.config.model import Config
 from proxy.filters.views import BUILT_IN_VIEWS, View
 from proxy.kube.media import JSON
-from proxy.kube.options import parse_options
 from proxy.kube.status import ApiError, expired, unavailable
 from proxy.routes.access import Access
 from proxy.routes.call import Call, Route
@@ -26,7 +25,7 @@ from proxy.routes.steering import Steerable, Supervisor
 from proxy.sharding.definitions import POLL_SECONDS, Definitions
 from proxy.sharding.gates import Gates
 from proxy.sharding.lease_requests import document_from
-from proxy.sharding.redirect import redirected
+from proxy.sharding.redirect import not_older_than
 from proxy.sharding.seat import Seat
 from proxy.sharding.view_lease import Term
 from proxy.upstream.memo import shared_task
@@ -162,7 +161,8 @@ class ViewReads:
         this.floor = await definitions.floor(
             this.view, term, read.resource.name, lambda: self._current_rv(call, access, read)
         )
-        return self._not_older_than(this.floor, call, read)
+        # A quiet cache can be older than the floor, and a watch from its RV would get 410.
+        return not_older_than(this.floor, call, read)
 
     async def _wait_for_old_leaders(self, call: Call) -> None:
         """A leader's informers relist one by one, so it would act on a mixture of two divisions."""
@@ -194,22 +194,6 @@ class ViewReads:
             return None  # If the caller's request has the same fault, it gets its own answer.
         version = listed["metadata"].get("resourceVersion", "")
         return int(version) if version.isdecimal() else 0
-
-    def _not_older_than(self, floor: int, call: Call, read: Read) -> tuple[Call, Read]:
-        """A quiet cache can be older than the floor, and a watch from its RV would get 410."""
-        options = read.options
-        if options.rv is None or options.rv >= floor or options.exact or options.continued:
-            return call, read
-        if options.watch and not ("sendInitialEvents" in call.query and options.initial_events):
-            return call, read
-        wanted = {"resourceVersion": str(floor), "resourceVersionMatch": "NotOlderThan"}
-        if not self._config.cache.permits(read.resource.name):
-            # The API server's cache may never reach that RV unless a read is consistent.
-            wanted = {"resourceVersion": ""} | (
-                {} if options.watch else {"resourceVersionMatch": ""}
-            )
-        call = redirected(call, call.path, wanted | ({} if options.rv else {"limit": ""}))
-        return call, replace(read, options=parse_options(call.info, call.query))
 
     async def _poll(self, view_name: str) -> None:
         reads = self._open[view_name]

@@ -23,7 +23,7 @@ from proxy.sharding.members.pulse import Pulse
 from proxy.sharding.members.rules.member import Member
 from proxy.sharding.members.rules.ring import Ring
 from proxy.sharding.members.rules.stored import Ranges, WatchedType
-from proxy.sharding.redirect import redirected
+from proxy.sharding.redirect import not_older_than
 
 _LIST_TO_WATCH_SECONDS = 2
 
@@ -174,7 +174,8 @@ class Informers:
         ledger.reads.append(opened)
         try:
             supervised = replace(read, selection=selection, supervisor=opened)
-            yield _not_older_than(ledger.floor, call, supervised)
+            # A snapshot must hold every write of the ranges' last owner.
+            yield not_older_than(ledger.floor, call, supervised)
         finally:
             ledger.reads.remove(opened)
             self._note_closed(ledger, opened)
@@ -206,14 +207,3 @@ class Informers:
 def resumes(read: Read) -> bool:
     """Whether the client goes on from what it holds, as opposed to starting with a snapshot."""
     return read.options.watch and not read.options.initial_events and bool(read.options.rv)
-
-
-def _not_older_than(floor: int, call: Call, read: Read) -> tuple[Call, Read]:
-    """Make a snapshot new enough to hold every write of the ranges' last owner."""
-    options = read.options
-    fixed = options.exact or options.continued or (options.watch and not options.initial_events)
-    if fixed or options.rv is None or options.rv >= floor:
-        return call, read
-    # To a watch, an RV would mean "resume". With none it reads a consistent snapshot.
-    call = redirected(call, call.path, {"resourceVersion": "" if options.watch else str(floor)})
-    return call, replace(read, options=replace(options, rv=floor))
