@@ -62,6 +62,7 @@ async def soak(rig, seconds):
             rig.tally.trace("the members have settled")
         for each in rig.teams:
             each.check_writes()
+            each.check_losses()
         checked = f"{rig.tally.events.total():,} events checked"
         rig.tally.say(f"round {number} of {rounds}: {checked}; at rest {await growth.measure()}")
     growth.judge()

@@ -14,7 +14,6 @@ from tests.soak.writers import NAMESPACES
 from tests.support.client import read_events, version
 
 WRITTEN_BY = "written-by"
-LEASE_NAME = "leader"
 LEASE_SECONDS = 8
 
 _LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACES[0]}/leases"
@@ -101,9 +100,9 @@ class Member:
         spec = {"holderIdentity": holder, "leaseDurationSeconds": LEASE_SECONDS}
         spec["renewTime"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         with suppress(aiohttp.ClientError):
-            reply = await self._client().ask(f"{leases}/{LEASE_NAME}")
+            reply = await self._client().ask(f"{leases}/{self._team.view}")
             if reply.status == 404:
-                body = {"metadata": {"name": LEASE_NAME}, "spec": spec}
+                body = {"metadata": {"name": self._team.view}, "spec": spec}
                 reply = await self._client().ask(leases, method="POST", body=body)
             elif reply.status == 200:
                 path = f"{leases}/{reply.body['metadata']['name']}"
@@ -147,11 +146,13 @@ class Member:
 
     async def _list(self, resource, path):
         listed = await self._client().get(path)
-        for uid in self.stores.get(resource, ()):
+        before, self.stores[resource] = self.stores.get(resource, {}), {}
+        for uid in before:
             del self._tenures[uid]
-        self.stores[resource] = {}
         for document in listed["items"]:
             self._apply(resource, {"type": "ADDED", "object": document})
+        for uid in before.keys() - self.stores[resource].keys():
+            self._team.told_gone.append((self.identity, resource, before[uid], version(listed)))
         return version(listed)
 
     def _apply(self, resource, event):
@@ -167,6 +168,7 @@ class Member:
             if kind == "DELETED":
                 store.pop(item.uid, None)
                 self._tenures.pop(item.uid, None)
+                self._team.told_gone.append((self.identity, resource, item, item.rv))
             else:
                 store[item.uid], self._seen[item.uid] = item, item.rv
                 self._tenures.setdefault(item.uid, next(self._numbers))

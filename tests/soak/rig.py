@@ -61,8 +61,9 @@ class Rig:
         self.truths, self.replicas, self.ways = {}, {}, []
         self.readers, self.writers, self.intruders, self.controllers = {}, [], [], []
         self.teams = [
-            Team(self, "electing", ["pods", "secrets"], elects=True),
-            Team(self, "leaderless", ["widgets"], elects=False),
+            Team(self, "electing", ["pods", "secrets"], handover="live"),
+            Team(self, "leaderless", ["widgets"], handover="live", elects=False),
+            Team(self, "restarting", ["podtemplates"], handover="restart"),
         ]
 
     def chance(self, purpose):

@@ -1,4 +1,4 @@
-"""The members of a view with live handover, as they join, leave, die and freeze.
+"""The members of a view, as they join, leave, die and freeze.
 
 Each write leaves its writer's name in the object, so the API server's history shows who wrote when.
 """
@@ -7,7 +7,7 @@ import asyncio
 import itertools
 from collections import Counter
 
-from tests.soak.member import LEASE_NAME, LEASE_SECONDS, WRITTEN_BY, Member
+from tests.soak.member import LEASE_SECONDS, WRITTEN_BY, Member
 from tests.soak.writers import NAMESPACES
 from tests.support.waiting import eventually
 
@@ -15,9 +15,12 @@ _FEWEST, _MOST = 2, 4
 
 
 class Team:
-    def __init__(self, rig, view, resources, *, elects):
-        self.rig, self.view, self.resources, self.elects = rig, view, resources, elects
+    def __init__(self, rig, view, resources, *, handover, elects=True):
+        self.rig, self.view, self.resources = rig, view, resources
+        self.handover, self.elects = handover, elects
         self.writes = {}
+        self.told_gone = []
+        """The process, resource, item and RV, for each object that has left an informer."""
         self.members = {}
         """The process that runs under each name."""
         self._tasks, self._checked = {}, {}
@@ -29,10 +32,10 @@ class Team:
                 "*": {"shardBy": "uid"},
                 "leases.coordination.k8s.io": {"shardBy": "none"},
             },
-            "members": {"handover": "live", "timeout": f"{LEASE_SECONDS}s"},
+            "members": {"handover": self.handover, "timeout": f"{LEASE_SECONDS}s", "delay": "3s"},
         }
         if self.elects:
-            return view | {"leases": [f"{NAMESPACES[0]}/{LEASE_NAME}"]}
+            return view | {"leases": [f"{NAMESPACES[0]}/{self.view}"]}
         return view | {"users": ["controller"]}
 
     async def run(self):
@@ -105,6 +108,16 @@ class Team:
                     )
             for history in histories.values():
                 self._check_one_object(resource, history)
+
+    def check_losses(self):
+        """By restart, no process is ever told that a live object is gone."""
+        told, self.told_gone = self.told_gone, []
+        for process, resource, item, rv in told if self.handover == "restart" else ():
+            if rv > (truth := self.rig.truths[resource]).rv:
+                self.told_gone.append((process, resource, item, rv))
+            elif (alive := truth.state_at(rv).get(item.key)) and alive.uid == item.uid:
+                what = f"{process} lost {resource} {item.key} at {rv}"
+                self.rig.tally.fail("a member was told that a live object is gone", what)
 
     def _check_one_object(self, resource, history):
         ended = set()
