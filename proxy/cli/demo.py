@@ -8,55 +8,62 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import orjson
+
 from proxy.cli.options import examples, flag
 from proxy.kube.status import SetupError
 
 if TYPE_CHECKING:
+    from proxy.sandbox import demo, members_demo
     from proxy.sandbox.cluster import Cluster
-    from proxy.sandbox.demo import Outcome
     from proxy.sandbox.replica import Replica
 
 EXAMPLES = examples("shardwatch demo", "shardwatch demo --keep")
 
-_CONFIG = "apiVersion: shardwatch/v1\ncache: {bookmarkInterval: 500ms}\n"
+_CONFIG = {"apiVersion": "shardwatch/v1", "cache": {"bookmarkInterval": "500ms"}}
 
 
 def command(
     keep: Annotated[bool, flag("keep", "Stay up afterwards, until Ctrl-C.")] = False,
 ) -> None:
     """Start a sandbox cluster and the proxy, and show sharding at work."""
+    from proxy.sandbox import members_demo
     from proxy.sandbox.cluster import Cluster
     from proxy.sandbox.replica import Replica
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(0))  # Unwinding stops the children.
+    config = orjson.dumps(_CONFIG | {"views": {members_demo.VIEW: members_demo.DEFINITION}})
     with tempfile.TemporaryDirectory(prefix="shardwatch-demo-") as directory:
-        cluster = Cluster(Path(directory))
+        cluster = Cluster(Path(directory), users={members_demo.USER: ["system:masters"]})
         print("Starting etcd, kube-apiserver and shardwatch on loopback", flush=True)
-        with cluster, Replica(cluster, config=_CONFIG) as replica:
-            print("Creating, updating and deleting Pods under four shard watchers\n", flush=True)
-            outcome = asyncio.run(_experiment(cluster, replica))
-            _print_outcome(outcome)
-            if outcome.missing or outcome.surplus:
-                raise SetupError("the shards did not receive each event exactly once")
-            if keep:
-                _print_things_to_try(cluster, replica)
-                signal.pause()
+        with cluster, Replica(cluster, config=config.decode()) as replica:
+            try:
+                asyncio.run(_show(cluster, replica, keep=keep))
+            except TimeoutError:
+                raise SetupError("the demo did not finish in time; is this machine busy?") from None
 
 
-async def _experiment(cluster: "Cluster", replica: "Replica") -> "Outcome":
-    from proxy.sandbox import demo
+async def _show(cluster: "Cluster", replica: "Replica", *, keep: bool) -> None:
+    from proxy.sandbox import demo, members_demo
     from proxy.sandbox.api import Api
 
-    token = cluster.tokens["admin"]
     async with (
-        Api(cluster.url, cluster.ca_file, token) as direct,
-        Api(replica.url, cluster.ca_file, token) as proxied,
+        Api(cluster.url, cluster.ca_file, cluster.tokens["admin"]) as direct,
+        Api(replica.url, cluster.ca_file, cluster.tokens["admin"]) as proxied,
+        Api(replica.url, cluster.ca_file, cluster.tokens[members_demo.USER]) as controller,
+        members_demo.Experiment(direct, controller) as members,
     ):
-        return await demo.run(direct, proxied)
+        print("Creating, updating and deleting Pods under four shard watchers\n", flush=True)
+        _report_shards(await demo.run(direct, proxied))
+        print("\nChanging ConfigMaps while a controller's replicas join and die\n", flush=True)
+        _report_members(await members.run())
+        if keep:
+            _print_things_to_try(cluster, replica)
+            await asyncio.Event().wait()
 
 
-def _print_outcome(outcome: "Outcome") -> None:
+def _report_shards(outcome: "demo.Outcome") -> None:
     count, whole = len(outcome.shards), outcome.direct
     rows = {f"shard={index}-of-{count}": each for index, each in enumerate(outcome.shards)}
     print(f"{'watcher':<20}{'events':>8}{'bytes':>12}{'share':>8}")
@@ -69,18 +76,38 @@ def _print_outcome(outcome: "Outcome") -> None:
         f"Upstream watches for the {count} shards, by the API server's metrics: "
         f"{outcome.upstream_watches}"
     )
+    if outcome.missing or outcome.surplus:
+        raise SetupError("the shards did not receive each event exactly once")
+
+
+def _report_members(outcome: "members_demo.Outcome") -> None:
+    names = sorted({name for held in outcome.stages.values() for name in held})
+    print(f"{'objects held after':<20}", *(f"{f'member {name}':>9}" for name in names))
+    for stage, held in outcome.stages.items():
+        print(f"{stage:<20}", *(f"{held.get(name, '-'):>9}" for name in names))
+    inexact = outcome.missed or outcome.repeated
+    print(
+        f"\nEach object always had at most one owner: {'no' if outcome.shared else 'yes'} "
+        f"({len(outcome.shared)} held by two members at once)\n"
+        f"Each change was handled exactly once: {'no' if inexact else 'yes'} "
+        f"({outcome.asked.total()} changes, {outcome.missed} missed, {outcome.repeated} repeated)"
+    )
+    if outcome.shared or inexact:
+        raise SetupError("an object did not have exactly one owner")
 
 
 def _print_things_to_try(cluster: "Cluster", replica: "Replica") -> None:
     whole = cluster.kubeconfig(server=replica.url)
     shard = cluster.kubeconfig(server=f"{replica.url}/views/by-uid/shards/0-of-4")
     kubectl = shlex.quote(str(cluster.binaries / "kubectl"))
+    shardwatch = f"{shlex.quote(sys.executable)} -m proxy"
     print(
         "\nStill running; Ctrl-C stops it all. In another terminal:\n\n"
         f"  export KUBECONFIG={whole}\n"
         f"  {kubectl} get pods\n"
         f"  {kubectl} get pods --watch --kubeconfig {shard}\n"
         f"  {kubectl} get --raw '/api/v1/pods?shard=1-of-50'\n"
-        f"  {shlex.quote(sys.executable)} -m proxy status {replica.metrics_url}",
+        f"  {shardwatch} owner configmap order-7\n"
+        f"  {shardwatch} status {replica.metrics_url}",
         flush=True,
     )

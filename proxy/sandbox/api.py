@@ -2,9 +2,9 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -20,6 +20,15 @@ R = TypeVar("R")
 
 _MERGE_PATCH = "application/merge-patch+json"
 _LONGEST_LINE = 2**24
+
+
+class Event(NamedTuple):
+    type: str
+    item: Any
+    size: int
+
+
+Events = AsyncGenerator[Event, None]
 
 
 class Api:
@@ -85,6 +94,30 @@ class Api:
 
     async def delete(self, path: str, **parameters: Any) -> Any:
         return await self.call("DELETE", path, gracePeriodSeconds=0, **parameters)
+
+    async def events(self, path: str, rv: str, **parameters: Any) -> Events:
+        """Open a watch that is resumed whenever it ends, as it does if its reader falls behind."""
+        parameters |= {"watch": 1, "allowWatchBookmarks": 1}
+
+        async def open_from(rv: str) -> aiohttp.ClientResponse:
+            reply = await self.open(path, resourceVersion=rv, **parameters)
+            if not reply.ok:
+                raise ApiError.from_status(await reply.read(), reply.status)
+            return reply
+
+        async def read(reply: aiohttp.ClientResponse, rv: str) -> Events:
+            while True:
+                async with reply:
+                    async for line in lines(reply):
+                        event = msgspec.json.decode(line)
+                        item = event["object"]
+                        if event["type"] == "ERROR":
+                            raise ApiError.from_status(msgspec.json.encode(item), item["code"])
+                        rv = item["metadata"]["resourceVersion"]
+                        yield Event(event["type"], item, len(line))
+                reply = await open_from(rv)
+
+        return read(await open_from(rv), rv)
 
     async def create_namespace(self, name: str) -> None:
         await self.create("/api/v1/namespaces", {"metadata": {"name": name}})

@@ -1,21 +1,19 @@
-"""The demo's experiment: four shard watchers, some churn, and a count of what arrived."""
+"""The demo's first experiment: four shard watchers, some churn, and a count of what arrived."""
 
 import asyncio
 from collections import Counter
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 
-import aiohttp
-import msgspec
-
-from proxy.sandbox.api import Api, in_parallel, lines
+from proxy.sandbox.api import Api, Events, in_parallel
 from proxy.sandbox.pods import sample_pod
 
 SHARDS = 4
 PODS = "/api/v1/namespaces/default/pods"
 
 _COUNT = 200
-_SECONDS = 60
+_SECONDS = 120
 
 
 @dataclass
@@ -49,17 +47,12 @@ async def run(direct: Api, proxied: Api) -> Outcome:
     start = await direct.revision()
     # The API server watches Pods for itself, too.
     own_watches = await direct.open_watches("pods")
-    replies = [
-        await proxied.open(
-            PODS, watch=1, resourceVersion=start, allowWatchBookmarks=1, shard=f"{i}-of-{SHARDS}"
-        )
-        for i in range(SHARDS)
-    ]
+    watches = [await proxied.events(PODS, start, shard=f"{i}-of-{SHARDS}") for i in range(SHARDS)]
     upstream_watches = await direct.open_watches("pods") - own_watches
-    replies.append(await direct.open(PODS, watch=1, resourceVersion=start))
+    watches.append(await direct.events(PODS, start))
     end = asyncio.get_running_loop().create_future()
     async with asyncio.timeout(_SECONDS):
-        receiving = asyncio.gather(*(_receive(reply, end) for reply in replies))
+        receiving = asyncio.gather(*(_receive(events, end) for events in watches))
         await _churn(direct, end)
         *shards, whole = await receiving
     return Outcome(shards, whole, upstream_watches)
@@ -80,16 +73,14 @@ async def _label(api: Api, release: str, name: str) -> None:
     await api.patch(f"{PODS}/{name}", {"metadata": {"labels": {"release": release}}})
 
 
-async def _receive(reply: aiohttp.ClientResponse, end: asyncio.Future[int]) -> Received:
+async def _receive(events: Events, end: asyncio.Future[int]) -> Received:
     received = Received()
-    async with reply:
-        reply.raise_for_status()
-        async for line in lines(reply):
-            event = msgspec.json.decode(line)
-            metadata = event["object"]["metadata"]
-            if event["type"] != "BOOKMARK":
+    async with aclosing(events):
+        async for event in events:
+            metadata = event.item["metadata"]
+            if event.type != "BOOKMARK":
                 received.events.append((metadata["name"], metadata["resourceVersion"]))
-                received.bytes += len(line)
+                received.bytes += event.size
             if end.done() and int(metadata["resourceVersion"]) >= end.result():
                 break
     return received

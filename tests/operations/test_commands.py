@@ -151,13 +151,16 @@ async def test_the_demo_shows_its_counts_and_leaves_no_process(cluster, stack):
     try:
         assert "exactly once: yes (0 missing, 0 duplicated or unexpected)" in printed
         assert "by the API server's metrics: 1\n" in printed
+        assert "at most one owner: yes (0 held by two members at once)" in printed
+        assert " changes, 0 missed, 0 repeated)" in printed
         lines = [line.strip() for line in printed.splitlines()]
+        a, b, c = next(line for line in lines if line.startswith("a is killed")).split()[3:]
+        assert (a, int(b) + int(c)) == ("-", 60)
         export = next(line for line in lines if line.startswith("export"))
-        get = next(line for line in lines if line.endswith("get pods"))
-        assert (
-            "storefront-0"
-            in (await run("sh", "-c", f"{export}; {get}", env={"HOME": cluster.directory})).ok
-        )
+        for ending, expected in ("get pods", "storefront-0"), ("order-7", "belongs to the member"):
+            command = next(line for line in lines if line.endswith(ending))
+            tried = await run("sh", "-c", f"{export}; {command}", env={"HOME": cluster.directory})
+            assert expected in tried.ok
     finally:
         demo.send_signal(signal.SIGINT)
         code = await demo.wait()
