@@ -1,75 +1,96 @@
 """Run the scenarios on a sandbox of their own, and write the results."""
 
 import argparse
+import asyncio
 import gc
 import resource
 import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import uvloop
 from rich.console import Console
 
 from bench.clients import DroppedByApiServer
-from bench.rig import Rig
-from bench.scenarios import fan_out, replayed, requests, shards
-from bench.table import Round, Scenario, write_results
+from bench.rig import Rig, second_api_server
+from bench.scenarios import fan_out, handovers, join, lists, members, replayed, requests, shards
+from bench.table import Results, Scenario
 from proxy.kube.status import SetupError
 from proxy.sandbox.api import Api
 from proxy.sandbox.cluster import Cluster
 
-_ATTEMPTS = 4
+_ATTEMPTS = 3
+_LONGEST_ROUND_SECONDS = 900
 
 SCENARIOS = {
     each.name: each
     for each in (
+        *(lists.PAGES, lists.WHOLE, requests.SMALL_READS, requests.FORWARDING),
         *(fan_out.LABELS, fan_out.UNFILTERED, fan_out.BY_NODE),
         *(shards.SYNC, shards.EVENTS, shards.STAMPEDE, shards.CONTROLLER_MANAGER),
-        *(requests.LISTS, requests.GETS),
+        *(members.FOOTPRINT, members.BACKLOG, join.JOIN, handovers.LIVE, handovers.RESTART),
         *(replayed.INGEST, replayed.LARGE, replayed.SATURATION),
     )
 }
 
+progress = Console(stderr=True, markup=False, highlight=False, log_path=False)
 
-async def measure_one(rig: Rig, scenario: Scenario, progress: Console) -> Round:
-    for _ in range(_ATTEMPTS):
+
+async def measure_round(rig: Rig, scenario: Scenario, results: Results) -> None:
+    place = f"Round {rig.round + 1} of `{scenario.name}`"
+    for attempts_left in reversed(range(_ATTEMPTS)):
         gc.collect()
+        started = time.monotonic()
         try:
-            return await scenario.measure(rig)
-        except DroppedByApiServer:
-            progress.log(f"The API server dropped a watcher of its own; repeating {scenario.name}")
-    raise SetupError(f"this machine is too busy for the API server's side of {scenario.name}")
-
-
-async def measure(rig: Rig, scenarios: list[Scenario], count: int) -> dict[str, list[Round]]:
-    progress = Console(stderr=True, markup=False, highlight=False, log_path=False)
-    progress.log(f"Creating {rig.pods:,} Pods")
-    await rig.populate()
-    rounds: dict[str, list[Round]] = {each.name: [] for each in scenarios}
-    for rig.round in range(count):
-        for number, scenario in enumerate(scenarios, start=1):
-            figures = await measure_one(rig, scenario, progress)
-            rounds[scenario.name].append(figures)
+            async with asyncio.timeout(_LONGEST_ROUND_SECONDS):
+                figures = await scenario.measure(rig)
+        except Exception as problem:  # The other scenarios' figures are still worth having.
+            if ExceptionGroup("", [problem]).subgroup(DroppedByApiServer):
+                fate = "repeated" if attempts_left else "dropped"
+                results.mishaps.append(f"{place} was {fate}: the API server closed a slow watch.")
+                progress.log(results.mishaps[-1])
+                continue
+            results.mishaps.append(f"{place} failed, and was dropped: {problem!r}.")
+            results.failed = True
+            progress.print_exception()
+            return
+        else:
+            results.rounds[scenario.name].append(figures)
             shown = "; ".join(f"{name} {value:.4g}" for name, value in figures.items())
-            place = f"Round {rig.round + 1} of {count}, {number} of {len(scenarios)}"
-            progress.log(f"{place}, {scenario.name}: {shown}")
-    return rounds
+            progress.log(f"{place} took {time.monotonic() - started:.0f} s: {shown}")
+            return
 
 
-async def run(cluster: Cluster, arguments: argparse.Namespace) -> str:
-    scenarios = [SCENARIOS[name] for name in arguments.only or SCENARIOS]
-    async with Api(cluster.url, cluster.ca_file, cluster.tokens["admin"]) as api:
-        rig = Rig(cluster, api, short=arguments.short)
-        rounds = await measure(rig, scenarios, 1 if arguments.short else arguments.rounds)
-    return write_results(rounds, scenarios, rig, arguments.out)
+async def run(cluster: Cluster, second_url: str, arguments: argparse.Namespace) -> Results:
+    usual = [name for name, each in SCENARIOS.items() if each.in_short_run or not arguments.short]
+    results = Results([SCENARIOS[name] for name in dict.fromkeys(arguments.only or usual)])
+    wanted = arguments.rounds or (1 if arguments.short else None)
+    credentials = cluster.ca_file, cluster.tokens["admin"]
+    async with Api(cluster.url, *credentials) as api, Api(second_url, *credentials) as writer:
+        rig = Rig(cluster, api, writer, short=arguments.short)
+        progress.log(f"Creating {rig.pods:,} Pods")
+        await rig.populate()
+        try:
+            for rig.round in range(wanted or max(each.rounds for each in results.scenarios)):
+                for scenario in results.scenarios:
+                    if rig.round < (wanted or scenario.rounds):
+                        await measure_round(rig, scenario, results)
+        finally:  # An interrupted run keeps what it has measured.
+            print(results.write(rig, arguments.out))
+    return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--short", action="store_true", help="one small round, to see it work")
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
-    parser.add_argument("--only", nargs="+", choices=SCENARIOS)
+    parser.add_argument(
+        "--rounds", type=int, choices=range(1, 100), metavar="N", help="default: 3, or 1 if long"
+    )
+    parser.add_argument(
+        "--only", nargs="+", choices=SCENARIOS, metavar="NAME", help=", ".join(SCENARIOS)
+    )
     parser.add_argument("--out", type=Path, default=Path("bench-results"))
     arguments = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -77,11 +98,16 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding stops the servers.
     gc.disable()  # A collection here would show as the servers' latency.
     try:
-        with tempfile.TemporaryDirectory() as scratch, Cluster(Path(scratch)) as cluster:
-            print(uvloop.run(run(cluster, arguments)))
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            Cluster(Path(scratch)) as cluster,
+            second_api_server(cluster) as second_url,
+        ):
+            results = uvloop.run(run(cluster, second_url, arguments))
     except SetupError as problem:
         sys.exit(f"bench: {problem}")
     print(f"The table, its JSON and a chart are in {arguments.out}")
+    sys.exit("bench: a scenario failed" if results.failed else 0)
 
 
 main()

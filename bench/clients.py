@@ -1,109 +1,125 @@
 """Watchers that cost as little as Python allows, since they share the cores with the servers."""
 
 import asyncio
-import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlencode
 
+from bench.connections import Connection, Dialer, Reply
+from proxy.kube.media import JSON, PROTOBUF
 from proxy.sandbox.api import in_parallel
 from proxy.sandbox.cluster import Cluster
+from proxy.wire.messages import MAGIC, Envelope, Versioned, WatchEvent
 
 Request = tuple[int, dict[str, Any]]
 """A port on loopback, and the parameters of a watch of all Pods."""
 
 _VERSION = b'"resourceVersion":"'
-_PATIENCE_SECONDS = 900
+_PATIENCE_SECONDS = 300
 
 
 class DroppedByApiServer(Exception):
     """It closes a watch that falls behind, as one may when the machine is busy."""
 
 
-class Watcher(asyncio.Protocol):
-    def __init__(self, request: bytes, on_event: Callable[[bytes], None] | None) -> None:
+class Watcher(Reply):
+    """Notes the RV of each event in a JSON watch, and when it came."""
+
+    def __init__(self, on_event: Callable[[bytes], None] | None) -> None:
+        super().__init__()
         self.versions: list[int] = []
         self.times: list[float] = []
         self.bytes = 0
-        self.synced = self.closed = False
-        self.opened: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        self._request = request
+        self.synced = False
         self._on_event = on_event
-        self._unread = self._half_line = b""
+        self._unread = b""
 
-    def connection_made(self, transport: Any) -> None:
-        transport.write(self._request)
+    def receive(self, data: bytes) -> None:
+        self.bytes += len(data)
+        self._unread = self._read_events(self._unread + data, time.perf_counter())
 
-    def connection_lost(self, _: Exception | None) -> None:
-        self.closed = True
-
-    def data_received(self, data: bytes) -> None:
-        now, data, start = time.perf_counter(), self._unread + data, 0
-        if not self.opened.done():
-            if (start := data.find(b"\r\n\r\n") + 4) < 4:
-                self._unread = data
-                return
-            self.opened.set_result(data[:start])
-        while (size_end := data.find(b"\r\n", start)) >= 0:
-            end = size_end + 2 + int(data[start:size_end], 16)
-            if end + 2 > len(data):
-                break
-            self.closed = end == size_end + 2
-            self._read_chunk(data, size_end + 2, end, now)
-            start = end + 2
-        self._unread = data[start:]
-
-    def _read_chunk(self, data: bytes, start: int, end: int, now: float) -> None:
-        self.bytes += end - start
-        while line_end := data.find(b"\n", start, end) + 1:
-            line, self._half_line, start = self._half_line + data[start:line_end], b"", line_end
-            if line.startswith(b'{"type":"BOOKMARK"'):
+    def _read_events(self, data: bytes, now: float) -> bytes:
+        """Return the start of an event that is not whole yet."""
+        start = 0
+        while end := data.find(b"\n", start) + 1:
+            if data.startswith(b'{"type":"BOOKMARK"', start):
                 self.synced = True
-            elif at := line.find(_VERSION) + 1:
-                at += len(_VERSION) - 1
-                self.versions.append(int(line[at : line.index(b'"', at)]))
+            elif (at := data.find(_VERSION, start, end)) >= 0:
+                at += len(_VERSION)
+                self.versions.append(int(data[at : data.index(b'"', at)]))
                 self.times.append(now)
                 if self._on_event:
-                    self._on_event(line)
-        self._half_line += data[start:end]
+                    self._on_event(data[start:end])
+            start = end
+        return data[start:]
+
+
+class ProtobufWatcher(Watcher):
+    def _read_events(self, data: bytes, now: float) -> bytes:
+        start = 0
+        while (end := start + 4 + int.from_bytes(data[start : start + 4])) <= len(data):
+            event, start = WatchEvent.FromString(data[start + 4 : end]), end
+            if event.type == "BOOKMARK":
+                self.synced = True
+            elif event.type != "ERROR":
+                pod = Versioned.FromString(unwrap(event.object.raw))
+                self.versions.append(int(pod.metadata.resourceVersion))
+                self.times.append(now)
+        return data[start:]
+
+
+def unwrap(document: bytes) -> bytes:
+    """Take a protobuf object or list out of Kubernetes' envelope."""
+    return bytes(Envelope.FromString(document.removeprefix(MAGIC)).raw)
 
 
 @asynccontextmanager
 async def watching(
-    cluster: Cluster, requests: Sequence[Request], on_event: Callable[[bytes], None] | None = None
+    cluster: Cluster,
+    requests: Sequence[Request],
+    on_event: Callable[[bytes], None] | None = None,
+    *,
+    encoding: str = JSON,
+    http2: bool = False,
 ) -> AsyncIterator[list[Watcher]]:
-    tls = ssl.create_default_context(cafile=cluster.ca_file)
-    headers = f"Host: localhost\r\nAuthorization: Bearer {cluster.tokens['admin']}\r\n\r\n"
-    transports = []
+    """Each watcher has a connection of its own, as each stands for a process."""
+    dialer = Dialer(cluster, http2=http2)
+    connections: list[Connection] = []
 
     async def connect(request: Request) -> Watcher:
         port, parameters = request
-        text = f"GET /api/v1/pods?watch=1&{urlencode(parameters)} HTTP/1.1\r\n{headers}"
-        transport, watcher = await asyncio.get_running_loop().create_connection(
-            lambda: Watcher(text.encode(), on_event), "127.0.0.1", port, ssl=tls
-        )
-        transports.append(transport)
-        head = await asyncio.wait_for(watcher.opened, _PATIENCE_SECONDS)
-        if not head.startswith(b"HTTP/1.1 200") or b"Shardwatch-Route: forward" in head:
-            raise RuntimeError(f"a watch was not served as intended: {head!r}")
+        watcher = (ProtobufWatcher if encoding == PROTOBUF else Watcher)(on_event)
+        connections.append(connection := await dialer.connect(port))
+        connection.get(f"/api/v1/pods?watch=1&{urlencode(parameters)}", encoding, watcher)
+        head = await asyncio.wait_for(watcher.head, _PATIENCE_SECONDS)
+        cached = head.get("shardwatch-route", "cache").startswith("cache")
+        if not (head[":status"] == "200" and cached and head["content-type"].startswith(encoding)):
+            raise RuntimeError(f"a watch was not served as intended: {head}")
         return watcher
 
     try:
         yield await in_parallel(connect, requests, at_once=100)
     finally:
-        for transport in transports:
-            transport.abort()
+        for connection in connections:
+            connection.transport.abort()
+
+
+@asynccontextmanager
+async def feed_running(cluster: Cluster, port: int, encoding: str) -> AsyncIterator[None]:
+    """Keep a proxy's feed of Pods running, as any informer behind it does."""
+    async with watching(cluster, [(port, {"labelSelector": "absent"})], encoding=encoding):
+        yield
 
 
 async def until(done: Callable[[Watcher], bool], watchers: Sequence[Watcher]) -> None:
     async with asyncio.timeout(_PATIENCE_SECONDS):
         for watcher in watchers:
             while not done(watcher):
-                if watcher.closed and b"Shardwatch-Route" in watcher.opened.result():
+                if watcher.ended.done() and "shardwatch-route" in watcher.head.result():
                     raise RuntimeError("the proxy ended a watch before it had all its events")
-                if watcher.closed:
+                if watcher.ended.done():
                     raise DroppedByApiServer
                 await asyncio.sleep(0.01)
 

@@ -5,17 +5,19 @@ import itertools
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import psutil
 
+from proxy.kube.media import JSON, PROTOBUF
 from proxy.sandbox.api import Api, in_parallel
 from proxy.sandbox.cluster import Cluster
 from proxy.sandbox.pods import sample_pod
-from proxy.sandbox.process import Process, free_port
+from proxy.sandbox.process import Process, answers, free_port
+from proxy.sandbox.replica import Replica
 
 T = TypeVar("T")
 
@@ -23,6 +25,10 @@ EVENTS_A_SECOND = 80
 GROUPS = 16
 NODES = 500
 NAMESPACES = 100
+TEAM_SIZE = 60
+"""How many Pods share one value of the label `team`."""
+
+_CHURN_EVENTS = 500
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,51 @@ class Write:
     sent_at: float
 
 
+@contextmanager
+def second_api_server(cluster: Cluster) -> Iterator[str]:
+    """Run another API server on the cluster's etcd, and yield its URL."""
+    port = free_port()
+    command = [
+        f"--secure-port={port}" if part.startswith("--secure-port=") else part
+        for part in cluster.api_server.command
+    ]
+
+    def ready() -> bool:
+        return answers(port, "/readyz", ca_file=cluster.ca_file, token=cluster.tokens["admin"])
+
+    with running(Process(command, cluster.directory / "second-apiserver.log", ready=ready)):
+        yield f"https://127.0.0.1:{port}"
+
+
+@contextmanager
+def running(process: Process) -> Iterator[Process]:
+    try:
+        process.start()
+        yield process
+    finally:
+        process.kill()
+
+
+@asynccontextmanager
+async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run endless work beside a block. If any of it fails, so does the block."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [*map(group.create_task, work)]
+        yield
+        for task in tasks:
+            task.cancel()
+
+
 class Rig:
-    def __init__(self, cluster: Cluster, api: Api, *, short: bool) -> None:
+    def __init__(self, cluster: Cluster, api: Api, writer: Api, *, short: bool) -> None:
+        """`api` is a client of the API server that is measured, and `writer` of the second one.
+
+        A write costs an API server a hundred times what a delivery does. If one server did both,
+        the cost of its watches would be a small difference between two large and noisy figures.
+        """
         self.cluster = cluster
         self.api = api
+        self.writer = writer
         self.short = short
         self.round = 0
         self.pods = self.scaled(10_000)
@@ -51,35 +98,43 @@ class Rig:
         return sides[::-1] if self.round % 2 else sides
 
     async def populate(self) -> None:
-        await in_parallel(self.api.create_namespace, (f"tenant-{n}" for n in range(NAMESPACES)))
+        await in_parallel(self.writer.create_namespace, map(namespace_of, range(NAMESPACES)))
 
         async def create(pod: int) -> str:
-            labels = {"group": str(pod % GROUPS)}
+            labels = {"group": str(pod % GROUPS), "team": str(pod // TEAM_SIZE)}
             body = sample_pod(f"pod-{pod}", labels=labels, node=f"node-{pod % NODES}")
-            return str((await self.api.create(_collection(pod), body))["metadata"]["uid"])
+            return str((await self.writer.create(_collection(pod), body))["metadata"]["uid"])
 
         self.uids = await in_parallel(create, range(self.pods))
 
-    async def churn(self, on_write: Callable[[int, Any], None] | None = None) -> list[Write]:
+    def client_of(self, url: str, token: str = "") -> Api:
+        return Api(url, self.cluster.ca_file, token or self.cluster.tokens["admin"])
+
+    def proxy(self, encoding: str = JSON, config: str = "") -> Replica:
+        return Replica(self.cluster, *["--protobuf"] * (encoding == PROTOBUF), config=config)
+
+    async def churn(
+        self, on_write: Callable[[int, Any], None] | None = None, *, events: int = _CHURN_EVENTS
+    ) -> list[Write]:
         """Update Pods in turn at a steady rate, and return the writes in the order of their RVs."""
         started = time.perf_counter()
 
         async def write(turn: int) -> Write:
             pod, sent_at = turn % self.pods, time.perf_counter()
             change = {"metadata": {"annotations": {"turn": str(turn)}}}
-            written = await self.api.patch(f"{_collection(pod)}/pod-{pod}", change)
+            written = await self.writer.patch(path_of(pod), change)
             if on_write:
                 on_write(pod, written)
             return Write(pod, int(written["metadata"]["resourceVersion"]), sent_at)
 
         writes = []
-        for number in range(self.scaled(10 * EVENTS_A_SECOND)):
+        for number in range(self.scaled(events)):
             await asyncio.sleep(started + number / EVENTS_A_SECOND - time.perf_counter())
             writes.append(asyncio.create_task(write(next(self._turns))))
         return sorted(await asyncio.gather(*writes), key=lambda each: each.rv)
 
     async def collect_garbage(self) -> None:
-        """One collection of the API server's heap costs as much as a second of these writes."""
+        """One collection of the API server's heap costs as much as thousands of deliveries."""
         await (await self.api.open("/debug/pprof/heap", gc=1)).read()
 
     @contextmanager
@@ -88,14 +143,9 @@ class Rig:
         port, serving = free_port(), self.cluster.serving
         given = map(str, (port, serving.certificate, serving.key, *arguments))
         command = [sys.executable, "-m", f"bench.programs.{name}", *given]
-        process = Process(
-            command, self.cluster.directory / f"{name}.log", ready=lambda: _listens(port)
-        )
-        try:
-            process.start()
+        log = self.cluster.directory / f"{name}.log"
+        with running(Process(command, log, ready=lambda: _listens(port))) as process:
             yield process, port
-        finally:
-            process.kill()
 
 
 class Meter:
@@ -107,6 +157,10 @@ class Meter:
     def __getitem__(self, process: Process) -> float:
         return cpu_seconds(process) - self._started[process]
 
+    @property
+    def total(self) -> float:
+        return sum(self[process] for process in self._started)
+
 
 def cpu_seconds(process: Process) -> float:
     # Linux's CPU clock of another process. The times in /proc come in steps of 10 ms.
@@ -117,8 +171,16 @@ def megabytes(process: Process) -> float:
     return psutil.Process(process.pid).memory_info().rss / 1e6
 
 
+def namespace_of(pod: int) -> str:
+    return f"tenant-{pod % NAMESPACES}"
+
+
+def path_of(pod: int) -> str:
+    return f"{_collection(pod)}/pod-{pod}"
+
+
 def _collection(pod: int) -> str:
-    return f"/api/v1/namespaces/tenant-{pod % NAMESPACES}/pods"
+    return f"/api/v1/namespaces/{namespace_of(pod)}/pods"
 
 
 def _listens(port: int) -> bool:

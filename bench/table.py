@@ -1,15 +1,16 @@
 """What a scenario declares, and the table, JSON and chart that its rounds become."""
 
-import json
 import os
 import platform
 import re
 import subprocess
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+import orjson
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
@@ -17,25 +18,47 @@ from bench.rig import Rig
 
 Round = dict[str, float]
 
+_TIMES = "\N{MULTIPLICATION SIGN}"
+
 
 @dataclass(frozen=True)
 class Row:
-    """Compares two figures of each round, as `first` divided by `second`."""
+    """One figure of each round, or the ratio of two: `first` divided by `second`."""
 
     title: str
     unit: str
     first: str
-    second: str
+    second: str = ""
     at_least: float | None = None
     at_most: float | None = None
     charted_as: str = ""
+    """Its label in the chart. There `first` is the cost without the proxy, and `second` with it."""
 
-    def verdict(self, ratio: float) -> str:
-        if self.at_least:
-            return f"≥ {self.at_least:g}: {'met' if ratio >= self.at_least else '**missed**'}"
-        if self.at_most:
-            return f"≤ {self.at_most:g}: {'met' if ratio <= self.at_most else '**missed**'}"
+    def value(self, figures: Round) -> float:
+        return figures[self.first] / (figures[self.second] if self.second else 1)
+
+    def verdict(self, value: float) -> str:
+        if self.at_least is not None:
+            return f"≥ {self.at_least:,g}: {'met' if value >= self.at_least else '**missed**'}"
+        if self.at_most is not None:
+            return f"≤ {self.at_most:,g}: {'met' if value <= self.at_most else '**missed**'}"
         return ""
+
+    def to_markdown(self, rounds: list[Round], *, judged: bool) -> str:
+        if not rounds:
+            return f"| {self.title} | | not measured | |"
+        values, medians = [self.value(each) for each in rounds], _medians(rounds)
+        figures, result = "", f"{rounded(median(values))} {self.unit}".rstrip()
+        if self.second:
+            sides = (f"{name} {rounded(medians[name])}" for name in (self.first, self.second))
+            figures, result = (
+                f"{' / '.join(sides)} {self.unit}",
+                f"{rounded(median(values))}{_TIMES}",
+            )
+        if len(values) > 1:
+            result += f" ({rounded(min(values))} to {rounded(max(values))})"
+        target = self.verdict(median(values)) if judged else ""
+        return f"| {self.title} | {figures} | {result} | {target} |"
 
 
 @dataclass(frozen=True)
@@ -43,48 +66,43 @@ class Scenario:
     name: str
     measure: Callable[[Rig], Awaitable[Round]]
     rows: Sequence[Row]
+    rounds: int = 3
+    """Scenarios that take minutes have one."""
+    in_short_run: bool = True
+    """One that mostly waits for Leases to run out is left out, unless it is asked for."""
     appendix: Callable[[Round], list[str]] | None = None
     """Turns the medians into the lines of a table of the scenario's own."""
 
 
-@dataclass(frozen=True)
-class Result:
-    row: Row
-    rounds: list[Round]
+@dataclass
+class Results:
+    scenarios: Sequence[Scenario]
+    rounds: defaultdict[str, list[Round]] = field(default_factory=lambda: defaultdict(list))
+    mishaps: list[str] = field(default_factory=list)
+    """A sentence for each round that was repeated or dropped."""
+    failed: bool = False
 
-    @property
-    def ratios(self) -> list[float]:
-        return [each[self.row.first] / each[self.row.second] for each in self.rounds]
-
-    def to_markdown(self, *, judged: bool) -> str:
-        row, ratios = self.row, self.ratios
-        ratio = median(ratios)
-        target = row.verdict(ratio) if judged else ""
-        medians = _medians(self.rounds)
-        figures = " / ".join(f"{name} {rounded(medians[name])}" for name in (row.first, row.second))
-        spread = f"{rounded(ratio)} ({rounded(min(ratios))} to {rounded(max(ratios))})"
-        return f"| {row.title} | {figures} {row.unit} | {spread} | {target} |"
-
-
-def write_results(
-    rounds: dict[str, list[Round]], scenarios: Sequence[Scenario], rig: Rig, directory: Path
-) -> str:
-    """Write results.md, results.json and chart.svg, and return the table."""
-    results = [Result(row, rounds[each.name]) for each in scenarios for row in each.rows]
-    machine = _describe_machine(rig)
-    head = [machine, "", "| Scenario | Medians | Ratio (range) | Target |", "|---|---|---|---|"]
-    lines = [*head, *(each.to_markdown(judged=not rig.short) for each in results), ""]
-    for each in scenarios:
-        if each.appendix:
-            lines += [*each.appendix(_medians(rounds[each.name])), ""]
-    table = "\n".join(lines)
-    directory.mkdir(parents=True, exist_ok=True)
-    (directory / "results.md").write_text(table)
-    (directory / "results.json").write_text(
-        json.dumps({"machine": machine, "rounds": rounds}, indent=2)
-    )
-    _draw([each for each in results if each.row.charted_as], directory / "chart.svg")
-    return table
+    def write(self, rig: Rig, directory: Path) -> str:
+        """Write results.md, results.json and chart.svg, and return the table."""
+        rows = [(row, self.rounds[each.name]) for each in self.scenarios for row in each.rows]
+        machine = _describe_machine(rig)
+        lines = [machine, "", "| Work | Medians | Result (range) | Target |", "|---|---|---|---|"]
+        lines += [*(row.to_markdown(rounds, judged=not rig.short) for row, rounds in rows), ""]
+        for each in self.scenarios:
+            if each.appendix and self.rounds[each.name]:
+                lines += [*each.appendix(_medians(self.rounds[each.name])), ""]
+        table = "\n".join([*lines, *(self.mishaps or ["No round was repeated or dropped."]), ""])
+        directory.mkdir(parents=True, exist_ok=True)
+        (directory / "results.md").write_text(table)
+        document = {"machine": machine, "rounds": self.rounds, "mishaps": self.mishaps}
+        (directory / "results.json").write_bytes(orjson.dumps(document, option=orjson.OPT_INDENT_2))
+        charted = {
+            row.charted_as: median(map(row.value, rounds))
+            for row, rounds in rows
+            if row.charted_as and rounds
+        }
+        _draw(charted, directory / "chart.svg")
+        return table
 
 
 def _medians(rounds: list[Round]) -> Round:
@@ -110,12 +128,12 @@ def rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _draw(results: list[Result], file: Path) -> None:
-    figure = Figure(figsize=(8, 1 + 0.4 * len(results)), layout="constrained")
+def _draw(savings: dict[str, float], file: Path) -> None:
+    figure = Figure(figsize=(8, 1 + 0.4 * len(savings)), layout="constrained")
     figure.set_layout_engine("constrained", w_pad=0.2)  # A reader's font may be wider.
-    axes = figure.add_subplot(xlim=(0, 125), title="Cost with shardwatch, in % of the cost without")
-    shares = [100 * median(each.ratios) ** (1 if each.row.at_most else -1) for each in results]
-    labels = [each.row.charted_as for each in results]
+    labels, shares = list(savings), [100 / each for each in savings.values()]
+    axes = figure.add_subplot(xlim=(0, 1.15 * max([100, *shares])))
+    figure.suptitle("Cost with shardwatch, in % of the cost without")
     axes.barh(labels, 100, color="#e3e6ea")
     bars = axes.barh(labels, shares, color="#2563a8")
     axes.bar_label(bars, [f"{share:.0f}%" for share in shares], padding=4)

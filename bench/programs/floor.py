@@ -12,6 +12,8 @@ import uvloop
 
 from bench.programs.serving import address
 
+_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\n\r\n"
+
 groups: defaultdict[bytes, list[asyncio.Transport]] = defaultdict(list)
 
 
@@ -22,7 +24,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if request := re.match(rb"GET .*group%3D(\d+)", data):
             groups[request[1]].append(self.transport)
-            self.transport.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+            self.transport.write(_HEAD)
             return
         *lines, self.unread = (self.unread + data).split(b"\n")
         for line in lines:

@@ -5,15 +5,14 @@ to each open watch, and answers with the first one's RV and the time at which it
 """
 
 import asyncio
-import json
 import sys
 import time
 from pathlib import Path
 
-import uvloop
+import orjson
 from aiohttp import web
 
-from bench.programs.serving import address
+from bench.programs.serving import serve
 from bench.rig import GROUPS
 from proxy.kube.media import JSON
 from proxy.sandbox.api import Api
@@ -23,11 +22,11 @@ _BURST = 50
 
 class Replay:
     def __init__(self, recorded: str, count: int, real: Api) -> None:
-        pod = json.loads(recorded)
+        pod = orjson.loads(recorded)
         del pod["kind"], pod["apiVersion"]
         pod["metadata"] |= {"name": "pod-@07d", "uid": "@036d", "resourceVersion": "@d"}
         pod["metadata"]["labels"]["group"] = "@d"
-        text = json.dumps(pod, separators=(",", ":"))
+        text = orjson.dumps(pod).decode()
         self._template = text.replace("%", "%%").replace("@", "%").encode()
         self._count = self._rv = count
         self._real = real
@@ -50,7 +49,7 @@ class Replay:
         end = min(start + int(request.query["limit"]), self._count)
         metadata = {"resourceVersion": str(self._rv), "continue": str(end) * (end < self._count)}
         items = b",".join(map(self._pod, range(start, end)))
-        body = b'{"metadata":%b,"items":[%b]}' % (json.dumps(metadata).encode(), items)
+        body = b'{"metadata":%b,"items":[%b]}' % (orjson.dumps(metadata), items)
         return web.Response(body=body, content_type=JSON)
 
     async def churn(self, request: web.Request) -> web.Response:
@@ -85,12 +84,4 @@ async def application(
     return app
 
 
-host, port, tls = address()
-web.run_app(
-    application(*sys.argv[4:]),
-    host=host,
-    port=port,
-    ssl_context=tls,
-    handler_cancellation=True,
-    loop=uvloop.new_event_loop(),
-)
+serve(application(*sys.argv[4:]))

@@ -1,29 +1,39 @@
 """The same writes under the same watchers, served by the API server or by the proxy."""
 
 import asyncio
-import json
+import resource
 import ssl
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from statistics import quantiles
 from typing import Any
 
+import orjson
+
 from bench.clients import Request, check_delivery, watching
 from bench.rig import GROUPS, NODES, Meter, Rig, megabytes
 from bench.table import Round, Row, Scenario
+from proxy.config.model import Limits
+from proxy.kube.media import JSON, PROTOBUF
 from proxy.sandbox.process import Process
-from proxy.sandbox.replica import Replica
 
 Wish = tuple[dict[str, Any], Callable[[int], bool]]
 """A watcher's parameters, and whether it should see the Pod with a given number."""
 
 EVERYTHING: Wish = ({}, lambda _: True)
 
+_MOST_WATCHERS = Limits().watchers
+_ONE_USER_MAY_HAVE_ALL = f"apiVersion: shardwatch/v1\nlimits: {{watchersPerUser: {_MOST_WATCHERS}}}"
+_SPARE_FILES = 50
+
 
 @dataclass(frozen=True)
 class Run:
-    cpu: dict[Process, float]
+    """CPU is in seconds."""
+
+    api_server_cpu: float
+    proxy_cpu: list[float]
     own_cpu: float
     """Of this process, which is the writer and the watchers."""
     events: int
@@ -31,120 +41,177 @@ class Run:
     p99_ms: float
     server_megabytes: float
 
-    def micros_a_delivery(self, server: Process, less: "Run | None" = None) -> float:
-        return 1e6 * (self.cpu[server] - (less.cpu[server] if less else 0)) / self.deliveries
+    def micros_a_delivery(self, cpu: float) -> float:
+        return 1e6 * cpu / self.deliveries
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The CPU seconds that a run's watchers added to those of the writes alone."""
+
+    servers: float
+    """The API server's and the proxy's together."""
+    clients: float
+
+
+_unwatched: dict[int, Run] = {}
+"""For each round, a run with no watchers."""
+
+
+async def costs(rig: Rig, measured: Run) -> Costs:
+    if rig.round not in _unwatched:
+        _unwatched[rig.round] = await run(rig, [])
+    idle = _unwatched[rig.round]
+    scale = measured.events / idle.events
+    # Noise must never make the API server's part a credit to the proxy.
+    upstream = max(measured.api_server_cpu - scale * idle.api_server_cpu, 1e-6)
+    return Costs(upstream + sum(measured.proxy_cpu), measured.own_cpu - scale * idle.own_cpu)
+
+
+async def _micros_in_all(rig: Rig, measured: Run) -> float:
+    return measured.micros_a_delivery((await costs(rig, measured)).servers)
 
 
 async def run(
     rig: Rig,
     wishes: Sequence[Wish],
-    servers: Sequence[tuple[Process, int]] = (),
+    proxies: Sequence[tuple[Process, int]] = (),
     *,
-    on_write: Callable[[int, Any], None] | None = None,
+    encoding: str = JSON,
+    http2: bool = False,
     on_event: Callable[[bytes], None] | None = None,
+    **churn: Any,
 ) -> Run:
-    """Spread watchers over servers and their ports, or else attach them to the API server."""
-    api_server = rig.cluster.api_server
-    ports = [port for _, port in servers] or [rig.cluster.port]
+    """Spread watchers over proxies and their ports, or else attach them to the API server."""
+    ports = [port for _, port in proxies] or [rig.cluster.port]
     start = {"resourceVersion": await rig.api.revision()}
     requests: list[Request] = [
         (ports[number * len(ports) // len(wishes)], parameters | start)
         for number, (parameters, _) in enumerate(wishes)
     ]
-    async with watching(rig.cluster, requests, on_event) as watchers:
+    async with watching(
+        rig.cluster, requests, on_event, encoding=encoding, http2=http2
+    ) as watchers:
         await rig.collect_garbage()
-        processes = [api_server, *(process for process, _ in servers)]
+        processes = [rig.cluster.api_server, *(process for process, _ in proxies)]
         meter, own_start = Meter(*processes), time.process_time()
-        writes = await rig.churn(on_write)
+        writes = await rig.churn(**churn)
         await asyncio.sleep(0.2)  # Most often all has arrived by then, and checking is not counted.
         own_cpu = time.process_time() - own_start
-        expected = [[each.rv for each in writes if sees(each.pod)] for _, sees in wishes]
-        deliveries = await check_delivery(watchers, expected)
-        cpu = {process: meter[process] for process in processes}
+        seen = {sees: [w.rv for w in writes if sees(w.pod)] for sees in {s for _, s in wishes}}
+        deliveries = await check_delivery(watchers, [seen[sees] for _, sees in wishes])
+        api_server_cpu, *proxy_cpu = (meter[process] for process in processes)
         resident = megabytes(processes[-1])
     sent_at = {each.rv: each.sent_at for each in writes}
     delays = [
         at - sent_at[rv] for w in watchers for rv, at in zip(w.versions, w.times, strict=True)
     ]
     p99 = 1000 * quantiles(delays, n=100)[-1] if len(delays) > 1 else 0
-    return Run(cpu, own_cpu, len(writes), deliveries, p99, resident)
+    return Run(api_server_cpu, proxy_cpu, own_cpu, len(writes), deliveries, p99, resident)
 
 
-async def through_proxy(rig: Rig, wishes: Sequence[Wish], **options: Any) -> tuple[Run, Process]:
-    with Replica(rig.cluster) as replica:
-        return await run(rig, wishes, [(replica.process, replica.port)], **options), replica.process
+async def through_proxy(
+    rig: Rig, wishes: Sequence[Wish], *, encoding: str = JSON, **options: Any
+) -> Run:
+    with rig.proxy(encoding, _ONE_USER_MAY_HAVE_ALL) as replica:
+        proxies = [(replica.process, replica.port)]
+        return await run(rig, wishes, proxies, encoding=encoding, **options)
 
 
 def by_label(count: int) -> list[Wish]:
     def wish(group: int) -> Wish:
         return {"labelSelector": f"group={group}"}, lambda pod: pod % GROUPS == group
 
-    return [wish(number % GROUPS) for number in range(count)]
+    return _repeated([*map(wish, range(GROUPS))], count)
 
 
-async def _floor(rig: Rig, wishes: Sequence[Wish]) -> float:
+def _by_node(nodes: int) -> list[Wish]:
+    """One watcher for each node. Only the first `NODES` have Pods."""
+
+    def wish(node: int) -> Wish:
+        return {"fieldSelector": f"spec.nodeName=node-{node}"}, lambda pod: pod % NODES == node
+
+    return [*map(wish, range(nodes))]
+
+
+def _repeated(wishes: list[Wish], count: int) -> list[Wish]:
+    return [wishes[number % len(wishes)] for number in range(count)]
+
+
+async def _floor(rig: Rig, wishes: Sequence[Wish]) -> Run:
     with rig.program("floor") as (process, port):
         tls = ssl.create_default_context(cafile=rig.cluster.ca_file)
         _, feed = await asyncio.open_connection("127.0.0.1", port, ssl=tls)
 
         def pass_on(pod: int, written: Any) -> None:
-            event = json.dumps({"type": "MODIFIED", "object": written}, separators=(",", ":"))
-            feed.write(f"{pod % GROUPS} {event}\n".encode())
+            event = orjson.dumps({"type": "MODIFIED", "object": written})
+            feed.write(b"%d %b\n" % (pod % GROUPS, event))
 
         measured = await run(rig, wishes, [(process, port)], on_write=pass_on)
         feed.close()
-    return measured.micros_a_delivery(process)
+    return measured
+
+
+async def _two_replicas(rig: Rig, wishes: Sequence[Wish]) -> Run:
+    with rig.proxy() as one, rig.proxy() as other:
+        return await run(rig, wishes, [(each.process, each.port) for each in (one, other)])
 
 
 async def _labels(rig: Rig) -> Round:
-    wishes, api_server, figures = by_label(rig.scaled(1000)), rig.cluster.api_server, {}
-    for side in rig.in_turn(("API server", "proxy", "floor", "each of two")):
-        if side == "API server":
-            idle = await run(rig, [])
-            figures[side] = (await run(rig, wishes)).micros_a_delivery(api_server, less=idle)
-        elif side == "proxy":
-            measured, proxy = await through_proxy(rig, wishes)
-            figures[side] = measured.micros_a_delivery(proxy)
-        elif side == "floor":
-            figures[side] = await _floor(rig, wishes)
+    wishes, figures = by_label(rig.scaled(1000)), {}
+    sides: dict[str, Callable[[], Awaitable[Run]]] = {
+        "direct, HTTP/2": lambda: run(rig, wishes, encoding=PROTOBUF, http2=True),
+        "proxied, protobuf": lambda: through_proxy(rig, wishes, encoding=PROTOBUF),
+        "direct": lambda: run(rig, wishes),
+        "proxied": lambda: through_proxy(rig, wishes),
+        "floor": lambda: _floor(rig, wishes),
+        "each of two": lambda: _two_replicas(rig, wishes),
+    }
+    for side in rig.in_turn(list(sides)):
+        measured = await sides[side]()
+        if side in ("floor", "each of two"):
+            figures[side] = measured.micros_a_delivery(max(measured.proxy_cpu))
         else:
-            with Replica(rig.cluster) as one, Replica(rig.cluster) as other:
-                measured = await run(rig, wishes, [(r.process, r.port) for r in (one, other)])
-            figures[side] = max(measured.micros_a_delivery(r.process) for r in (one, other))
+            figures[side] = await _micros_in_all(rig, measured)
+        if side == "proxied":
+            figures["proxy"] = measured.micros_a_delivery(*measured.proxy_cpu)
     return figures
 
 
 async def _unfiltered(rig: Rig) -> Round:
-    count, api_server, figures = rig.scaled(200), rig.cluster.api_server, {}
-    for side in rig.in_turn(("API server", "proxy", "coalescing", "one watcher")):
-        if side == "API server":
-            idle, measured = await run(rig, []), await run(rig, [EVERYTHING] * count)
-            figures[side] = measured.micros_a_delivery(api_server, less=idle)
-            figures["direct"] = measured.p99_ms
-        elif side == "one watcher":
-            figures[side] = (await run(rig, [EVERYTHING])).cpu[api_server]
-        else:
-            parameters = {"coalesce": "100ms"} if side == "coalescing" else {}
-            measured, proxy = await through_proxy(rig, [(parameters, EVERYTHING[1])] * count)
-            figures[side] = measured.micros_a_delivery(proxy)
-            if side == "proxy":
-                figures |= {
-                    "proxied": measured.p99_ms,
-                    "behind the proxy": measured.cpu[api_server],
-                }
+    count, figures = rig.scaled(200), {}
+    for side in rig.in_turn(("direct", "proxied", "coalescing", "one watcher")):
+        if side == "one watcher":
+            figures[side] = (await run(rig, [EVERYTHING])).api_server_cpu
+            continue
+        parameters = {"coalesce": "100ms"} if side == "coalescing" else {}
+        wishes = [(parameters, EVERYTHING[1])] * count
+        measured = await (run if side == "direct" else through_proxy)(rig, wishes)
+        figures |= {side: await _micros_in_all(rig, measured), f"{side} p99": measured.p99_ms}
+        if side == "proxied":
+            figures["behind the proxy"] = measured.api_server_cpu
     return figures
 
 
 async def _nodes(rig: Rig) -> Round:
-    def wish(node: int) -> Wish:
-        return {"fieldSelector": f"spec.nodeName=node-{node}"}, lambda pod: pod % NODES == node
-
-    figures = {}
-    for count in rig.in_turn((NODES, 10 * NODES)):
-        measured, proxy = await through_proxy(rig, list(map(wish, range(rig.scaled(count)))))
-        figures[f"{count:,} watchers"] = 1e6 * measured.cpu[proxy] / measured.events
-        figures[f"with {count:,}"] = measured.server_megabytes
-    return figures
+    open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = min(rig.scaled(_MOST_WATCHERS), open_files - _SPARE_FILES)
+    few, many, crowd = [
+        await through_proxy(rig, wishes)
+        for wishes in (
+            _by_node(rig.scaled(NODES)),
+            _by_node(rig.scaled(10 * NODES)),
+            _repeated(_by_node(NODES), most),
+        )
+    ]
+    return {
+        "500 watchers": 1e6 * sum(few.proxy_cpu) / few.events,
+        "5,000 watchers": 1e6 * sum(many.proxy_cpu) / many.events,
+        "watchers": most,
+        "memory": crowd.server_megabytes,
+        "each": 1000 * (crowd.server_megabytes - few.server_megabytes) / (most - rig.scaled(NODES)),
+        "p99": crowd.p99_ms,
+    }
 
 
 LABELS = Scenario(
@@ -152,12 +219,18 @@ LABELS = Scenario(
     _labels,
     [
         Row(
-            "1,000 watchers on 16 label selectors: CPU a delivery",
-            *("µs", "API server", "proxy"),
-            at_least=2.5,
-            charted_as="1,000 watchers by label: CPU",
+            "1,000 watchers on 16 label selectors, protobuf: CPU a delivery",
+            *("µs", "direct, HTTP/2", "proxied, protobuf"),
+            at_least=3.2,
+            charted_as="1,000 watchers, HTTP/2 and protobuf: CPU",
         ),
-        Row("The same, against the floor", "µs", "proxy", "floor", at_most=1.15),
+        Row(
+            "The same in JSON",
+            *("µs", "direct", "proxied"),
+            at_least=3.2,
+            charted_as="1,000 watchers, HTTP/1.1 and JSON: CPU",
+        ),
+        Row("The same: the proxy's own CPU over the floor", "µs", "proxy", "floor", at_most=1.15),
         Row("The same, shared by two replicas: the busier one", "µs", "each of two", "proxy"),
     ],
 )
@@ -165,21 +238,10 @@ UNFILTERED = Scenario(
     "unfiltered",
     _unfiltered,
     [
-        Row(
-            "200 unfiltered watchers: CPU a delivery",
-            *("µs", "API server", "proxy"),
-            at_least=1,
-            charted_as="200 unfiltered watchers: CPU",
-        ),
-        Row("The same, with `coalesce=100ms`", "µs", "API server", "coalescing", at_least=2),
-        Row("The same: p99 from write to delivery", "ms", "proxied", "direct", at_most=1.5),
-        Row(
-            "The same: the API server's own CPU",
-            "s",
-            "behind the proxy",
-            "one watcher",
-            at_most=1.1,
-        ),
+        Row("200 unfiltered watchers, JSON: CPU a delivery", "µs", "direct", "proxied", at_least=1),
+        Row("The same, with `coalesce=100ms`", "µs", "direct", "coalescing", at_least=2),
+        Row("The same: p99 from write to delivery", "ms", "proxied p99", "direct p99", at_most=1.5),
+        Row("The same: the API server's CPU", "s", "behind the proxy", "one watcher", at_most=1.1),
     ],
 )
 BY_NODE = Scenario(
@@ -187,12 +249,14 @@ BY_NODE = Scenario(
     _nodes,
     [
         Row(
-            "Watchers by `spec.nodeName`: CPU an event",
-            "µs",
-            "5,000 watchers",
-            "500 watchers",
+            "Watchers by `spec.nodeName`, 500 nodes with Pods: the proxy's CPU an event",
+            *("µs", "5,000 watchers", "500 watchers"),
             at_most=1.3,
         ),
-        Row("The same: memory", "MB", "with 5,000", "with 500"),
+        Row("Watchers on one replica, every event checked", "", "watchers", at_least=20_000),
+        Row("The same: the replica's memory", "MB", "memory"),
+        Row("The same: memory for each watcher", "KB", "each"),
+        Row("The same: p99 from write to delivery", "ms", "p99"),
     ],
+    rounds=1,
 )

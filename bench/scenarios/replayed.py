@@ -2,7 +2,6 @@
 
 import asyncio
 import http.client
-import json
 import threading
 import time
 from collections.abc import AsyncIterator
@@ -10,12 +9,14 @@ from contextlib import asynccontextmanager, closing
 from statistics import quantiles
 
 import msgspec
+import orjson
 
 from bench.clients import check_delivery, watching
-from bench.rig import GROUPS, Meter, Rig, megabytes
+from bench.rig import GROUPS, Meter, Rig, megabytes, path_of
 from bench.scenarios.fan_out import by_label
-from bench.scenarios.requests import client_of, list_pods, memory
+from bench.scenarios.lists import list_pods, memory
 from bench.table import Round, Row, Scenario, rounded
+from proxy.kube.media import JSON
 from proxy.sandbox.api import Api
 from proxy.sandbox.replica import Replica
 
@@ -45,7 +46,7 @@ async def _replaying(rig: Rig, pods: int) -> AsyncIterator[tuple[Api, Replica]]:
     """Yield a client of the replay server, and a proxy in front of that server."""
     cluster, token = rig.cluster, rig.cluster.tokens["admin"]
     recorded = cluster.directory / "recorded.json"
-    recorded.write_text(json.dumps(await rig.api.get("/api/v1/namespaces/tenant-0/pods/pod-0")))
+    recorded.write_bytes(orjson.dumps(await rig.api.get(path_of(0))))
     with rig.program("replay", recorded, pods, cluster.url, cluster.ca_file, token) as (_, port):
         url = f"https://127.0.0.1:{port}"
         with Replica(cluster, config=_CONFIG, kubeconfig=cluster.kubeconfig(server=url)) as replica:
@@ -105,13 +106,13 @@ def _longest_answer(replica: Replica, stop: threading.Event) -> float:
 
 async def _large(rig: Rig) -> Round:
     pods, stop = rig.scaled(100_000), threading.Event()
-    async with _replaying(rig, pods) as (_, replica), client_of(rig, replica) as proxied:
+    async with _replaying(rig, pods) as (_, replica), rig.client_of(replica.url) as proxied:
         asking = asyncio.create_task(asyncio.to_thread(_longest_answer, replica, stop))
         try:
-            await list_pods(proxied, pods)
+            await list_pods(proxied, pods, JSON)
         finally:
             stop.set()
-        return await memory(rig, replica) | {"longest": 1000 * await asking, "limit": 50}
+        return await memory(rig, replica) | {"longest": 1000 * await asking}
 
 
 async def _saturation(rig: Rig) -> Round:
@@ -173,9 +174,9 @@ LARGE = Scenario(
             "A load and a LIST of 100,000 Pods: stall of the event loop",
             "ms",
             "longest",
-            "limit",
-            at_most=1,
+            at_most=50,
         ),
     ],
+    rounds=1,
 )
-SATURATION = Scenario("saturation", _saturation, [], appendix=_curve)
+SATURATION = Scenario("saturation", _saturation, [], rounds=1, appendix=_curve)

@@ -1,86 +1,116 @@
-"""Single requests: a large LIST, and a GET that is only passed on."""
+"""Small requests: consistent LISTs with a narrow answer, and what is only passed on."""
 
+import asyncio
+import itertools
+import random
 import time
+from collections import defaultdict
 from statistics import median
 
-from bench.rig import Meter, Rig, megabytes
+from bench.clients import feed_running
+from bench.rig import TEAM_SIZE, Meter, Rig, in_background, namespace_of, path_of
 from bench.table import Round, Row, Scenario
-from proxy.kube.media import JSON, PROTOBUF
+from proxy.kube.media import JSON
 from proxy.sandbox.api import Api
-from proxy.sandbox.replica import Replica
 
-_LISTS = 5
-
-
-def client_of(rig: Rig, replica: Replica) -> Api:
-    return Api(replica.url, rig.cluster.ca_file, rig.cluster.tokens["admin"])
-
-
-async def list_pods(api: Api, count: int, encoding: str = JSON) -> None:
-    """Read all Pods from the server's cache, and check their number."""
-    marker, found, tail = b"/server:1.42.0", 0, b""
-    async with await api.open(
-        "/api/v1/pods", headers={"Accept": encoding}, resourceVersion=0
-    ) as reply:
-        async for data in reply.content.iter_any():
-            found += (data := tail + data).count(marker)
-            tail = data[1 - len(marker) :]
-    if (found, reply.content_type) != (count, encoding):
-        raise RuntimeError(f"listed {found} Pods of {count}, as {reply.content_type}")
+_CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
+_SMALL_READS = {
+    "name": (f"/api/v1/namespaces/{namespace_of(0)}/pods?fieldSelector=metadata.name%3Dpod-0", 1),
+    "label": ("/api/v1/pods?labelSelector=team%3D0", TEAM_SIZE),
+}
+_REQUESTS = {"GET": 600, "PATCH": 200}
+_IN_A_ROW = 20
 
 
-async def memory(rig: Rig, replica: Replica) -> Round:
-    held = await rig.api.metric("shardwatch_feed_bytes", url=replica.metrics_url)
-    return {"resident": megabytes(replica.process), "allowed": 1.5 * held / 1e6 + 120}
+async def _keep_busy(rig: Rig) -> None:
+    """Move the cluster's revision on, so that a cache of Pods is never known to be current."""
+    made = await rig.writer.create(_CONFIG_MAPS, {"metadata": {"generateName": "busy-"}})
+    path = f"{_CONFIG_MAPS}/{made['metadata']['name']}"
+    for turn in itertools.count():
+        await rig.writer.patch(path, {"data": {"turn": str(turn)}})
+        await asyncio.sleep(0.02)
 
 
-async def _lists(rig: Rig) -> Round:
-    figures = {}
-    for name, encoding in (("protobuf", PROTOBUF), ("JSON", JSON)):
-        with Replica(rig.cluster, "--protobuf") as replica:
-            async with client_of(rig, replica) as proxied:
-                await list_pods(proxied, rig.pods, encoding)
-                sides = [
-                    ("API server", rig.api, rig.cluster.api_server),
-                    ("proxy", proxied, replica.process),
-                ]
-                for side, api, server in rig.in_turn(sides):
-                    meter = Meter(server)
-                    for _ in range(_LISTS):
-                        await list_pods(api, rig.pods, encoding)
-                    figures[f"{side}, {name}"] = 1000 * meter[server] / _LISTS
-            figures |= await memory(rig, replica)
-    return figures
-
-
-async def _gets(rig: Rig) -> Round:
-    seconds: dict[str, list[float]] = {"direct": [], "proxied": []}
-    with Replica(rig.cluster) as replica:
-        async with client_of(rig, replica) as proxied:
-            for _ in range(rig.scaled(1000)):
-                for side, api in (("direct", rig.api), ("proxied", proxied)):
-                    started = time.perf_counter()
-                    await api.get("/api/v1/namespaces/tenant-0/pods/pod-0")
-                    seconds[side].append(time.perf_counter() - started)
+async def _small_reads(rig: Rig) -> Round:
+    seconds, chance = defaultdict[str, list[float]](list), random.Random(rig.round)
+    with rig.proxy() as replica:
+        async with (
+            rig.client_of(replica.url) as proxied,
+            feed_running(rig.cluster, replica.port, JSON),
+            in_background(_keep_busy(rig)),
+        ):
+            sides = {"direct": rig.api, "proxied": proxied}
+            for _, key, side in itertools.product(range(rig.scaled(20)), _SMALL_READS, sides):
+                # The API server asks etcd for progress every 100 ms. Keep out of step with that.
+                await asyncio.sleep(chance.uniform(0.02, 0.12))
+                (path, count), started = _SMALL_READS[key], time.perf_counter()
+                found = len((await sides[side].get(path))["items"])
+                seconds[f"{side}, by {key}"].append(time.perf_counter() - started)
+                if found != count:
+                    raise RuntimeError(f"{path} gave {found} Pods of {count}")
     return {side: 1000 * median(each) for side, each in seconds.items()}
 
 
-LISTS = Scenario(
-    "lists",
-    _lists,
+async def _timed(api: Api, method: str) -> float:
+    change = {"metadata": {"annotations": {"turn": str(time.time())}}}
+    started = time.perf_counter()
+    await api.call(method, path_of(0), change if method == "PATCH" else None)
+    return time.perf_counter() - started
+
+
+async def _forwarding(rig: Rig) -> Round:
+    cluster, figures = rig.cluster, {}
+    seconds = defaultdict[str, list[float]](list)
+    with (
+        rig.proxy() as replica,
+        rig.program("bare_proxy", cluster.url, cluster.ca_file) as (bare, port),
+    ):
+        async with (
+            rig.client_of(replica.url) as proxied,
+            rig.client_of(f"https://127.0.0.1:{port}") as barely_proxied,
+        ):
+            for method, count in _REQUESTS.items():
+                sides = {"proxy": proxied, "bare": barely_proxied}
+                sides |= {"direct": rig.api} if method == "GET" else {}
+                for api in sides.values():
+                    await _timed(api, method)  # The first request opens the connections.
+                meter = Meter(replica.process, bare)
+                for _, side in itertools.product(range(rig.scaled(count // _IN_A_ROW)), sides):
+                    taken = [await _timed(sides[side], method) for _ in range(_IN_A_ROW)]
+                    seconds[f"{side}, {method}"] += taken
+                sent = len(seconds[f"proxy, {method}"])
+                figures[f"proxy, {method}"] = 1e6 * meter[replica.process] / sent
+                figures[f"bare, {method}"] = 1e6 * meter[bare] / sent
+    return figures | {
+        "proxied": 1000 * median(seconds["proxy, GET"]),
+        "direct": 1000 * median(seconds["direct, GET"]),
+    }
+
+
+SMALL_READS = Scenario(
+    "small-reads",
+    _small_reads,
+    [
+        Row(
+            f"A consistent LIST of {what} by {key}: median latency",
+            *("ms", f"proxied, by {key}", f"direct, by {key}"),
+            at_most=2,
+        )
+        for what, key in (("one Pod", "name"), (f"{TEAM_SIZE} Pods", "label"))
+    ],
+)
+FORWARDING = Scenario(
+    "get",
+    _forwarding,
     [
         *(
             Row(
-                f"LIST of 10,000 Pods in {name}: CPU",
-                *("ms", f"API server, {name}", f"proxy, {name}"),
-                at_least=target,
-                charted_as=f"LIST of 10,000 Pods, {name}: CPU",
+                f"A forwarded {method}: CPU over a bare aiohttp proxy's",
+                *("µs", f"proxy, {method}", f"bare, {method}"),
+                at_most=1.15,
             )
-            for name, target in (("JSON", 15), ("protobuf", 5))
+            for method in _REQUESTS
         ),
-        Row("Memory at 10,000 Pods", "MB", "resident", "allowed", at_most=1),
+        Row("A forwarded GET: median latency", "ms", "proxied", "direct", at_most=1.5),
     ],
-)
-GETS = Scenario(
-    "get", _gets, [Row("A forwarded GET: median latency", "ms", "proxied", "direct", at_most=1.5)]
 )

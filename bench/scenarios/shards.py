@@ -1,16 +1,18 @@
 """What sharding saves the servers and the clients together."""
 
-import asyncio
-import json
 import time
 from contextlib import ExitStack
+from typing import Any
+
+import orjson
 
 from bench.clients import Request, Watcher, until, watching
-from bench.rig import Meter, Rig, cpu_seconds
-from bench.scenarios.fan_out import EVERYTHING, Wish, run, through_proxy
+from bench.fleet import controller_manager
+from bench.rig import Meter, Rig, cpu_seconds, running
+from bench.scenarios.fan_out import EVERYTHING, Wish, costs, run, through_proxy
+from bench.scenarios.members import synced
 from bench.table import Round, Row, Scenario
 from hashring import hash_uid, shard_index
-from proxy.sandbox.process import Process
 from proxy.sandbox.replica import Replica
 
 SHARDS = 16
@@ -20,12 +22,12 @@ _INFORMER = {
     "resourceVersionMatch": "NotOlderThan",
     "allowWatchBookmarks": 1,
 }
-_SYNC_SECONDS = 120
+_FOLLOWED_EVENTS = 1000
 
 
 def _decode(line: bytes) -> None:
     """What a client that filters for itself must do with each event, and any does with its own."""
-    hash_uid(json.loads(line)["object"]["metadata"]["uid"])
+    hash_uid(orjson.loads(line)["object"]["metadata"]["uid"])
 
 
 def _informers(rig: Rig, replica: Replica | None, count: int) -> list[Request]:
@@ -53,7 +55,7 @@ async def _sync(rig: Rig) -> Round:
             meter, own_start = Meter(*servers), time.process_time()
             async with watching(rig.cluster, _informers(rig, replica, SHARDS), _decode) as watchers:
                 await until(lambda each: each.synced, watchers)
-                cpu = time.process_time() - own_start + sum(meter[each] for each in servers)
+                cpu = time.process_time() - own_start + meter.total
                 await _check_synced(rig, watchers, sharded=sharded)
         largest = max(each.bytes for each in watchers) / 1e6
         if sharded:
@@ -69,15 +71,16 @@ async def _events(rig: Rig) -> Round:
     def wish(index: int) -> Wish:
         return {"shard": f"{index}-of-{SHARDS}"}, lambda pod: shards[pod] == index
 
-    totals = {}
-    for side in rig.in_turn(("full streams", "no watchers", "shards")):
+    figures = {}
+    for side in rig.in_turn(("full streams", "shards")):
+        options: dict[str, Any] = {"on_event": _decode, "events": _FOLLOWED_EVENTS}
         if side == "shards":
-            measured, _ = await through_proxy(rig, list(map(wish, range(SHARDS))), on_event=_decode)
+            measured = await through_proxy(rig, list(map(wish, range(SHARDS))), **options)
         else:
-            wishes = [EVERYTHING] * SHARDS * (side == "full streams")
-            measured = await run(rig, wishes, on_event=_decode)
-        totals[side] = 1e6 * (sum(measured.cpu.values()) + measured.own_cpu) / measured.events
-    return {side: totals[side] - totals["no watchers"] for side in ("full streams", "shards")}
+            measured = await run(rig, [EVERYTHING] * SHARDS, **options)
+        cost = await costs(rig, measured)
+        figures[side] = 1e6 * (cost.servers + cost.clients) / measured.events
+    return figures
 
 
 async def _stampede(rig: Rig) -> Round:
@@ -98,20 +101,10 @@ async def _controller_manager(rig: Rig) -> Round:
     with Replica(cluster, "--protobuf") as replica:
         servers = {"direct": cluster.url, "one shard": f"{replica.url}/views/by-uid/shards/0-of-4"}
         for side in rig.in_turn(list(servers)):
-            kubeconfig = cluster.kubeconfig(server=servers[side])
-            flags = ("--controllers=replicaset", "--leader-elect=false", "--secure-port=0")
-            command = [cluster.binaries / "kube-controller-manager", f"--kubeconfig={kubeconfig}"]
-            manager = Process([*map(str, command), *flags], kubeconfig.with_suffix(".log"))
-            try:
-                manager.start()
-                async with asyncio.timeout(_SYNC_SECONDS):
-                    while (
-                        '"Caches are synced" controller="ReplicaSet"' not in manager.log.read_text()
-                    ):
-                        await asyncio.sleep(0.02)
+            manager = controller_manager(rig, servers[side], cluster.tokens["admin"])
+            with running(manager):
+                await synced(manager)
                 figures[side] = cpu_seconds(manager)
-            finally:
-                manager.kill()
     return figures
 
 
@@ -124,9 +117,9 @@ SYNC = Scenario(
             "The same, from a cold proxy: CPU of servers and clients",
             *("s", "full streams", "shards"),
             at_least=10,
-            charted_as="16 shards sync: CPU of servers and clients",
         ),
     ],
+    rounds=1,
 )
 EVENTS = Scenario(
     "shards-events",
@@ -149,9 +142,9 @@ STAMPEDE = Scenario(
             "100 informers start together on a cold proxy, 1/16 each: time until all are synced",
             *("s", "direct", "proxied"),
             at_least=10,
-            charted_as="100 informers start together: time",
         )
     ],
+    rounds=1,
 )
 CONTROLLER_MANAGER = Scenario(
     "controller-manager",
@@ -163,7 +156,6 @@ CONTROLLER_MANAGER = Scenario(
             "one shard",
             "direct",
             at_most=0.4,
-            charted_as="Controller manager, 1 of 4 shards: its CPU",
         )
     ],
 )

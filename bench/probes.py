@@ -1,0 +1,102 @@
+"""Finding out where a ReplicaSet controller is at work, by giving it work all the time."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from functools import partial
+
+import orjson
+
+from bench.clients import DroppedByApiServer
+from bench.rig import NAMESPACES, Rig, in_background, namespace_of
+from bench.ring import PATIENCE_SECONDS
+from hashring import hash_name
+from proxy.sandbox.api import in_parallel, lines
+from proxy.sandbox.pods import sample_pod
+
+TENANTS = sorted(map(namespace_of, range(NAMESPACES)), key=hash_name)
+"""In the order of their hashes, so that every Nth of them samples all ranges."""
+
+_REST_SECONDS = 0.3
+_OURS = {"work": "sample"}
+
+
+def replica_set_in(namespace: str) -> str:
+    return f"{_collection(namespace)}/sample"
+
+
+def _collection(namespace: str) -> str:
+    return f"/apis/apps/v1/namespaces/{namespace}/replicasets"
+
+
+@asynccontextmanager
+async def replica_sets(rig: Rig, namespaces: Collection[str]) -> AsyncIterator[None]:
+    """Keep a ReplicaSet of no Pods in each namespace."""
+    template = {"metadata": {"labels": _OURS}, "spec": sample_pod("sample")["spec"]}
+    spec = {"replicas": 0, "selector": {"matchLabels": _OURS}, "template": template}
+    body = {"metadata": {"name": "sample"}, "spec": spec}
+    await in_parallel(partial(rig.writer.create, body=body), map(_collection, namespaces))
+    try:
+        yield
+    finally:
+        await in_parallel(rig.writer.delete, map(replica_set_in, namespaces))
+
+
+class Probes:
+    """Each changes a ReplicaSet, waits for its `observedGeneration`, rests, and starts again."""
+
+    def __init__(self, rig: Rig, namespaces: Collection[str]) -> None:
+        self._rig = rig
+        self._answers: dict[str, list[float]] = {each: [] for each in namespaces}
+        self._observed = {each: asyncio.Queue[int]() for each in namespaces}
+
+    async def answered(self, namespaces: Collection[str] | None = None) -> None:
+        """Wait until a change that is made after this call has been handled in each namespace."""
+        counts = {each: len(self._answers[each]) for each in self._probed(namespaces)}
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while any(len(self._answers[each]) < count + 2 for each, count in counts.items()):
+                await asyncio.sleep(0.05)
+
+    def first_answer(self) -> float:
+        return min(times[0] for times in self._answers.values() if times)
+
+    def pause(self, since: float, namespaces: Collection[str] | None = None) -> float:
+        """The longest time between two answers. It is too long by up to one rest."""
+        return max(
+            later - earlier
+            for each in self._probed(namespaces)
+            for earlier, later in itertools.pairwise(self._answers[each])
+            if later > since
+        )
+
+    def _probed(self, namespaces: Collection[str] | None) -> list[str]:
+        return [each for each in self._answers if namespaces is None or each in namespaces]
+
+    async def probe(self, namespace: str) -> None:
+        for turn in itertools.count(1):
+            change = {"spec": {"minReadySeconds": turn}}
+            changed = await self._rig.writer.patch(replica_set_in(namespace), change)
+            while await self._observed[namespace].get() < changed["metadata"]["generation"]:
+                pass
+            self._answers[namespace].append(time.perf_counter())
+            await asyncio.sleep(_REST_SECONDS)
+
+    async def listen(self) -> None:
+        async with await self._rig.writer.open("/apis/apps/v1/replicasets", watch=1) as reply:
+            async for line in lines(reply):
+                seen = orjson.loads(line)["object"]
+                generation = seen["status"].get("observedGeneration", 0)
+                self._observed[seen["metadata"]["namespace"]].put_nowait(generation)
+        raise DroppedByApiServer
+
+
+@asynccontextmanager
+async def probing(rig: Rig) -> AsyncIterator[Probes]:
+    probes = Probes(rig, namespaces := TENANTS[::5])
+    async with (
+        replica_sets(rig, namespaces),
+        in_background(probes.listen(), *map(probes.probe, namespaces)),
+    ):
+        yield probes
