@@ -111,7 +111,7 @@ def test_each_config_key_is_described(monkeypatch, tmp_path):
     top_level = yaml.safe_load(EVERY_SECTION).keys()
     assert top_level <= quoted(page("configuration"))
     described = first_column(page("configuration") + section("limits", "Limits that you can set"))
-    assert keys - top_level == {each for each in described if each.isalpha()}
+    assert keys - top_level == {each for each in described if each.isalpha()} - top_level
 
 
 async def test_each_metric_is_described_and_each_that_is_named_exists():
