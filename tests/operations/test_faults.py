@@ -130,6 +130,8 @@ async def test_a_declared_shard_must_watch_and_lead(
     ]
     for index in range(2):
         await shard(index, index).watch(pods.path)
+        gaps = [each for each in await faults() if each.startswith("gap: no one watches 50%")]
+        assert len(gaps) == 1 - index
         spec = {"holderIdentity": "me", "leaseDurationSeconds": 300}
         held = await shard(index, 1 - index).create(
             leases.path, {"metadata": {"name": "leader"}, "spec": spec}
