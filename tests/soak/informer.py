@@ -191,7 +191,7 @@ class Informer:
         for item in items:
             if not (true := expected.pop(item.key, None)):
                 raise Wrong("a leaked or repeated object", f"{item} in the list at {rv}")
-            self._compare(item, true, reply)
+            self._compare(item, true)
         if expected:
             raise Wrong("a lost object", f"the list at {rv} lacks {sorted(expected)}")
         self._start_at(rv)
@@ -212,7 +212,7 @@ class Informer:
         due = await self._due(rv)
         if not due or (due[-1].type, due[-1].item.rv) != (event.type, rv):
             raise Wrong("a leaked event", f"{event} is not among {list(map(str, due))}")
-        self._compare(event.item, due.pop().item, reply)
+        self._compare(event.item, due.pop().item)
         for skipped in due:
             if skipped.type != "MODIFIED" or "coalesce" not in self.interest.parameters:
                 raise Wrong("a lost event", f"{event} skips {skipped}")
@@ -228,8 +228,9 @@ class Informer:
         changes = self._truth.between(self.position, rv)
         return [event for change in changes if (event := change.event_for(self.interest))]
 
-    def _compare(self, item, true, reply):
-        whole = reply.content_type == JSON and self.interest.form in ("json", "protobuf")
+    def _compare(self, item, true):
+        # One list's pages may come in both encodings, and only JSON is read to the last field.
+        whole = bool(item.digest) and self.interest.form in ("json", "protobuf")
         if not item.same_as(true, whole=whole):
             raise Wrong("a wrong object", f"{item} in place of {true}")
 

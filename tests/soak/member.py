@@ -39,6 +39,7 @@ class Member:
         self.name, self.identity = name, identity
         self.stores = {}
         """For each resource that it has listed, the items by UID."""
+        self.leads = False
         self.awake = asyncio.Event()
         self.awake.set()
         self._team, self._rig = team, team.rig
@@ -51,6 +52,7 @@ class Member:
         """Return if it loses its Lease, as a real process exits."""
         while self._team.elects and not await self._claim(self.identity):
             await asyncio.sleep(_RETRY_SECONDS)
+        self.leads = True
         async with asyncio.TaskGroup() as group:
             work = [*map(self._inform, self._team.resources), self._work()]
             tasks = [group.create_task(each) for each in work]

@@ -77,7 +77,8 @@ class Team:
             self.rig.tally.fail("members that do not settle", f"{self.view}: {failure}")
 
     async def _what_is_unsettled(self):
-        members = list(self.members.values())
+        # By restart, one that has crashed often stands by for minutes.
+        members = [each for each in self.members.values() if each.leads]
         for resource in self.resources:
             held = [item for each in members for item in each.stores.get(resource, {}).values()]
             state = self.rig.truths[resource].state.values()
