@@ -85,6 +85,10 @@ class World:
         if ring and (member := ring.roster.members.get(process.name)):
             ring.roster.note_pod_gone(member, self.now)
 
+    def kill_replica(self, replica):
+        self._step_down(replica)
+        self.replicas[self.replicas.index(replica)] = Replica()
+
     def misfortune(self):
         pick, later = self.random.choice, self.now + self.random.choice([0.5, 2, 5, 9, 20])
         process = pick(self.processes) if self.processes else None
@@ -102,9 +106,7 @@ class World:
             case "deaf" if process:
                 process.deaf_until = later
             case "proxy":
-                replica = pick(self.replicas)
-                self._step_down(replica)
-                self.replicas[self.replicas.index(replica)] = Replica()
+                self.kill_replica(pick(self.replicas))
             case "pause":
                 pick(self.replicas).frozen_until = later
 
@@ -259,6 +261,7 @@ class World:
         member = ring and ring.roster.members.get(process.name)
         if not (member and member.may_write(point)):
             return
+        assert ring is self.holder.ring, "two coordinators admit writes"
         assert holds(process.holds, point), "it may write where it has seen nothing"
         others = [p for _, p, at, _ in self.in_flight if at == point and p.name != process.name]
         assert not others, "two members write in one range"

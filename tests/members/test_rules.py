@@ -5,15 +5,16 @@ import pytest
 from proxy.filters.views import Handover
 from proxy.sharding.members.rules import member as member_module
 from proxy.sharding.members.rules import tenure
+from proxy.sharding.members.rules.handover import Step
 from proxy.sharding.members.rules.order import dependents_first
-from tests.members.simulation import LEASE, World
+from tests.members.simulation import LEASE, POINTS, World
 
 KINDS = {
     "restart": {"handover": Handover.RESTART},
     "live": {"handover": Handover.LIVE},
     "live without leases": {"handover": Handover.LIVE, "leases": False},
 }
-RUNS = 400
+RUNS = 700
 
 
 def stormy_run(seed, kind):
@@ -73,7 +74,7 @@ def test_a_rollout_restarts_no_one():
         world.join()
         world.run(5)
         world.delete_pod(old)
-        assert world.run(3, until=world.settled)
+        assert world.run(5, until=world.settled)
     world.run(120)
     assert (world.restarts, sorted(ranges_by_name(world).values())) == (0, before)
 
@@ -88,6 +89,28 @@ def test_a_change_in_number_restarts_each_member_at_most_once(before, after):
     assert world.run(60, until=world.settled)
     world.run(120)
     assert 0 < world.restarts <= min(before, after)
+
+
+def test_a_change_of_coordinator_during_a_notice_costs_no_further_restart():
+    world = settled_world("restart", members=2)
+    world.join()
+    assert world.run(30, until=lambda: Step.RESTARTING in world.holder.ring.steps.values())
+    world.kill_replica(world.holder)
+    assert world.run(90, until=world.settled)
+    world.run(120)
+    assert world.restarts == 2
+
+
+def test_only_a_refusal_that_no_handover_explains_counts_against_a_view():
+    world = settled_world("live", members=2)
+    world.join()
+    assert world.run(30, until=world.settled)
+    for member in world.holder.ring.roster:
+        lost = [hashes for ranges, _ in member.lost for hashes in ranges]
+        foreign = [point for point in POINTS if not member.may_write(point)]
+        never_its_own = [point for point in foreign if not member_module.holds(lost, point)]
+        assert [point for point in foreign if member.strays(point)] == never_its_own != []
+    assert any(member.lost for member in world.holder.ring.roster)
 
 
 def test_a_standby_takes_over_from_a_dead_member():

@@ -60,7 +60,7 @@ def lose(member: Member, wanted: Ranges, now: float, *, patience: float) -> Step
             member.lost = [*lost_within(member, LOSS_MEMORY_SECONDS, now), (hidden, now)]
             member.show(common(member.shown, kept), now)
         # It is fenced, so this wait only protects what it does outside the cluster.
-        if not member.acknowledged and now < member.shown_at + patience:
+        if not member.acknowledged and now < member.silent_since + patience:
             return Step.TAKING
     member.claim = kept
     return None

@@ -9,6 +9,8 @@ from proxy.sharding.members.rules.stored import Phase
 
 _WARM_UP_SECONDS = 1
 """Informers start a moment after the Lease is taken, and members often start together."""
+_SYNC_SECONDS = 10
+"""Ranges would pause while a newcomer's first reads wait, so it gets this long to finish them."""
 _SLOW_LOSER_SECONDS = 4
 """After this, a gainer takes what is free and does not wait to get it all in one delivery."""
 
@@ -54,7 +56,7 @@ class LivePlanner(Planner):
     def _is_ready(self, member: Member, now: float) -> bool:
         if member.name in self.target and member.watched_at is not None:
             return member.acknowledged or now >= member.eligible_at
-        warm = now >= member.since + _WARM_UP_SECONDS
+        warm = now >= member.since + (_SYNC_SECONDS if member.syncing else _WARM_UP_SECONDS)
         return bool(member.watches) and member.acknowledged and warm
 
     def _without_quick_returns(self, plan: Plan, now: float) -> Plan:

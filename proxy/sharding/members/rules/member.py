@@ -53,7 +53,8 @@ class Member:
     shown: Ranges = ()
     granted: Ranges = ()
     stored: StoredMember = field(default_factory=lambda: StoredMember(Phase.WAITING))
-    shown_at: float = NEVER
+    silent_since: float = NEVER
+    """When it was shown the first change that it has not acknowledged."""
     acknowledged_at: float | None = NEVER
     """When its informers proved that they hold `shown`. None until they have."""
     moving_since: float | None = None
@@ -64,6 +65,8 @@ class Member:
     """Where it was refused in ranges that were on their way to it. It is reminded of these."""
 
     watches: int = 0
+    syncing: bool = False
+    """One of its reads has not yet begun to answer."""
     watched_at: float | None = None
     """When a watch last opened or closed."""
     floor: int = 0
@@ -82,12 +85,13 @@ class Member:
             lease_seconds=stored.lease_seconds,
             led=stored.led,
             outdated=stored.outdated,
-            informers_started_at=now,
+            # Notice is given only to a process whose informers are known to be its own.
+            informers_started_at=NEVER if stored.phase is Phase.LEAVING else now,
             claim=stored.claim,
             shown=stored.claim or stored.kept,
             granted=stored.granted,
             stored=stored,
-            shown_at=now,
+            silent_since=now,
             acknowledged_at=None if stored.in_handover else NEVER,
             watched_at=now if stored.types else None,
             floor=stored.floor,
@@ -123,8 +127,12 @@ class Member:
 
         By restart such a process cannot be made to exit, nor be told that objects have gone.
         """
-        never_led = not self.led or self.informers_started_at > self.proved_at
-        return bool(self.shown and self.watched_at and never_led and not self.outdated)
+        return bool(self.shown and self.watched_at and not self.surely_led and not self.outdated)
+
+    @property
+    def surely_led(self) -> bool:
+        """The process that started its informers has held its Lease."""
+        return self.led and self.informers_started_at <= self.proved_at
 
     @property
     def idle(self) -> bool:
@@ -142,6 +150,12 @@ class Member:
             return bool(self.granted) and self.steady
         return holds(self.granted, point) and holds(self.stored.granted, point)
 
+    def strays(self, point: Point) -> bool:
+        """Whether no handover explains a refused write here."""
+        if point is None or not (self.granted and self.steady):
+            return False
+        return not any(holds(ranges, point) for ranges, _ in self.lost)
+
     def note_refusal(self, point: Point) -> None:
         if self.claim and (point is None or holds(self.claim, point)):
             self.refused.add(point if len(self.refused) < _MOST_REFUSALS else None)
@@ -150,7 +164,8 @@ class Member:
         self.phase, self.since = phase, now
 
     def show(self, ranges: Ranges, now: float) -> None:
-        self.shown, self.shown_at, self.acknowledged_at = ranges, now, None
+        self.silent_since = now if self.acknowledged else self.silent_since
+        self.shown, self.acknowledged_at = ranges, None
 
     def acknowledge(self, ranges: Ranges, now: float) -> None:
         if ranges == self.shown and not self.acknowledged:

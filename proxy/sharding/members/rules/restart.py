@@ -88,8 +88,8 @@ class RestartPlanner(Planner):
         }
         alive = [each for each in self._roster if each.holders and each.phase is not Phase.GONE]
         alive = [each for each in alive if not any(_is_ahead(other, each) for other in alive)]
-        fit = [e for e in alive if e.claim or (now >= e.eligible_at and not e.terminating)]
-        return {each.name for each in fit or alive} | self._expected_until.keys()
+        fit = [e for e in alive if e.claim or (e.heard_at >= e.eligible_at and not e.terminating)]
+        return {each.name for each in fit} | self._expected_until.keys() or {e.name for e in alive}
 
     def _is_terminating(self, name: str) -> bool:
         return self._roster.members[name].terminating
@@ -138,7 +138,7 @@ class RestartPlanner(Planner):
         start until all who give to it have exited. Notices end to end would leave the first
         giver's ranges with no owner for that long for each further giver.
         """
-        if not (queue := [each for each in self._to_restart() if each.led]):
+        if not (queue := [each for each in self._to_restart() if each.surely_led]):
             return
         for name in self._expected_until:
             other = self._roster.members[name]
