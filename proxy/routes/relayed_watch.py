@@ -19,7 +19,7 @@ from proxy.kube.status import ApiError, cut_short
 from proxy.routes.held import HeldEvents
 from proxy.routes.moves import Moves
 from proxy.routes.relay import Relay
-from proxy.routes.steering import CannotSteer
+from proxy.routes.steering import CannotSteer, advance_to
 from proxy.routes.watches import OpenWatch
 from proxy.routes.websocket import watch_stream
 from proxy.upstream.client import Parameters, breaks_as_unreachable
@@ -190,8 +190,7 @@ class RelayedWatch:
 
     async def end_on_bookmark(self, rv: int) -> None:
         async def end() -> None:
-            while self.rv < rv:
-                await self._catch_up()
+            await advance_to(rv, self, self._catch_up)
             self._send_bookmark()
             self._ended = True
 

@@ -1,9 +1,13 @@
 """How a read is followed, and a watch is steered, by whoever moves ranges among members."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from proxy.filters.filter import Filter
 from proxy.kube.status import ApiError
+
+_NEXT_WRITE_SECONDS = 0.05
 
 
 class CannotSteer(Exception):
@@ -55,3 +59,13 @@ class Supervisor(Protocol):
         """A LIST is about to be answered as of this RV."""
 
     def opened(self, watch: Steerable) -> None: ...
+
+
+async def advance_to(rv: int, watch: Steerable, catch_up: Callable[[], Awaitable[None]]) -> None:
+    """Bring a watch to an RV that the cluster has reached, or will reach with its next write."""
+    while watch.rv < rv:
+        await catch_up()
+        if watch.rv < rv - 1:  # Its type is in another etcd, which counts for itself.
+            raise CannotSteer
+        if watch.rv < rv:
+            await asyncio.sleep(_NEXT_WRITE_SECONDS)

@@ -17,7 +17,7 @@ from proxy.kube.media import Format
 from proxy.kube.status import ApiError
 from proxy.routes.call import Call
 from proxy.routes.read import Read
-from proxy.routes.steering import CannotSteer
+from proxy.routes.steering import CannotSteer, advance_to
 from proxy.routes.stream import Stalled
 from proxy.routes.watches import OpenWatch
 from proxy.routes.websocket import watch_stream
@@ -155,8 +155,7 @@ class CachedWatch:
             self._subscription.send_bookmark()  # Those events took the client's RV back.
 
     async def end_on_bookmark(self, rv: int) -> None:
-        while self.rv < rv:
-            await self.catch_up()
+        await advance_to(rv, self, self.catch_up)
         await self._until(lambda state: state is State.LIVE)
         self._subscription.end()
 

@@ -1,11 +1,10 @@
 """The API server or etcd fails. These tests have a cluster of their own to break."""
 
 import asyncio
-import shutil
 
 import pytest
 
-from tests.support import objects
+from tests.support import backup, objects
 from tests.support.client import name, version
 from tests.support.waiting import eventually
 
@@ -68,22 +67,13 @@ async def test_a_gap_upstream_ends_watchers_with_410_and_is_never_skipped(
 async def test_after_a_restore_of_etcd_no_one_is_left_in_the_future(
     cluster, proxied, pods, tmp_path
 ):
-    def with_control_plane_stopped(source, target):
-        cluster.api_server.kill()
-        cluster.etcd.terminate()
-        shutil.rmtree(target, ignore_errors=True)
-        shutil.copytree(source, target)
-        cluster.etcd.start()
-        cluster.api_server.start()
-
-    data, backup = cluster.directory / "etcd", tmp_path / "backup"
     kept = await pods.create("kept")
-    await asyncio.to_thread(with_control_plane_stopped, data, backup)
+    await backup.take(cluster, tmp_path)
     await pods.create("undone")
     for _ in range(200):
         await pods.touch("undone")
     watch = await (await proxied.inform(pods.path)).synced()
-    await asyncio.to_thread(with_control_plane_stopped, backup, data)
+    await backup.restore(cluster, tmp_path)
     assert (await watch.end()).error["code"] == 410
     state = await state_after_any_relist(proxied, pods.path, watch, kept)
     assert state == {"kept": version(kept)}

@@ -72,13 +72,19 @@ class Coordinator:
         self._calls: dict[int, Call] = {}
         self._pulse = Pulse()
         self._news = asyncio.Event()
-        self._stored_at = NEVER
+        self._began_at = time.monotonic()
+        self._stored_at, self._stored_rv = NEVER, rv
         self.stopped = False
         self._chores: set[asyncio.Task[None]] = set()
 
     def coordinates(self) -> bool:
         """While this holds, no other replica can have begun a term."""
         return not self.stopped and time.monotonic() < self._election.tenure.valid_until
+
+    @property
+    def age(self) -> float:
+        """A new definition of the view begins a new term."""
+        return time.monotonic() - self._began_at
 
     async def start(self) -> None:
         """Nothing is served until a change of the view's definition has been stored."""
@@ -198,6 +204,10 @@ class Coordinator:
         member = self._writer(name, pod)
         return bool(member and member.may_write(point))
 
+    def strays(self, name: str, pod: Pod | None, point: Point) -> bool:
+        member = self._writer(name, pod)
+        return bool(member and member.strays(point))
+
     def _writer(self, name: str, pod: Pod | None) -> Member | None:
         member = self.ring.roster.members.get(name)
         return None if member and pod and member.pod and member.pod != pod else member
@@ -243,7 +253,9 @@ class Coordinator:
             except ApiError as error:
                 self._journal.warn("cannot store the members' ranges", error)
                 await asyncio.sleep(_LEASE_POLL_SECONDS)
-        self._stored_at = started
+        if rv < self._stored_rv:  # etcd was restored. A new term counts from where it now is.
+            self.stop()
+        self._stored_at, self._stored_rv = started, rv
         self.ring.note_stored(state, members, rv)
         self._pulse.beat()
 

@@ -90,10 +90,7 @@ class Courier:
         changed: list[tuple[OpenRead, Steerable]] = []
         ledger.changing = True
         try:
-            await self._pulse.until(
-                lambda: all(each.watch or each.listed_rv or each.refused for each in ledger.reads),
-                _STARTING_SECONDS,
-            )
+            await self._pulse.until(lambda: ledger.all_answering, _STARTING_SECONDS)
 
             async def change(opened: OpenRead) -> None:
                 # With no bookmark there is no acknowledgement, so such a client has to list. It

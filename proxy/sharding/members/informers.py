@@ -46,6 +46,10 @@ class TypeLedger:
     absences: Absences = field(default_factory=Absences)
 
     @property
+    def all_answering(self) -> bool:
+        return all(each.watch or each.listed_rv or each.refused for each in self.reads)
+
+    @property
     def watches(self) -> list["OpenRead"]:
         return [each for each in self.reads if each.watch and not each.refused]
 
@@ -71,6 +75,8 @@ class OpenRead:
         """It was ended for the sake of an acknowledgement."""
         self._informers, self._ledger = informers, ledger
         self._filter, self._term = selection.filter, term
+        self._least_rv = 0 if options.exact or options.continued else informers.member.floor
+        """A snapshot for this read is later than this, if the type is in the Leases' etcd."""
 
     def filter_for(self, ranges: Ranges) -> Filter:
         own = replace(self._term, ranges=ranges)
@@ -90,7 +96,9 @@ class OpenRead:
     def listed(self, rv: int) -> None:
         if self.refused:
             raise too_many_requests("this member's ranges have just changed")
-        if rv < self._ledger.floor:
+        if rv < self._least_rv:  # It is in another, as Events often are, which counts for itself.
+            self._ledger.floor = self._ledger.highest_sent = rv
+        elif rv < self._ledger.floor:
             raise ranges_changed()
         self.listed_rv = rv
         self._ledger.highest_sent = max(self._ledger.highest_sent, rv)
@@ -123,7 +131,8 @@ class Informers:
         self.ledgers: dict[str, TypeLedger] = {}
         self._ring = ring
         # All that was sent to it before is below the barrier. Only stored floors can say more.
-        if unsure := not (member.floor and member.acknowledged):
+        restored_etcd = member.floor > ring.barrier
+        if unsure := restored_etcd or not (member.floor and member.acknowledged):
             member.floor = ring.barrier
         until = time.monotonic() + self.patience
         for name, known in member.types.items():
@@ -145,7 +154,8 @@ class Informers:
         return [(led, each, each.watch) for led in ledgers for each in led.watches if each.watch]
 
     def remember(self, now: float) -> None:
-        """Put into the member what a successor must know."""
+        """Put into the member what the rules, and a successor, must know."""
+        self.member.syncing = not all(each.all_answering for each in self.ledgers.values())
         self.member.types = {
             name: WatchedType(each.floor, len(each.watches) + each.absences.count(now))
             for name, each in self.ledgers.items()
