@@ -13,6 +13,8 @@ from proxy.observe.advice.evidence import LEASES, Evidence
 from proxy.observe.advice.objections import Objection, objections_to_view
 from proxy.observe.advice.proposal import LEASE_PLACEHOLDER, Proposal, propose
 
+_USER_PLACEHOLDER = "system:serviceaccount:NAMESPACE:ACCOUNT"
+
 
 class Advice(NamedTuple):
     evidence: Evidence
@@ -82,9 +84,12 @@ def _print_finding(console: Console, label: str, style: str, finding: Objection)
 def _print_proposal(console: Console, name: str, proposal: Proposal) -> None:
     for note in proposal.notes:
         _print_finding(console, "Note", "bold yellow", note)
-    console.print(" Proposed view. Keep any `users` and filters that yours has.\n", style="bold")
+    console.print(" Proposed view. If you have one already, keep its filters.\n", style="bold")
     # A built-in view cannot be redefined.
-    views = {"my-controller" if name in BUILT_IN_VIEWS else name: proposal.view}
+    view = proposal.view | {"users": [_USER_PLACEHOLDER]}
+    views = {"my-controller" if name in BUILT_IN_VIEWS else name: view}
     text = yaml.safe_dump({"apiVersion": "shardwatch/v1", "views": views}, sort_keys=False)
     hint = "  # The controller's Lease. The proxy's log names it, after `advice:`."
-    print(text.replace(LEASE_PLACEHOLDER, LEASE_PLACEHOLDER + hint), end="")
+    text = text.replace(LEASE_PLACEHOLDER, LEASE_PLACEHOLDER + hint)
+    hint = "  # The controller's ServiceAccount. Fixed shards need no `users`."
+    print(text.replace(_USER_PLACEHOLDER, _USER_PLACEHOLDER + hint), end="")

@@ -50,7 +50,7 @@ def command(
     config: ConfigFile = None,
     listen: Annotated[str, flag("listen", "Where clients connect.")] = "127.0.0.1:8443",
     metrics_listen: Annotated[
-        str, flag("metrics-listen", "For /metrics, /livez, /readyz and /statusz.")
+        str, flag("metrics-listen", "For /metrics, /livez, /readyz, /statusz and /advicez.")
     ] = "127.0.0.1:8081",
     tls_cert_file: Annotated[
         Path | None, flag("tls-cert-file", "The serving certificate. Else one is made and kept.")

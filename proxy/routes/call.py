@@ -27,12 +27,14 @@ class Route(StrEnum):
 
 @dataclass(slots=True)
 class Outcome:
-    """What the access log and the error handler need to know. No stage decides anything by it."""
+    """What the log, `advise` and the error handler need. No stage decides anything by it."""
 
     user: User | None = None
     route: Route | None = None
     reason: Reason | None = None
     response: web.StreamResponse | None = None
+    strayed: bool = False
+    """A member's write was fenced, and no handover explains that."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,7 +47,11 @@ async def test_deployment_and_replicaset_pass_and_one_replica_gets_a_view(
     await deploy(direct, namespace)
     printed = (await shardwatch("advise", "--view=trial", replica.metrics_url)).ok
     proposed = yaml.safe_load(printed[printed.index("apiVersion") :])["views"]
-    assert proposed == {"trial": {"extends": "by-namespace", "leases": ["NAMESPACE/NAME"]}}
+    to_fill_in = {
+        "leases": ["NAMESPACE/NAME"],
+        "users": ["system:serviceaccount:NAMESPACE:ACCOUNT"],
+    }
+    assert proposed == {"trial": {"extends": "by-namespace", **to_fill_in}}
     assert f"kube-system/{MANAGER}" in {line.get("name") for line in log_lines(replica)}
     alone.kill()
 

@@ -49,8 +49,8 @@ def objections_to_view(evidence: Evidence) -> list[Objection]:
 def foreseen(evidence: Evidence, keys: Keys) -> Iterator[Objection]:
     """What would go wrong under these keys. This needs no more than one client."""
     watched = {name: each for name, each in evidence.types.items() if each.watched}
-    yield from _whole_cluster(watched, keys)
-    yield from _node_decisions(evidence, watched, keys)
+    # A client that watches everything watches what a scheduler does too.
+    yield from [*_whole_cluster(watched, keys)] or _node_decisions(evidence, watched, keys)
     yield from _owners_apart(watched, keys)
     # Shards that are running show whether they write the same objects, so this need not guess.
     for name, each in watched.items() if evidence.shares < 2 else ():

@@ -36,7 +36,6 @@ _LEAST_BYTES = 1024
 _WRITES = frozenset(("create", "update", "patch", "delete"))
 _NOT_STORED = frozenset(("authentication.k8s.io", "authorization.k8s.io"))
 _WHOLE_OBJECT_REPLIES = ("", "status", "finalize")
-_FENCED = 423
 
 
 class _Write(NamedTuple):
@@ -52,6 +51,7 @@ class Recorder:
         self._discovery = discovery
         self._views: dict[str, ViewMemory] = {}
         self._unread: list[_Write] = []
+        self._reading = asyncio.Lock()
         self._sampled: Counter[tuple[str, str]] = Counter()
         self._sampled_bytes = 0
 
@@ -88,7 +88,10 @@ class Recorder:
         # A candidate that loses an election only ever reads the Lease.
         if info.verb not in _WRITES and not (info.plural == "leases" and info.verb == "get"):
             return
-        if not (200 <= status < 300 or status == _FENCED) or call.outcome.reason is Reason.LEASE:
+        # What was passed to a view's coordinator is noted there.
+        if call.outcome.reason in (Reason.LEASE, Reason.COORDINATOR):
+            return
+        if not (200 <= status < 300 or call.outcome.strayed):
             return
         sample = call.viewpoint.view.name if call.viewpoint else "", info.plural
         if self._sampled[sample] >= WRITES_A_SECOND or self._sampled_bytes >= _BYTES_A_SECOND:
@@ -99,7 +102,7 @@ class Recorder:
         self._sampled[sample] += 1
         self._sampled_bytes += max(len(body), _LEAST_BYTES)
         self._unread.append(
-            _Write(call.viewpoint, info, status == _FENCED, body, response.content_type)
+            _Write(call.viewpoint, info, call.outcome.strayed, body, response.content_type)
         )
 
     async def run(self) -> None:
@@ -110,7 +113,11 @@ class Recorder:
             self._sampled_bytes = 0
 
     async def catch_up(self) -> None:
-        unread, self._unread = self._unread, []
+        async with self._reading:  # What an earlier call has taken is not noted yet.
+            unread, self._unread = self._unread, []
+            await self._read(unread)
+
+    async def _read(self, unread: list[_Write]) -> None:
         for index, write in enumerate(unread, 1):
             info = write.info
             with suppress(ApiError):
