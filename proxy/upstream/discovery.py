@@ -106,6 +106,15 @@ class Discovery:
         key = group, version, plural
         return await self._memo.get(key, lambda: self._look_up_or_recall(*key))
 
+    async def find_by_name(self, name: str) -> Resource | None:
+        """Find a type, such as `jobs.batch`, in the most preferred version that has it."""
+        plural, _, group = name.partition(".")
+        listed = (await self._client.fetch(f"/apis/{group}", _Group)).versions if group else None
+        for version in [each.version for each in listed] if listed else ["v1"]:
+            if found := await self.find(group, version, plural):
+                return found
+        return None
+
     async def find_again(self, resource: Resource) -> Resource | None:
         key = resource.group, resource.version, resource.plural
         self._memo.forget(key)

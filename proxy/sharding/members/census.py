@@ -52,10 +52,9 @@ class Census:
         rules = (view.rule_for(rule.pattern) for rule in view.rules if "*" not in rule.pattern)
         names = {rule.pattern for rule in rules if rule.shard_by not in (None, UNSHARDED)}
         for name in filter(self.config.cache.permits, names - self._feeds(names).keys()):
-            plural, _, group = name.partition(".")
             with suppress(ApiError, NoFeed, TimeoutError):
                 async with asyncio.timeout(_LOAD_SECONDS):
-                    resource = await self.discovery.find(group, "v1", plural)
+                    resource = await self.discovery.find_by_name(name)
                     if resource and resource.watchable and not self.pool.obstacle(resource, JSON):
                         pooled = held.enter_context(self.pool.hold(resource, JSON, seed=0))
                         await pooled.feed.wait_until_ready()
