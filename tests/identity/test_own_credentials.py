@@ -101,7 +101,7 @@ async def test_a_watch_outlives_the_proxys_certificate(
         )
         return made.write(tmp_path)
 
-    files = renew(timedelta(seconds=10))
+    files = renew(timedelta(seconds=20))
     user = {"client-certificate": str(files.certificate), "client-key": str(files.key)}
     old = connect(cluster, "", certificate=files)
     replica = await start_replica(

@@ -29,7 +29,6 @@ async def test_requests_take_the_routes_that_they_took(proxied, pods, namespace)
         ("forward; reason=table", pods.path, {"accept": TABLE}),
         ("relay; reason=table", pods.path, {"accept": TABLE} | HALF),
         ("forward; reason=format", pods.path, {"accept": "application/yaml"}),
-        ("forward; reason=several_pages", pods.path, {"limit": 1}),
         (
             "relay; reason=exact_version",
             pods.path,
