@@ -133,6 +133,9 @@ async def _among_members(
             ring = StoredRing.decode(annotations.get(ANNOTATION, ""))
         except ValueError as problem:
             raise SetupError(f"cannot read the Lease {where}: {problem}") from None
+        declared = question.config.views.get(name)
+        if declared and declared.shards and not ring.has_owners:
+            continue  # It has gone over to fixed shards.
         source = f"the Lease {where}, last renewed at {lease['spec'].get('renewTime')}"
         answers.append(among_members(view, ring, source, resource, record))
     return answers

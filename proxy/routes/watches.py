@@ -27,7 +27,7 @@ def shutting_down() -> ApiError:
 
 class OpenWatch:
     def __init__(self, call: Call) -> None:
-        self._call = call
+        self.call = call
         self._deadline: asyncio.Timeout | None = None
         self._stopped = False
 
@@ -44,8 +44,8 @@ class OpenWatch:
                 raise
         finally:
             self._deadline = None
-            if self._stopped and self._call.response:
-                self._call.response.force_close()  # Or the client would resume on this replica.
+            if self._stopped and self.call.response:
+                self.call.response.force_close()  # Or the client would resume on this replica.
 
     def stop(self) -> None:
         self._stopped = True
@@ -60,7 +60,8 @@ class Watches:
         """By resource and route."""
         self._config = config
         self._observer = observer
-        self._open: dict[OpenWatch, None] = {}
+        self._open: dict[OpenWatch, str] = {}
+        """Each with its user."""
         self._per_user: Counter[str] = Counter()
 
     @contextmanager
@@ -76,7 +77,7 @@ class Watches:
             raise too_many_requests(f"limits.watchersPerUser allows a user {limit} watches")
         watch = OpenWatch(call)
         labels = (read.resource.name if read else "unknown", str(route))
-        self._open[watch] = None
+        self._open[watch] = user
         self._per_user[user] += 1
         self.counts[labels] += 1
         try:
@@ -88,6 +89,12 @@ class Watches:
             self._per_user[user] -= 1
             if not self._per_user[user]:
                 del self._per_user[user]
+
+    def end_those_given_a_view(self) -> None:
+        """After a reload: a user whom a view now lists must not go on watching without it."""
+        for watch, user in self._open.items():
+            if not watch.call.viewpoint and self._config.view_of_user(user):
+                watch.stop()
 
     async def drain(self, grace: float) -> None:
         """End the watches one by one, as each costs another replica a TLS handshake."""

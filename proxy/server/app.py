@@ -69,6 +69,7 @@ async def serve(credentials: Credentials, options: Options) -> None:
         await connections.listen(stack, _application(parts), api_socket, context)
 
         async def after_reload() -> None:
+            parts.watches.end_those_given_a_view()
             await parts.definitions.record_new_views()
             with suppress(ApiError):
                 await _warn_of_unmatched_patterns(discovery, config)

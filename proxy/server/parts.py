@@ -97,6 +97,7 @@ def assemble(
         reviewer=reviewer,
         forwarder=forwarder,
         leases=leases,
+        gates=gates,
         locator=Locator(pool, discovery, forwarder),
     )
     handler = Handler(

@@ -1,7 +1,10 @@
 """Handover by restart, with reference members against the real API server."""
 
+import json
+
 import pytest
 
+from tests.operations.in_process import shardwatch_here
 from tests.support import objects
 from tests.support.commands import log_lines
 from tests.support.waiting import eventually
@@ -39,6 +42,8 @@ async def test_a_third_member_restarts_each_of_two_once_and_no_one_is_told_of_a_
     assert "this process must exit" in old[0].refusal
     await stage.check_fence(*new, newcomer)
     assert await metric(await stage.coordinator(), "member_restarts_total") == 2
+    messages = {line["message"] for each in stage.replicas for line in log_lines(each)}
+    assert "advice: a client uses a Lease that its view does not list" not in messages
 
 
 async def test_a_standby_inherits_from_a_dead_member_which_is_fenced_if_it_thaws(
@@ -128,3 +133,39 @@ async def test_members_and_fixed_shards_never_lead_together(stage, config_maps, 
         "spec": {"holderIdentity": "x", "leaseDurationSeconds": 9},
     }
     assert (await shard.ask(stage.leases.path, method="POST", body=claim)).status == 409
+
+
+async def test_a_leader_that_a_new_view_catches_is_not_told_that_its_objects_are_gone(
+    stage, config_maps
+):
+    await stage.fill(config_maps, 4)
+    await stage.start(BY_NAME, view={"users": ["reader"]})
+    [replica], [unprefixed], [named] = stage.replicas, stage.clients(""), stage.clients("a")
+    held = {"holderIdentity": "unsharded", "leaseDurationSeconds": 600}
+    await stage.leases.create("leader", spec=held)
+    watch = await (await unprefixed.inform(config_maps.path)).synced()
+    replica.config_file.write_text(replica.config_file.read_text().replace("reader", "admin"))
+    assert not (await watch.end()).error
+
+    refused = await named.ask(config_maps.everywhere)
+    assert (refused.status, f"{stage.namespace}/leader" in refused.message) == (503, True)
+    await stage.leases.patch("leader", spec={"holderIdentity": ""})
+    await stage.divided_among(stage.join("a", config_maps))
+
+
+async def test_a_view_that_goes_over_to_fixed_shards_no_longer_misses_its_members(
+    stage, config_maps
+):
+    async def alerts():
+        result = await shardwatch_here("status", "--check", "--json", replica.metrics_url)
+        return {each["alert"] for each in json.loads(result.out)["faults"]}
+
+    await stage.fill(config_maps, 2)
+    await stage.start(BY_NAME)
+    [replica] = stage.replicas
+    await stage.divided_among(member := stage.join("a", config_maps))
+    await member.release()
+    await eventually(alerts, equals={"ShardwatchRangeUnowned"})
+    declared = replica.config_file.read_text().replace("'leases'", "'shards': 2, 'leases'")
+    replica.config_file.write_text(declared)
+    await eventually(alerts, equals={"ShardwatchShardMissing", "ShardwatchLeaderMissing"})

@@ -49,6 +49,13 @@ class Coordination:
         return self.coordinator if self.coordinator and self.coordinator.coordinates() else None
 
     @property
+    def in_use(self) -> bool:
+        """A view that has lost its members is at fault, unless it now declares fixed shards."""
+        view = self._view()
+        given_up = view and view.shards and not self.election.stored.has_owners
+        return (self.wanted or self.election.exists) and not given_up
+
+    @property
     def elsewhere(self) -> Endpoint | None:
         election = self.election
         return None if election.holder in ("", election.identity) else election.endpoint

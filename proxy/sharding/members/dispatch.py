@@ -59,11 +59,11 @@ class Dispatcher:
         await self.peers.close()
 
     def views_in_use(self) -> list[str]:
-        return [name for name, (c, _) in self._running.items() if c.wanted or c.election.exists]
+        return [name for name, (each, _) in self._running.items() if each.in_use]
 
     def reports(self) -> list[RingReport]:
         """One for each view that this replica coordinates."""
-        here = (coordination.here for coordination, _ in self._running.values())
+        here = (each.here for each, _ in self._running.values() if each.in_use)
         return [ring_report(each.view.name, each.ring, time.monotonic()) for each in here if each]
 
     async def answer(

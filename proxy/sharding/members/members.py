@@ -10,14 +10,15 @@ from aiohttp import web
 from proxy.auth.identity import Caller
 from proxy.auth.reviews import Reviewer
 from proxy.filters.shard import ShardTerm
-from proxy.filters.views import Viewpoint
-from proxy.kube.status import conflict
+from proxy.filters.views import Handover, Viewpoint
+from proxy.kube.status import conflict, unavailable
 from proxy.kube.units import parse_duration
 from proxy.routes.access import Access, authorize
 from proxy.routes.call import Call
 from proxy.routes.forward import Forwarder, caller_headers
 from proxy.routes.read import Read
 from proxy.sharding.elections import ELECTION_RESOURCES
+from proxy.sharding.gates import Gates
 from proxy.sharding.leases import Leases
 from proxy.sharding.members.coordinator import Coordinator
 from proxy.sharding.members.dispatch import Dispatcher
@@ -29,6 +30,11 @@ from proxy.sharding.seat import Claim, Seat
 ServeRead = Callable[[Call, Access, Read | None], Awaitable[web.StreamResponse]]
 
 _CLAIM_SECONDS = 2
+_TAKING_OVER_SECONDS = 180
+"""By then every replica has a new view, and a leader that it caught has lost its Lease and exited.
+
+Waiting for ever could stall a rollout whose new Pods are ready only once they have listed.
+"""
 
 
 class _AskTheCoordinator(Exception):
@@ -42,6 +48,7 @@ class Members:
     reviewer: Reviewer
     forwarder: Forwarder
     leases: Leases
+    gates: Gates
     locator: Locator
 
     def vouched_for(self, request: web.BaseRequest) -> Caller | None:
@@ -56,6 +63,8 @@ class Members:
             return await self.serve_read(call, access, read)  # It is the same for every member.
 
         async def answer(coordinator: Coordinator) -> web.StreamResponse:
+            if coordinator.age < _TAKING_OVER_SECONDS:
+                await self._wait_for_old_leader(Seat(seen_as.view, member=seen_as.member))
             async with coordinator.reading(seen_as.member, pod, call, read, term) as (own, filled):
                 return await self.serve_read(own, access, filled)
 
@@ -70,6 +79,16 @@ class Members:
         return await self.dispatcher.answer(
             call, seen_as, partial(self._write, call, seen_as, pod, term)
         )
+
+    async def _wait_for_old_leader(self, seat: Seat) -> None:
+        """`users` turns a leader that is running into a member, which would find no objects."""
+        view = seat.view
+        by_restart = view.members.handover is Handover.RESTART
+        if view.users and by_restart and (held := await self.gates.held_by_rivals(seat)):
+            raise unavailable(
+                f"the members of the view {view.name} get their objects once the controller that "
+                f"holds the Lease {held[0]} has stopped"
+            )
 
     async def _write(
         self, call: Call, seen_as: Viewpoint, pod: Pod | None, term: ShardTerm, here: Coordinator
@@ -87,6 +106,7 @@ class Members:
         except Locked:
             await authorize(call, self.reviewer)  # Only one who may write learns who the owner is.
             FENCED_WRITES.labels(seen_as.view.name).inc()
+            call.outcome.strayed = here.strays(seen_as.member, pod, point)
             raise
         return await self.forwarder.pass_on(call, reply)
 

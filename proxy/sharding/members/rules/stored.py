@@ -72,6 +72,10 @@ class StoredRing(msgspec.Struct, frozen=True, rename="camel"):
     members: dict[str, StoredMember] = {}
     target: dict[str, Ranges] = {}
 
+    @property
+    def has_owners(self) -> bool:
+        return any(each.claim for each in self.members.values())
+
     def may_renew(self, name: str, lease: str, holder: str) -> bool:
         member = self.members.get(name)
         working = member is not None and member.phase is Phase.WORKING
