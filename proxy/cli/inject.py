@@ -102,7 +102,7 @@ def _target(server: str, ca_file: Path | None, state_directory: Path | None) -> 
 def _read(file: Path) -> list[_Document]:
     """Split the input where kubectl does, so that a document can be passed on as its own text."""
     piped = str(file) == "-"
-    source = "standard input" if piped else file
+    source, text = "standard input" if piped else file, ""
     try:
         with sys.stdin.buffer if piped else file.open("rb") as stream:
             content = stream.read(_MAX_INPUT_BYTES + 1)
@@ -113,7 +113,7 @@ def _read(file: Path) -> list[_Document]:
     except OSError as problem:
         raise SetupError(f"cannot read {source}: {problem.strerror}") from None
     except YAML_ERRORS as problem:
-        raise yaml_error(source, problem) from None
+        raise yaml_error(source, problem, text) from None
 
 
 def _documents(text: str) -> Iterator[_Document]:
