@@ -96,6 +96,15 @@ class Freshness:
         finally:
             self._probers -= 1
 
+    async def catch_up(self) -> bool:
+        """Bring the feed past every write that finished before this call, if that can be done."""
+        revision = await self.revision()
+        while not self._feed.has_reached(revision):
+            trial = self._try_for_bookmark(revision, 2 * BOOKMARK_SECONDS)
+            if not (self._bookmarks_come and await asyncio.shield(trial)):
+                return False
+        return True
+
     async def _probe(self) -> int:
         if time.monotonic() < self._crowded_until:
             await asyncio.sleep(_CROWD_SECONDS)
@@ -148,12 +157,10 @@ class Freshness:
             return self._cached(selection)
         small = self._is_small()
         if not small:
-            if self._bookmarks_come:
-                if await self._get_bookmark(revision):
-                    return self._cached(selection)
-            elif not self._bookmark_trial or self._bookmark_trial.done():
-                # No one waits for this. If the last miss was only a pause, it puts things right.
-                self._bookmark_trial = shared_task(self._get_bookmark(revision))
+            if not self._bookmarks_come:
+                self._try_for_bookmark(revision, BOOKMARK_SECONDS)
+            elif await self._get_bookmark(revision, BOOKMARK_SECONDS):
+                return self._cached(selection)
             if paged:
                 raise NoFeed(Reason.SEVERAL_PAGES)
         namespace, selectors = ("", {}) if small else _scope(selection)
@@ -164,11 +171,15 @@ class Freshness:
             )
         return Snapshot(store.candidates(selection.filter), rv)
 
-    async def _get_bookmark(self, revision: int) -> bool:
+    def _try_for_bookmark(self, revision: int, seconds: float) -> asyncio.Task[bool]:
+        """It goes on with no one waiting. If the last miss was only a pause, it puts that right."""
+        if not self._bookmark_trial or self._bookmark_trial.done():
+            self._bookmark_trial = shared_task(self._get_bookmark(revision, seconds))
+        return self._bookmark_trial
+
+    async def _get_bookmark(self, revision: int, seconds: float) -> bool:
         """None comes if the API server has no watch cache for the type, or its etcd is old."""
-        self._bookmarks_come = await self._feed.reach(
-            revision, seconds=BOOKMARK_SECONDS, hurry=True
-        )
+        self._bookmarks_come = await self._feed.reach(revision, seconds=seconds, hurry=True)
         return self._bookmarks_come
 
     async def _read_upstream(self, namespace: str, selectors: dict[str, str]) -> tuple[Store, int]:

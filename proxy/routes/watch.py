@@ -21,7 +21,6 @@ from proxy.routes.steering import CannotSteer, advance_to
 from proxy.routes.stream import Stalled
 from proxy.routes.watches import OpenWatch
 from proxy.routes.websocket import watch_stream
-from proxy.upstream.reading import BOOKMARK_SECONDS
 from proxy.wire.formats import writer_for
 
 _PATIENCE_SECONDS = 5
@@ -138,12 +137,10 @@ class CachedWatch:
 
     async def catch_up(self) -> None:
         try:
-            revision = await self._freshness.revision()
-            await self._feed.reach(revision, seconds=2 * BOOKMARK_SECONDS, hurry=True)
+            if not await self._freshness.catch_up():
+                raise CannotSteer
         except (ApiError, NoFeed) as problem:
             raise CannotSteer from problem
-        if self.rv < revision:
-            raise CannotSteer
 
     async def change_filter(self, wanted: Filter) -> tuple[int, int]:
         await self._from_store(lambda: self._subscription.change_filter(wanted))

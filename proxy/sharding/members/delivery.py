@@ -81,7 +81,8 @@ class Courier:
         if usable:
             ledger, _, watch = max(usable, key=lambda each: each[1].bookmarks)
             with suppress(CannotSteer):
-                await watch.end_on_bookmark(ledger.floor)
+                # After a LIST its client is past the floor, which a quiet feed may never reach.
+                await watch.end_on_bookmark(ledger.floor if watch.sent_rv < ledger.floor else 0)
 
     async def _change(self, ledger: TypeLedger, ranges: Ranges) -> None:
         if ledger.ranges == ranges and ledger.floor >= self._informers.member.floor:
