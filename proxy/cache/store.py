@@ -80,6 +80,8 @@ class Store:
 
 def patched(records: list[Record], states: dict[str, Record | None]) -> list[Record]:
     """Return a snapshot with some objects replaced, added or, for None, left out."""
+    if not states:
+        return records
     result: list[Record] = []
     start = 0
     for key in sorted(states):
@@ -88,4 +90,5 @@ def patched(records: list[Record], states: dict[str, Record | None]) -> list[Rec
         start = position + (position < len(records) and records[position].key == key)
         if state := states[key]:
             result.append(state)
-    return result + records[start:]
+    result += records[start:]
+    return result

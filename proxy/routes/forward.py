@@ -68,8 +68,8 @@ class Forwarder:
     async def pass_on(self, call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
         """Give the client the API server's reply as it is."""
         headers = reply.headers.copy()
-        for name in _HOP_BY_HOP:
-            headers.popall(name, None)
+        for name in _HOP_BY_HOP.intersection(map(str.title, headers)):
+            del headers[name]
         if call.viewpoint and (location := headers.get("Location", "")).startswith("/"):
             headers["Location"] = call.viewpoint.prefix + location
         if reply.status == 101:

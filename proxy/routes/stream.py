@@ -24,6 +24,8 @@ class Stalled(Exception):
 
 def http_chunks(pieces: Sequence[bytes]) -> list[bytes]:
     """Frame bytes for chunked transfer, once, however many sockets they then go to."""
+    if 0 < (size := sum(map(len, pieces))) <= MAX_WRITE:  # The usual case takes one copy.
+        return [b"".join((b"%x\r\n" % size, *pieces, b"\r\n"))]
     return [b"".join((b"%x\r\n" % len(part), part, b"\r\n")) for part in _slices(pieces)]
 
 
@@ -91,7 +93,7 @@ class Stream:
         for piece in pieces:
             rest = memoryview(piece)
             while (room := MAX_WRITE - len(unsent)) <= len(rest):
-                if not self.write(unsent + rest[:room]):
+                if not self.write(unsent, rest[:room]):  # type: ignore[arg-type]
                     await self.drain()
                 unsent, rest = b"", rest[room:]
             unsent += rest

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Protocol
 
 from proxy.kube.record import Event, EventType, Record
@@ -10,6 +11,8 @@ from proxy.kube.status import ApiError
 
 INITIAL_EVENTS_END = "k8s.io/initial-events-end"
 _PIECE_ITEMS, _PIECE_BYTES = 48, 320 * 1024
+
+whole_object = attrgetter("body")
 
 Frame = tuple[EventType, Record] | ApiError
 """A decoded watch event. A bookmark's record has only its version."""
@@ -71,7 +74,7 @@ def list_pieces(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
 
 
 def _halved_to_fit(piece: Sequence[Record]) -> Iterator[Sequence[Record]]:
-    if len(piece) == 1 or sum([len(record.body) for record in piece]) <= _PIECE_BYTES:
+    if len(piece) == 1 or sum(map(len, map(whole_object, piece))) <= _PIECE_BYTES:
         yield piece
     else:
         yield from _halved_to_fit(piece[: len(piece) // 2])

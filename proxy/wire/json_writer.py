@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,13 +10,12 @@ import orjson
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
-from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces
+from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces, whole_object
 from proxy.wire.json_reader import event_start, type_prefix
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.encode
 """For documents with parts that were never decoded, which orjson cannot take from msgspec."""
-whole_object = attrgetter("body")
 
 
 class JsonWriter:

@@ -3,19 +3,22 @@
 Envelopes are written by hand: the library could only build a list whole, and in memory.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.wire import messages
-from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces
+from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces, whole_object
+
+_MEASURED_AT_ONCE = 2048
 
 
 class ProtobufWriter:
     def __init__(self, resource: Resource, *, metadata_only: bool) -> None:
         self._metadata_only = metadata_only
+        self._item: Callable[[Record], bytes] = _partial_object if metadata_only else whole_object
         if metadata_only:
             self._object_start = _envelope_start("meta.k8s.io/v1", "PartialObjectMetadata")
             self._list_start = _envelope_start("meta.k8s.io/v1", "PartialObjectMetadataList")
@@ -25,7 +28,7 @@ class ProtobufWriter:
 
     def event(self, event: Event) -> bytes:
         record = event.record
-        body = _partial_object(record) if self._metadata_only else record.body
+        body = self._item(record)
         if event.type is EventType.DELETED and record.version != str(event.rv):
             versioned = messages.Versioned.FromString(body)
             versioned.metadata.resourceVersion = str(event.rv)
@@ -60,19 +63,29 @@ class ProtobufWriter:
         return self._list_start + _field_start(2, len(head) + items_length) + head
 
     def item_parts(self, records: Sequence[Record]) -> Sequence[bytes]:
-        bodies = map(_partial_object, records) if self._metadata_only else (r.body for r in records)
-        return [part for body in bodies for part in (_field_start(2, len(body)), body)]
+        bodies = [*map(self._item, records)]
+        parts = bodies * 2
+        parts[::2], parts[1::2] = map(_item_start, map(len, bodies)), bodies
+        return parts
 
     def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
         # The envelope states its length first, so the items are measured before any is sent.
         length = 0
-        for piece in list_pieces(records):
-            length += sum(map(len, self.item_parts(piece)))
+        for piece in self._pieces_to_measure(records):
+            lengths = [*map(len, map(self._item, piece))]
+            length += sum(lengths) + sum(map(len, map(_item_start, lengths)))
             yield b""
         yield self.list_start(meta, length)
         for piece in list_pieces(records):
             parts = self.item_parts(piece)
             yield from parts if len(piece) == 1 else [b"".join(parts)]
+
+    def _pieces_to_measure(self, records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+        """Whole objects need no decoding, so many are measured at once."""
+        if self._metadata_only:
+            return list_pieces(records)
+        starts = range(0, len(records), _MEASURED_AT_ONCE)
+        return (records[start : start + _MEASURED_AT_ONCE] for start in starts)
 
 
 @lru_cache(maxsize=16384)
@@ -83,6 +96,11 @@ def _field_start(number: int, length: int) -> bytes:
         start.append(length & 0x7F | 0x80)
         length >>= 7
     return bytes([*start, length])
+
+
+@lru_cache(maxsize=16384)
+def _item_start(length: int) -> bytes:
+    return _field_start(2, length)
 
 
 def _envelope_start(api_version: str, kind: str) -> bytes:

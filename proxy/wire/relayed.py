@@ -9,7 +9,14 @@ import orjson
 from proxy.kube.media import JSON, PROTOBUF, Format, Shape
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.resource import Resource
-from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, Page, WireError, list_pieces
+from proxy.wire.codec import (
+    INITIAL_EVENTS_END,
+    ListMeta,
+    Page,
+    WireError,
+    list_pieces,
+    whole_object,
+)
 from proxy.wire.formats import reader_for
 from proxy.wire.json_reader import ListMetadata, WatchEvent, split_events
 from proxy.wire.json_writer import (
@@ -17,7 +24,6 @@ from proxy.wire.json_writer import (
     json_items,
     list_metadata,
     partial_object,
-    whole_object,
 )
 from proxy.wire.protobuf_reader import read_status, split_frames
 from proxy.wire.protobuf_writer import ProtobufWriter
