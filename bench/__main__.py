@@ -21,14 +21,14 @@ from proxy.kube.status import SetupError
 from proxy.sandbox.api import Api
 from proxy.sandbox.cluster import Cluster
 
-_ATTEMPTS = 3
+_ATTEMPTS = 2
 _LONGEST_ROUND_SECONDS = 900
 
 SCENARIOS = {
     each.name: each
     for each in (
         *(lists.PAGES, lists.WHOLE, requests.SMALL_READS, requests.FORWARDING),
-        *(fan_out.LABELS, fan_out.UNFILTERED, fan_out.BY_NODE),
+        *(fan_out.LABELS, fan_out.OWN_COST, fan_out.UNFILTERED, fan_out.BY_NODE),
         *(shards.SYNC, shards.EVENTS, shards.STAMPEDE, shards.CONTROLLER_MANAGER),
         *(members.FOOTPRINT, members.BACKLOG, join.JOIN, handovers.LIVE, handovers.RESTART),
         *(replayed.INGEST, replayed.LARGE, replayed.SATURATION),
@@ -49,10 +49,10 @@ async def measure_round(rig: Rig, scenario: Scenario, results: Results) -> None:
         except Exception as problem:  # The other scenarios' figures are still worth having.
             if ExceptionGroup("", [problem]).subgroup(DroppedByApiServer):
                 fate = "repeated" if attempts_left else "dropped"
-                results.mishaps.append(f"{place} was {fate}: the API server closed a slow watch.")
-                progress.log(results.mishaps[-1])
+                rig.mishaps.append(f"{place} was {fate}: the API server closed a slow watch.")
+                progress.log(rig.mishaps[-1])
                 continue
-            results.mishaps.append(f"{place} failed, and was dropped: {problem!r}.")
+            rig.mishaps.append(f"{place} failed, and was dropped: {problem!r}.")
             results.failed = True
             progress.print_exception()
             return

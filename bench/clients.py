@@ -83,15 +83,16 @@ async def watching(
     *,
     encoding: str = JSON,
     http2: bool = False,
+    tokens: Sequence[str] = (),
 ) -> AsyncIterator[list[Watcher]]:
     """Each watcher has a connection of its own, as each stands for a process."""
-    dialer = Dialer(cluster, http2=http2)
+    dialer, unused_tokens = Dialer(cluster, http2=http2), iter(tokens)
     connections: list[Connection] = []
 
     async def connect(request: Request) -> Watcher:
         port, parameters = request
         watcher = (ProtobufWatcher if encoding == PROTOBUF else Watcher)(on_event)
-        connections.append(connection := await dialer.connect(port))
+        connections.append(connection := await dialer.connect(port, next(unused_tokens, "")))
         connection.get(f"/api/v1/pods?watch=1&{urlencode(parameters)}", encoding, watcher)
         head = await asyncio.wait_for(watcher.head, _PATIENCE_SECONDS)
         cached = head.get("shardwatch-route", "cache").startswith("cache")

@@ -136,15 +136,17 @@ class _Http2(Connection):
 
 
 class Dialer:
-    """Connects to ports on loopback, as the cluster's admin."""
+    """Connects to ports on loopback, by default as the cluster's admin."""
 
     def __init__(self, cluster: Cluster, *, http2: bool) -> None:
         self._token, self._http2 = cluster.tokens["admin"], http2
         self._tls = ssl.create_default_context(cafile=cluster.ca_file)
+        # Some systems put P-384 first, which Go does not. A handshake then costs seven times more.
+        self._tls.set_ecdh_curve("prime256v1")
         self._tls.set_alpn_protocols(["h2" if http2 else "http/1.1"])
 
-    async def connect(self, port: int) -> Connection:
-        connection = (_Http2 if self._http2 else _Http1)(self._token)
+    async def connect(self, port: int, token: str = "") -> Connection:
+        connection = (_Http2 if self._http2 else _Http1)(token or self._token)
         loop = asyncio.get_running_loop()
         await loop.create_connection(lambda: connection, "127.0.0.1", port, ssl=self._tls)
         return connection

@@ -5,9 +5,10 @@ import itertools
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import psutil
@@ -18,6 +19,7 @@ from proxy.sandbox.cluster import Cluster
 from proxy.sandbox.pods import sample_pod
 from proxy.sandbox.process import Process, answers, free_port
 from proxy.sandbox.replica import Replica
+from proxy.sandbox.rights import EVERYWHERE, Right
 
 T = TypeVar("T")
 
@@ -27,8 +29,7 @@ NODES = 500
 NAMESPACES = 100
 TEAM_SIZE = 60
 """How many Pods share one value of the label `team`."""
-
-_CHURN_EVENTS = 500
+CHURN_EVENTS = 500
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class Rig:
         self.round = 0
         self.pods = self.scaled(10_000)
         self.uids: list[str] = []
+        self.mishaps: list[str] = []
+        """A sentence for each measurement that was repeated or dropped."""
         self._turns = itertools.count()
 
     def scaled(self, count: int) -> int:
@@ -113,9 +116,15 @@ class Rig:
     def proxy(self, encoding: str = JSON, config: str = "") -> Replica:
         return Replica(self.cluster, *["--protobuf"] * (encoding == PROTOBUF), config=config)
 
-    async def churn(
-        self, on_write: Callable[[int, Any], None] | None = None, *, events: int = _CHURN_EVENTS
-    ) -> list[Write]:
+    async def agent_tokens(self, count: int) -> list[str]:
+        """As the Pods of a DaemonSet have: one account, but each token needs its own reviews."""
+        user, _ = self.cluster.service_account("agents", "agent")
+        self.cluster.grant(user, {EVERYWHERE: [Right("", "pods", "watch")]})
+        paths = ["/api/v1/namespaces/agents/serviceaccounts/agent/token"] * count
+        issued = await in_parallel(partial(self.writer.create, body={"spec": {}}), paths)
+        return [each["status"]["token"] for each in issued]
+
+    async def churn(self, events: int = CHURN_EVENTS) -> list[Write]:
         """Update Pods in turn at a steady rate, and return the writes in the order of their RVs."""
         started = time.perf_counter()
 
@@ -123,8 +132,6 @@ class Rig:
             pod, sent_at = turn % self.pods, time.perf_counter()
             change = {"metadata": {"annotations": {"turn": str(turn)}}}
             written = await self.writer.patch(path_of(pod), change)
-            if on_write:
-                on_write(pod, written)
             return Write(pod, int(written["metadata"]["resourceVersion"]), sent_at)
 
         writes = []

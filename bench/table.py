@@ -78,8 +78,6 @@ class Scenario:
 class Results:
     scenarios: Sequence[Scenario]
     rounds: defaultdict[str, list[Round]] = field(default_factory=lambda: defaultdict(list))
-    mishaps: list[str] = field(default_factory=list)
-    """A sentence for each round that was repeated or dropped."""
     failed: bool = False
 
     def write(self, rig: Rig, directory: Path) -> str:
@@ -91,10 +89,10 @@ class Results:
         for each in self.scenarios:
             if each.appendix and self.rounds[each.name]:
                 lines += [*each.appendix(_medians(self.rounds[each.name])), ""]
-        table = "\n".join([*lines, *(self.mishaps or ["No round was repeated or dropped."]), ""])
+        table = "\n".join([*lines, *(rig.mishaps or ["No round was repeated or dropped."]), ""])
         directory.mkdir(parents=True, exist_ok=True)
         (directory / "results.md").write_text(table)
-        document = {"machine": machine, "rounds": self.rounds, "mishaps": self.mishaps}
+        document = {"machine": machine, "rounds": self.rounds, "mishaps": rig.mishaps}
         (directory / "results.json").write_bytes(orjson.dumps(document, option=orjson.OPT_INDENT_2))
         charted = {
             row.charted_as: median(map(row.value, rounds))

@@ -1,18 +1,19 @@
 """The same writes under the same watchers, served by the API server or by the proxy."""
 
 import asyncio
+import re
 import resource
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from statistics import quantiles
 from typing import Any
 
-import orjson
-
-from bench.clients import Request, check_delivery, watching
-from bench.rig import GROUPS, NODES, Meter, Rig, megabytes
+from bench.clients import DroppedByApiServer, Request, check_delivery, watching
+from bench.rig import CHURN_EVENTS, EVENTS_A_SECOND, GROUPS, NODES, Meter, Rig, megabytes
 from bench.table import Round, Row, Scenario
 from proxy.config.model import Limits
 from proxy.kube.media import JSON, PROTOBUF
@@ -26,12 +27,18 @@ EVERYTHING: Wish = ({}, lambda _: True)
 _MOST_WATCHERS = Limits().watchers
 _ONE_USER_MAY_HAVE_ALL = f"apiVersion: shardwatch/v1\nlimits: {{watchersPerUser: {_MOST_WATCHERS}}}"
 _SPARE_FILES = 50
+_REPEATS = 2
+_WATCH_SECONDS = 300
+"""client-go opens each watch again after 5 to 10 minutes."""
+_GROUP = re.compile(rb'"group":"(\d+)"')
 
 
 @dataclass(frozen=True)
 class Run:
     """CPU is in seconds."""
 
+    opening_cpu: float
+    """Of all servers until the watches were open: handshakes, reviews, and loading a feed."""
     api_server_cpu: float
     proxy_cpu: list[float]
     own_cpu: float
@@ -69,7 +76,9 @@ async def costs(rig: Rig, measured: Run) -> Costs:
 
 
 async def _micros_in_all(rig: Rig, measured: Run) -> float:
-    return measured.micros_a_delivery((await costs(rig, measured)).servers)
+    """A run bears its part of the cost of opening its watches."""
+    opening = measured.opening_cpu * measured.events / EVENTS_A_SECOND / _WATCH_SECONDS
+    return measured.micros_a_delivery((await costs(rig, measured)).servers + opening)
 
 
 async def run(
@@ -77,25 +86,26 @@ async def run(
     wishes: Sequence[Wish],
     proxies: Sequence[tuple[Process, int]] = (),
     *,
-    encoding: str = JSON,
-    http2: bool = False,
-    on_event: Callable[[bytes], None] | None = None,
-    **churn: Any,
+    events: int = CHURN_EVENTS,
+    **options: Any,
 ) -> Run:
-    """Spread watchers over proxies and their ports, or else attach them to the API server."""
+    """Spread watchers over proxies and their ports, or else attach them to the API server.
+
+    `options` are those of `watching`.
+    """
+    processes = [rig.cluster.api_server, *(process for process, _ in proxies)]
     ports = [port for _, port in proxies] or [rig.cluster.port]
     start = {"resourceVersion": await rig.api.revision()}
     requests: list[Request] = [
         (ports[number * len(ports) // len(wishes)], parameters | start)
         for number, (parameters, _) in enumerate(wishes)
     ]
-    async with watching(
-        rig.cluster, requests, on_event, encoding=encoding, http2=http2
-    ) as watchers:
+    opening = Meter(*processes)
+    async with watching(rig.cluster, requests, **options) as watchers:
+        opening_cpu = opening.total
         await rig.collect_garbage()
-        processes = [rig.cluster.api_server, *(process for process, _ in proxies)]
         meter, own_start = Meter(*processes), time.process_time()
-        writes = await rig.churn(**churn)
+        writes = await rig.churn(events)
         await asyncio.sleep(0.2)  # Most often all has arrived by then, and checking is not counted.
         own_cpu = time.process_time() - own_start
         seen = {sees: [w.rv for w in writes if sees(w.pod)] for sees in {s for _, s in wishes}}
@@ -107,7 +117,21 @@ async def run(
         at - sent_at[rv] for w in watchers for rv, at in zip(w.versions, w.times, strict=True)
     ]
     p99 = 1000 * quantiles(delays, n=100)[-1] if len(delays) > 1 else 0
-    return Run(api_server_cpu, proxy_cpu, own_cpu, len(writes), deliveries, p99, resident)
+    return Run(
+        opening_cpu, api_server_cpu, proxy_cpu, own_cpu, len(writes), deliveries, p99, resident
+    )
+
+
+async def directly(rig: Rig, wishes: Sequence[Wish], **options: Any) -> Run:
+    """Only this side can be dropped, and repeating it costs less than repeating its round."""
+    for _ in range(_REPEATS):
+        with suppress(DroppedByApiServer):
+            return await run(rig, wishes, **options)
+        rig.mishaps.append(
+            f"In round {rig.round + 1}, a run of {len(wishes):,} direct watchers was repeated: "
+            "the API server closed a slow watch."
+        )
+    return await run(rig, wishes, **options)
 
 
 async def through_proxy(
@@ -143,13 +167,14 @@ async def _floor(rig: Rig, wishes: Sequence[Wish]) -> Run:
         tls = ssl.create_default_context(cafile=rig.cluster.ca_file)
         _, feed = await asyncio.open_connection("127.0.0.1", port, ssl=tls)
 
-        def pass_on(pod: int, written: Any) -> None:
-            event = orjson.dumps({"type": "MODIFIED", "object": written})
-            feed.write(b"%d %b\n" % (pod % GROUPS, event))
+        def pass_on(event: bytes) -> None:
+            if group := _GROUP.search(event):
+                feed.write(b"%b %b" % (group[1], event))
 
-        measured = await run(rig, wishes, [(process, port)], on_write=pass_on)
-        feed.close()
-    return measured
+        request = rig.cluster.port, {"resourceVersion": await rig.api.revision()}
+        with closing(feed):
+            async with watching(rig.cluster, [request], pass_on):
+                return await run(rig, wishes, [(process, port)])
 
 
 async def _two_replicas(rig: Rig, wishes: Sequence[Wish]) -> Run:
@@ -159,23 +184,27 @@ async def _two_replicas(rig: Rig, wishes: Sequence[Wish]) -> Run:
 
 async def _labels(rig: Rig) -> Round:
     wishes, figures = by_label(rig.scaled(1000)), {}
-    sides: dict[str, Callable[[], Awaitable[Run]]] = {
-        "direct, HTTP/2": lambda: run(rig, wishes, encoding=PROTOBUF, http2=True),
-        "proxied, protobuf": lambda: through_proxy(rig, wishes, encoding=PROTOBUF),
-        "direct": lambda: run(rig, wishes),
-        "proxied": lambda: through_proxy(rig, wishes),
-        "floor": lambda: _floor(rig, wishes),
-        "each of two": lambda: _two_replicas(rig, wishes),
+    direct = partial(directly, rig, wishes, tokens=await rig.agent_tokens(len(wishes)))
+    proxied = partial(through_proxy, rig, wishes, **direct.keywords)
+    sides = {
+        "direct, HTTP/2": partial(direct, encoding=PROTOBUF, http2=True),
+        "proxied, protobuf": partial(proxied, encoding=PROTOBUF),
+        "direct": direct,
+        "proxied": proxied,
     }
     for side in rig.in_turn(list(sides)):
         measured = await sides[side]()
-        if side in ("floor", "each of two"):
-            figures[side] = measured.micros_a_delivery(max(measured.proxy_cpu))
-        else:
-            figures[side] = await _micros_in_all(rig, measured)
-        if side == "proxied":
-            figures["proxy"] = measured.micros_a_delivery(*measured.proxy_cpu)
+        figures[side] = await _micros_in_all(rig, measured)
+        figures[f"{side}, to open"] = 1000 * measured.opening_cpu / len(wishes)
     return figures
+
+
+async def _own_cost(rig: Rig) -> Round:
+    wishes = by_label(rig.scaled(1000))
+    sides: dict[str, Callable[[Rig, Sequence[Wish]], Awaitable[Run]]]
+    sides = {"floor": _floor, "proxy": through_proxy, "each of two": _two_replicas}
+    runs = {side: await sides[side](rig, wishes) for side in rig.in_turn(list(sides))}
+    return {side: each.micros_a_delivery(max(each.proxy_cpu)) for side, each in runs.items()}
 
 
 async def _unfiltered(rig: Rig) -> Round:
@@ -186,7 +215,7 @@ async def _unfiltered(rig: Rig) -> Round:
             continue
         parameters = {"coalesce": "100ms"} if side == "coalescing" else {}
         wishes = [(parameters, EVERYTHING[1])] * count
-        measured = await (run if side == "direct" else through_proxy)(rig, wishes)
+        measured = await (directly if side == "direct" else through_proxy)(rig, wishes)
         figures |= {side: await _micros_in_all(rig, measured), f"{side} p99": measured.p99_ms}
         if side == "proxied":
             figures["behind the proxy"] = measured.api_server_cpu
@@ -230,9 +259,17 @@ LABELS = Scenario(
             at_least=3.2,
             charted_as="1,000 watchers, HTTP/1.1 and JSON: CPU",
         ),
-        Row("The same: the proxy's own CPU over the floor", "µs", "proxy", "floor", at_most=1.15),
+        Row("The same: CPU to open one watch", "ms", "direct, to open", "proxied, to open"),
+    ],
+)
+OWN_COST = Scenario(
+    "floor",
+    _own_cost,
+    [
+        Row("1,000 watchers, JSON: the proxy's own CPU", "µs", "proxy", "floor", at_most=1.15),
         Row("The same, shared by two replicas: the busier one", "µs", "each of two", "proxy"),
     ],
+    rounds=1,
 )
 UNFILTERED = Scenario(
     "unfiltered",

@@ -73,15 +73,14 @@ async def memory(rig: Rig, replica: Replica) -> Round:
     return {"resident": megabytes(replica.process), "allowed": 1.5 * held / 1e6 + 120}
 
 
-async def _cpu_millis(
-    rig: Rig, read: Callable[[], Awaitable[None]], *proxies: Process, times: int = _LISTS
-) -> float:
+async def _cpu_millis(rig: Rig, read: Callable[[], Awaitable[None]], *proxies: Process) -> float:
     """The CPU of the API server and the proxies together, for one read."""
     await rig.collect_garbage()
     meter = Meter(rig.cluster.api_server, *proxies)
-    for _ in range(times):
+    for _ in range(_LISTS):
+        await rig.churn(events=1)  # In a real cluster, the revision never stands still.
         await read()
-    return 1000 * meter.total / times
+    return 1000 * meter.total / _LISTS
 
 
 async def _pages(rig: Rig) -> Round:
@@ -90,7 +89,8 @@ async def _pages(rig: Rig) -> Round:
         with rig.proxy(encoding) as replica:
             direct = partial(_list_in_pages, rig, rig.cluster.port, encoding)
             proxied = partial(_list_in_pages, rig, replica.port, encoding)
-            figures[f"no feed, {name}"] = await _cpu_millis(rig, proxied, replica.process, times=1)
+            if encoding == JSON:
+                figures["no feed"] = await _cpu_millis(rig, proxied, replica.process)
             async with feed_running(rig.cluster, replica.port, encoding):
                 sides = [("direct", direct, []), ("proxied", proxied, [replica.process])]
                 for side, read, proxies in rig.in_turn(sides):
@@ -128,7 +128,7 @@ PAGES = Scenario(
             at_least=8,
             charted_as="Paged LIST, HTTP/1.1 and JSON: CPU",
         ),
-        Row("The same, while no client watches Pods", "ms", "direct, JSON", "no feed, JSON"),
+        Row("The same, while no client watches Pods", "ms", "direct, JSON", "no feed"),
     ],
 )
 WHOLE = Scenario(

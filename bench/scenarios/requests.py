@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import random
 import time
 from collections import defaultdict
 from statistics import median
@@ -32,7 +31,7 @@ async def _keep_busy(rig: Rig) -> None:
 
 
 async def _small_reads(rig: Rig) -> Round:
-    seconds, chance = defaultdict[str, list[float]](list), random.Random(rig.round)
+    seconds = defaultdict[str, list[float]](list)
     with rig.proxy() as replica:
         async with (
             rig.client_of(replica.url) as proxied,
@@ -40,9 +39,9 @@ async def _small_reads(rig: Rig) -> Round:
             in_background(_keep_busy(rig)),
         ):
             sides = {"direct": rig.api, "proxied": proxied}
-            for _, key, side in itertools.product(range(rig.scaled(20)), _SMALL_READS, sides):
-                # The API server asks etcd for progress every 100 ms. Keep out of step with that.
-                await asyncio.sleep(chance.uniform(0.02, 0.12))
+            for _, key, side in itertools.product(range(rig.scaled(15)), _SMALL_READS, sides):
+                # Within 100 ms of another, a consistent read waits for the API server's timer.
+                await asyncio.sleep(0.12)
                 (path, count), started = _SMALL_READS[key], time.perf_counter()
                 found = len((await sides[side].get(path))["items"])
                 seconds[f"{side}, by {key}"].append(time.perf_counter() - started)

@@ -9,7 +9,7 @@ import orjson
 from bench.clients import Request, Watcher, until, watching
 from bench.fleet import controller_manager
 from bench.rig import Meter, Rig, cpu_seconds, running
-from bench.scenarios.fan_out import EVERYTHING, Wish, costs, run, through_proxy
+from bench.scenarios.fan_out import EVERYTHING, Wish, costs, directly, through_proxy
 from bench.scenarios.members import synced
 from bench.table import Round, Row, Scenario
 from hashring import hash_uid, shard_index
@@ -77,7 +77,7 @@ async def _events(rig: Rig) -> Round:
         if side == "shards":
             measured = await through_proxy(rig, list(map(wish, range(SHARDS))), **options)
         else:
-            measured = await run(rig, [EVERYTHING] * SHARDS, **options)
+            measured = await directly(rig, [EVERYTHING] * SHARDS, **options)
         cost = await costs(rig, measured)
         figures[side] = 1e6 * (cost.servers + cost.clients) / measured.events
     return figures
