@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import aiohttp
 
@@ -157,6 +158,7 @@ class Process:
 
     async def _write_lease(self, holder):
         spec = {"holderIdentity": holder, "leaseDurationSeconds": LEASE_SECONDS}
+        spec["renewTime"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         collection, _, name = self._lease.rpartition("/")
         options = {"accept": "application/json"}
         with suppress(aiohttp.ClientError):
