@@ -163,7 +163,14 @@ class RelayedWatch:
     # What follows is `Steerable`.
 
     async def catch_up(self) -> None:
-        await self._between_watches(self._catch_up)
+        async def attempt() -> bool:
+            with suppress(CannotSteer):  # The watch has lost nothing, and goes on.
+                await self._catch_up()
+                return True
+            return False
+
+        if not await self._between_watches(attempt):
+            raise CannotSteer
 
     async def change_filter(self, wanted: Filter) -> tuple[int, int]:
         async def change() -> tuple[int, int]:

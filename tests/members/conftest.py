@@ -18,6 +18,8 @@ class Stage:
         self.direct, self.namespace = direct, namespace
         self.replicas, self.items = [], []
         self.label = {"stage": namespace}
+        self.server = ""
+        """The replicas' way to the API server, if it is not the direct one."""
         self.leases = objects.leases(direct, namespace)
         self._connect, self._start_replica, self._stack = connect, start_replica, stack
 
@@ -31,7 +33,7 @@ class Stage:
 
     async def add_replica(self):
         flags, sections = self._options
-        self.replicas.append(await self._start_replica(*flags, **sections))
+        self.replicas.append(await self._start_replica(*flags, server=self.server, **sections))
 
     async def fill(self, collection, count, *, namespaces=1, **parts):
         """Make objects, spread over new namespaces."""

@@ -163,7 +163,7 @@ class World:
             del self.copies[copy.member]
         for _ in range(2):
             if ring.planner.wants_weights or self.now % 8 == 0:
-                ring.planner.weigh(self.weights, self.now)
+                ring.planner.weigh(self.weights, self.now, for_a_plan=ring.planner.wants_weights)
             ring.step(self.now)
             for member in ring.roster:
                 if not any(each.listed for each in self.processes if each.name == member.name):

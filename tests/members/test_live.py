@@ -178,3 +178,30 @@ async def test_ranges_that_stay_lose_no_event_and_no_write_in_a_handover(stage, 
         await eventually(lambda k=key: informer.told("MODIFIED").count(k), equals=len(written[key]))
     assert informer.lists == 1
     assert all(written[key][-1] == 423 for key in second.keys)
+
+
+async def test_a_gainer_is_given_the_losers_last_writes_though_the_feed_trails(
+    stage, config_maps, scripted
+):
+    stage.server, feeds_watch = scripted.url, {"own": True, "watch": True}
+    await stage.fill(config_maps, 8)
+    await stage.start({"configmaps": by("name")}, cache={"bookmarkInterval": "10m"}, **LIVE)
+    loser, gainer = [stage.join(name, config_maps) for name in ("loser", "gainer")]
+    await stage.divided_among(loser, gainer)
+    # The feed gets ahead of what the gainer was sent, so only the writes are a reason to wait.
+    [no_member] = stage.clients("")
+    await (await no_member.inform(config_maps.path)).reach(await config_maps.create("unrelated"))
+
+    async def being_given():
+        return not (await stage.ring()).members["gainer"].acknowledged
+
+    with scripted.hold("/configmaps$", **feeds_watch):
+        scripted.cut("/configmaps$", **feeds_watch)
+        for key in (moving := loser.keys):
+            assert (await stage.touch(loser, key)).status == 200
+        await loser.release()
+        await eventually(being_given)
+    await stage.divided_among(gainer)
+    [informer] = gainer.informers
+    assert {informer.store[key]["metadata"]["annotations"]["by"] for key in moving} == {"loser"}
+    assert informer.told("MODIFIED") == []

@@ -12,21 +12,23 @@ from proxy.sharding.members.informers import Informers
 from proxy.sharding.members.rules.member import NEVER
 from proxy.sharding.members.rules.ring import Ring
 from proxy.sharding.members.rules.stored import Phase, Ranges
+from proxy.sharding.members.write_bounds import WriteBounds
 
 _QUESTIONS_A_TIMEOUT = 3
 
 
 class Attendant:
-    def __init__(self, informers: Informers, ring: Ring, view: View) -> None:
+    def __init__(self, informers: Informers, ring: Ring, written: WriteBounds, view: View) -> None:
         self.informers = informers
         self._member = informers.member
         self._ring = ring
         self._view = view
         self._live = view.members.handover is Handover.LIVE
-        self._courier = Courier(informers, view.name)
+        self._courier = Courier(informers, written, view.name)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._delivering: Ranges | None = None
         self._prepared_for = 0
+        self._warmed_up = False
         self._asked_at = NEVER
 
     def attend(self, owned_by: Collection[tuple[str, str]], now: float) -> None:
@@ -46,7 +48,10 @@ class Attendant:
             self._prepared_for = ring.barrier
             if self._is_idle("delivery") and self._is_idle("preparation"):
                 self._start("preparation", self._courier.prepare(ring.barrier))
+        elif self._live and ring.expects_a_move(now):
+            self.warm_up()
         elif member.acknowledged and member.steady and member.name not in ring.steps:
+            self._warmed_up = False
             for _, _, watch in self.informers.watches:
                 watch.quiet = False
             if member.refused and self._is_idle("reminder"):
@@ -56,6 +61,13 @@ class Attendant:
         if not self._view.leases and now > max(member.heard_at, self._asked_at) + interval:
             self._asked_at = now
             self._start("question", self._courier.ask_for_sign_of_life())
+
+    def warm_up(self) -> asyncio.Task[None]:
+        """Begin to, unless that has been done since the member was last at rest."""
+        if not self._warmed_up:
+            self._warmed_up = True
+            self._start("warm-up", self._courier.warm_up())
+        return self._tasks["warm-up"]
 
     def stop(self) -> None:
         for task in self._tasks.values():

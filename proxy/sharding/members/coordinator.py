@@ -6,28 +6,26 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
-from aiohttp import ClientResponse
-
 from proxy import logs
 from proxy.filters.shard import ShardTerm
-from proxy.filters.views import View
+from proxy.filters.views import Handover, View
 from proxy.kube.status import ApiError, conflict, too_many_requests
 from proxy.routes.call import Call
 from proxy.routes.read import Read
 from proxy.sharding.members.attendant import Attendant
 from proxy.sharding.members.census import Census
 from proxy.sharding.members.election import Election, Endpoint
-from proxy.sharding.members.fence import Locked
 from proxy.sharding.members.informers import Informers, resumes
 from proxy.sharding.members.journal import Journal
 from proxy.sharding.members.pulse import Pulse
-from proxy.sharding.members.rules.member import NEVER, Member, Point
+from proxy.sharding.members.rules.member import NEVER, Member
 from proxy.sharding.members.rules.ring import Ring
 from proxy.sharding.members.rules.roster import Dismissed, LeaseCopy, NotNow
 from proxy.sharding.members.rules.stored import Phase, Pod, StoredRing
 from proxy.sharding.members.rules.tenure import RENEW_SECONDS
 from proxy.sharding.members.surroundings import PodState, Surroundings
-from proxy.upstream.memo import shared_task
+from proxy.sharding.members.write_bounds import WriteBounds
+from proxy.sharding.members.writes import Writes
 
 T = TypeVar("T")
 
@@ -37,10 +35,9 @@ _POD_POLL_SECONDS = 1.5
 _CENSUS_SECONDS = 3
 _CENSUS_SHARE = 0.02
 """The most of the event loop's time that routine counting may take."""
+_WARM_UP_SECONDS = 3
 _READ_WAIT_SECONDS = 5
 _LAST_WRITES_SECONDS = 3
-_UNKNOWN_OUTCOME_SECONDS = 2
-"""How long a write that got no answer may yet land."""
 
 
 class Coordinator:
@@ -66,6 +63,7 @@ class Coordinator:
         )
         self._election, self._endpoint = election, endpoint
         self._surroundings, self._census = surroundings, census
+        self.writes = Writes(self.ring, WriteBounds(rv), self.coordinates, self._changed)
         self._journal = Journal(view.name)
         self._attendants: dict[Member, Attendant] = {}
         self._owned_by: set[tuple[str, str]] = set()
@@ -165,53 +163,6 @@ class Coordinator:
 
         await self._as_soon_as(claim, seconds, conflict)
 
-    async def write(
-        self,
-        name: str,
-        pod: Pod | None,
-        point: Point,
-        send: Callable[[], Awaitable[ClientResponse]],
-    ) -> ClientResponse:
-        """Refuse a write outside the member's ranges, or keep them its own until it has landed."""
-        member = self._writer(name, pod)
-        if not (member and member.may_write(point) and self.coordinates()):
-            if member:
-                member.note_refusal(point)
-            owner = None if point is None else self.ring.owner_of(point)
-            raise Locked(name, member, point, owner)
-
-        def landed() -> None:
-            member.writes.remove(point)
-            if self.stopped or not member.steady:
-                self._changed()
-
-        def answered(task: asyncio.Task[ClientResponse]) -> None:
-            if task.cancelled() or task.exception() or task.result().status == 504:
-                asyncio.get_running_loop().call_later(_UNKNOWN_OUTCOME_SECONDS, landed)
-            else:
-                landed()
-
-        member.writes.append(point)
-        sending = shared_task(send())  # It goes on at the API server if its client goes away.
-        sending.add_done_callback(answered)
-        try:
-            return await asyncio.shield(sending)
-        except asyncio.CancelledError:
-            sending.add_done_callback(_close_reply)
-            raise
-
-    def may_write(self, name: str, pod: Pod | None, point: Point) -> bool:
-        member = self._writer(name, pod)
-        return bool(member and member.may_write(point))
-
-    def strays(self, name: str, pod: Pod | None, point: Point) -> bool:
-        member = self._writer(name, pod)
-        return bool(member and member.strays(point))
-
-    def _writer(self, name: str, pod: Pod | None) -> Member | None:
-        member = self.ring.roster.members.get(name)
-        return None if member and pod and member.pod and member.pod != pod else member
-
     async def _as_soon_as(
         self, attempt: Callable[[float], T], seconds: float, refusal: Callable[[str], ApiError]
     ) -> T:
@@ -256,13 +207,16 @@ class Coordinator:
         if rv < self._stored_rv:  # etcd was restored. A new term counts from where it now is.
             self.stop()
         self._stored_at, self._stored_rv = started, rv
+        self.writes.bounds.note_stored(rv, started)
         self.ring.note_stored(state, members, rv)
         self._pulse.beat()
 
     def _attendant(self, member: Member) -> Attendant:
         if member not in self._attendants:
             informers = Informers(member, self.ring, self.coordinates, self._pulse, self._changed)
-            self._attendants[member] = Attendant(informers, self.ring, self.view)
+            self._attendants[member] = Attendant(
+                informers, self.ring, self.writes.bounds, self.view
+            )
         return self._attendants[member]
 
     def _changed(self) -> None:
@@ -304,19 +258,22 @@ class Coordinator:
             await asyncio.gather(*(look_at(m, m.pod) for m in self.ring.roster if m.pod))
             await asyncio.sleep(_POD_POLL_SECONDS)
 
+    async def _warm_up(self) -> None:
+        """While every range has an owner, to put off a live move costs nothing."""
+        if self.view.members.handover is Handover.LIVE and not self.ring.unowned():
+            warming = [each.warm_up() for each in self._attendants.values()]
+            await asyncio.wait(warming, timeout=_WARM_UP_SECONDS)
+
     async def _count_objects(self) -> None:
         planner = self.ring.planner
         while True:
+            if for_a_plan := planner.wants_weights:
+                await self._warm_up()
             started = time.monotonic()
             watched = {name for member in self.ring.roster for name in member.types}
-            count = await self._census.take(self.view, watched, for_a_plan=planner.wants_weights)
-            planner.weigh(count.weights, time.monotonic())
+            count = await self._census.take(self.view, watched, for_a_plan=for_a_plan)
+            planner.weigh(count.weights, time.monotonic(), for_a_plan=for_a_plan)
             self._owned_by |= count.owned_by
             self._news.set()
             pause = max(_CENSUS_SECONDS, (time.monotonic() - started) / _CENSUS_SHARE)
             await self._pulse.until(lambda: planner.wants_weights, pause)
-
-
-def _close_reply(sending: asyncio.Task[ClientResponse]) -> None:
-    if not (sending.cancelled() or sending.exception()):
-        sending.result().close()

@@ -7,7 +7,7 @@ that cannot be done, the watch gets 410, and its client's next LIST is the deliv
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, suppress
 
 from hashring import HashRange, merge, subtract
@@ -18,6 +18,7 @@ from proxy.sharding.members.informers import Informers, OpenRead, TypeLedger
 from proxy.sharding.members.rules.member import Point, holds
 from proxy.sharding.members.rules.order import dependents_first
 from proxy.sharding.members.rules.stored import Ranges
+from proxy.sharding.members.write_bounds import UNKNOWN, WriteBounds
 
 RELISTS = metrics.counter(
     "handover_relists", "Watches that a handover ended with 410, and not with events.", "view"
@@ -28,21 +29,29 @@ _STARTING_SECONDS = 2
 
 
 class Courier:
-    def __init__(self, informers: Informers, view_name: str) -> None:
+    def __init__(self, informers: Informers, written: WriteBounds, view_name: str) -> None:
         self._informers = informers
+        self._written = written
         self._pulse = informers.pulse
         self._relists = RELISTS.labels(view_name)
 
+    async def warm_up(self) -> None:
+        """Do before a move is planned what would otherwise lengthen its pause."""
+
+        async def catch_up(watch: Steerable) -> None:
+            with suppress(CannotSteer):
+                await watch.catch_up()
+
+        await asyncio.gather(*(catch_up(watch) for _, watch in self._behind(UNKNOWN)))
+
     async def prepare(self, barrier: int) -> None:
-        """Bring each watch past the barrier, and past all that its client has been sent."""
+        """Bring each watch past the losers' writes, and past all that its client has been sent."""
 
         async def catch_up(opened: OpenRead, watch: Steerable) -> None:
-            watch.quiet = True
-            if opened.bookmarks and (watch.rv < barrier or watch.rv <= watch.sent_rv):
-                async with self._or_relist(opened):
-                    await watch.catch_up()
+            async with self._or_relist(opened):
+                await watch.catch_up()
 
-        await asyncio.gather(*(catch_up(o, watch) for _, o, watch in self._informers.watches))
+        await asyncio.gather(*(catch_up(*each) for each in self._behind(barrier)))
 
     async def deliver(
         self, ranges: Ranges, barrier: int, owned_by: Collection[tuple[str, str]]
@@ -84,8 +93,20 @@ class Courier:
                 # After a LIST its client is past the floor, which a quiet feed may never reach.
                 await watch.end_on_bookmark(ledger.floor if watch.sent_rv < ledger.floor else 0)
 
+    def _behind(self, barrier: int) -> Iterator[tuple[OpenRead, Steerable]]:
+        for ledger, opened, watch in self._informers.watches:
+            watch.quiet = True
+            least = max(self._least_rv(ledger, barrier), watch.sent_rv + 1)
+            if opened.bookmarks and watch.rv < least:
+                yield opened, watch
+
+    def _least_rv(self, ledger: TypeLedger, barrier: int) -> int:
+        """From this RV on, a snapshot of the type holds every write that is before the barrier."""
+        return min(barrier, self._written.of(ledger.name))
+
     async def _change(self, ledger: TypeLedger, ranges: Ranges) -> None:
-        if ledger.ranges == ranges and ledger.floor >= self._informers.member.floor:
+        least = self._least_rv(ledger, self._informers.member.floor)
+        if ledger.ranges == ranges and ledger.floor >= least:
             return
         gains = bool(subtract(ranges, ledger.ranges))
         changed: list[tuple[OpenRead, Steerable]] = []
@@ -98,7 +119,7 @@ class Courier:
                 # is still told of what it loses, as not every client notices that in a list.
                 if (watch := opened.watch) and (opened.bookmarks or not gains):
                     async with self._or_relist(opened):
-                        if gains and watch.rv < self._informers.member.floor:
+                        if gains and watch.rv < least:
                             await watch.catch_up()
                         _, sent_rv = await watch.change_filter(opened.filter_for(ranges))
                         ledger.highest_sent = max(ledger.highest_sent, sent_rv)
@@ -109,7 +130,7 @@ class Courier:
             for each in ledger.reads:
                 if not each.listed_rv and all(each is not opened for opened, _ in changed):
                     self._relist(each)
-            ledger.floor = max(ledger.highest_sent + 1, self._informers.member.floor)
+            ledger.floor = max(ledger.highest_sent + 1, ledger.floor, least)
             ledger.ranges, ledger.changing = ranges, False
             self._pulse.beat()
         await asyncio.gather(*(self._end(ledger, *each) for each in changed))

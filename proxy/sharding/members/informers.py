@@ -75,8 +75,9 @@ class OpenRead:
         """It was ended for the sake of an acknowledgement."""
         self._informers, self._ledger = informers, ledger
         self._filter, self._term = selection.filter, term
-        self._least_rv = 0 if options.exact or options.continued else informers.member.floor
-        """A snapshot for this read is later than this, if the type is in the Leases' etcd."""
+        fixed = options.exact or options.continued
+        self._least_rv = 0 if fixed else min(ledger.floor, informers.member.floor)
+        """A snapshot for this read is no older than this, if the type is in the Leases' etcd."""
 
     def filter_for(self, ranges: Ranges) -> Filter:
         own = replace(self._term, ranges=ranges)

@@ -95,18 +95,18 @@ class Members:
     ) -> web.StreamResponse:
         body = await call.http.read()
         point = await self.locator.point_of(
-            call, term, partial(here.may_write, seen_as.member, pod)
+            call, term, partial(here.writes.may_write, seen_as.member, pod)
         )
         headers = caller_headers(call, {"Content-Length": None})
         send = partial(
             self.forwarder.send, call, call.http.method, call.target, headers, body or None
         )
         try:
-            reply = await here.write(seen_as.member, pod, point, send)
+            reply = await here.writes.admit(seen_as.member, pod, call.info.resource, point, send)
         except Locked:
             await authorize(call, self.reviewer)  # Only one who may write learns who the owner is.
             FENCED_WRITES.labels(seen_as.view.name).inc()
-            call.outcome.strayed = here.strays(seen_as.member, pod, point)
+            call.outcome.strayed = here.writes.strays(seen_as.member, pod, point)
             raise
         return await self.forwarder.pass_on(call, reply)
 

@@ -38,8 +38,10 @@ class Planner(ABC):
     def move(self, member: Member, now: float) -> Step | None:
         """Take a member's next step towards `target`, and return the step that it waits in."""
 
-    def weigh(self, weights: dict[int, int], now: float) -> None:
-        self.weights, self._weighed_at, self.wants_weights = weights, now, False
+    def weigh(self, weights: dict[int, int], now: float, *, for_a_plan: bool) -> None:
+        self.weights = weights
+        if for_a_plan:
+            self._weighed_at, self.wants_weights = now, False
         enough = sum(weights.values()) >= _FEWEST_OBJECTS * len(self.target) > 0
         if not (enough and imbalance(self.target, weights) > _TOLERATED_IMBALANCE):
             self._unbalanced_since = None

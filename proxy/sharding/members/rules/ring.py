@@ -16,6 +16,7 @@ from proxy.sharding.members.rules.roster import LeaseCopy, Roster
 from proxy.sharding.members.rules.stored import Phase, StoredRing
 
 _PLANNERS = {Handover.LIVE: LivePlanner, Handover.RESTART: RestartPlanner}
+_FORESIGHT_SECONDS = 3
 
 
 class Ring:
@@ -90,6 +91,15 @@ class Ring:
                 member = self.roster.members.setdefault(copy.member, Member(copy.member, now, now))
                 member.phase, member.outdated = Phase.LEAVING, True
                 member.holders[copy.lease], member.lease_seconds = copy.holder, copy.seconds
+
+    def expects_a_move(self, now: float) -> bool:
+        """A plan is being made, or a silent member is about to lose its ranges."""
+        roster = self.roster
+        timeouts = ((each.heard_at, roster.timeout(each)) for each in roster if each.claim)
+        return self.planner.wants_weights or any(
+            now > heard_at + seconds - min(_FORESIGHT_SECONDS, seconds / 4)
+            for heard_at, seconds in timeouts
+        )
 
     def owner_of(self, point: int) -> Member | None:
         return next((each for each in self.roster if holds(each.claim, point)), None)
