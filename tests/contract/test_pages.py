@@ -4,6 +4,7 @@ import asyncio
 import base64
 import itertools
 import random
+from functools import partial
 
 import orjson
 import pytest
@@ -12,6 +13,7 @@ from hashring import hash_name
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.sandbox.api import in_parallel
 from tests.support.client import name, version
+from tests.support.waiting import eventually
 
 HALF = {"shard": "0-of-2", "shardBy": "name"}
 AS_MASTER = {"Impersonate-User": "a", "Impersonate-Group": "system:masters"}
@@ -58,14 +60,21 @@ async def caught_up(replicas, path, rv, **options):
 async def test_each_page_is_the_api_servers_with_its_token_and_count(things, direct, proxied):
     for number, each in enumerate(NAMES[:7]):
         await things.create(each, {"odd": str(number % 2)})
-    for options in ({}, {"labelSelector": "odd=0"}):
+
+    async def cached_pages(options):
+        """Any other write to the cluster puts the snapshot ahead of a quiet feed."""
+        await caught_up([proxied], things.path, version(await things.touch(NAMES[0])))
         pages = await read_pages([proxied], things.path, limit=3, **options)
+        return {page.route for page in pages} == {"cache"} and pages
+
+    for options in ({}, {"labelSelector": "odd=0"}):
+        pages = await eventually(partial(cached_pages, options))
         exact = {"resourceVersion": pages[0].rv, "resourceVersionMatch": "Exact"}
         assert len(pages) == (2 if options else 3)
         for ours, before in zip(pages, [None, *pages], strict=False):
             start = {"continue": token_of(before)} if before else exact
             theirs = await direct.ask(things.path, limit=3, **start, **options)
-            assert (ours.route, ours.rv, ours.items) == ("cache", theirs.rv, theirs.items)
+            assert (ours.rv, ours.items) == (theirs.rv, theirs.items)
             assert paging_of(ours) == paging_of(theirs)
 
 

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 _TICK_SECONDS = 0.1
 _LEASE_POLL_SECONDS = 0.5
-_POD_POLL_SECONDS = 1.5
+_POD_POLL_SECONDS = 1
 _CENSUS_SECONDS = 3
 _CENSUS_SHARE = 0.02
 """The most of the event loop's time that routine counting may take."""
