@@ -1,0 +1,14 @@
+import pytest
+
+from tests.members.real.kubelet import Kubelet
+from tests.members.real.service import Service
+
+
+@pytest.fixture
+def service(direct, start_replica, stack):
+    return Service(direct, start_replica, stack)
+
+
+@pytest.fixture
+def kubelet(cluster, direct, namespace, stack):
+    return Kubelet(cluster, direct, namespace, stack)
