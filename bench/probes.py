@@ -94,7 +94,7 @@ class Probes:
 
 @asynccontextmanager
 async def probing(rig: Rig) -> AsyncIterator[Probes]:
-    probes = Probes(rig, namespaces := TENANTS[::5])
+    probes = Probes(rig, namespaces := TENANTS[::7])
     async with (
         replica_sets(rig, namespaces),
         in_background(probes.listen(), *map(probes.probe, namespaces)),

@@ -26,7 +26,8 @@ EVERYTHING: Wish = ({}, lambda _: True)
 
 _MOST_WATCHERS = Limits().watchers
 _ONE_USER_MAY_HAVE_ALL = f"apiVersion: shardwatch/v1\nlimits: {{watchersPerUser: {_MOST_WATCHERS}}}"
-_SPARE_FILES = 50
+_SPARE_FILES = 300
+"""For the connections that carry reviews and writes."""
 _REPEATS = 2
 _WATCH_SECONDS = 300
 """client-go opens each watch again after 5 to 10 minutes."""

@@ -17,8 +17,8 @@ from proxy.sandbox.api import in_parallel
 from proxy.sandbox.process import Process
 
 _CONTROLLERS = "--controllers=deployment,replicaset,job,endpointslice"
-_RATE_LIMIT = ("--kube-api-qps=20", "--kube-api-burst=5")
-"""The default rate. The default burst of 30 would give four members much of the backlog free."""
+_RATE_LIMIT = ("--kube-api-qps=10", "--kube-api-burst=3")
+"""Low, so that it limits four members before two cores do, and a burst gives them little free."""
 _PODS_A_TENANT = 3
 _MADE = "work=sample"
 _SIZES = {1: "one member", 2: "two", 4: "four"}
@@ -55,7 +55,7 @@ async def _footprint(rig: Rig) -> Round:
 
 
 async def _work_off(rig: Rig, count: int) -> float:
-    tenants = TENANTS[:: 12 if rig.short else 1]
+    tenants = TENANTS[:: 12 if rig.short else 2]
     wanted, scale_up = _PODS_A_TENANT * len(tenants), {"spec": {"replicas": _PODS_A_TENANT}}
     made: list[float] = []
 
@@ -113,7 +113,7 @@ BACKLOG = Scenario(
     _backlog,
     [
         Row(
-            f"{size.title()} members work off a backlog of 300 Pods: time",
+            f"{size.title()} members work off a backlog of 150 Pods: time",
             *("s", "one member", size),
             charted_as=f"A backlog, {size} members for one: time",
         )
