@@ -86,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--short", action="store_true", help="one small round, to see it work")
     parser.add_argument(
-        "--rounds", type=int, choices=range(1, 100), metavar="N", help="default: 3, or 1 if long"
+        "--rounds", type=int, choices=range(1, 100), metavar="N", help="default: 3, or 1 for some"
     )
     parser.add_argument(
         "--only", nargs="+", choices=SCENARIOS, metavar="NAME", help=", ".join(SCENARIOS)

@@ -281,6 +281,7 @@ UNFILTERED = Scenario(
         Row("The same: p99 from write to delivery", "ms", "proxied p99", "direct p99", at_most=1.5),
         Row("The same: the API server's CPU", "s", "behind the proxy", "one watcher", at_most=1.1),
     ],
+    rounds=1,
 )
 BY_NODE = Scenario(
     "nodes",

@@ -164,6 +164,7 @@ INGEST = Scenario(
             at_least=0.5,
         )
     ],
+    rounds=1,
 )
 LARGE = Scenario(
     "large",

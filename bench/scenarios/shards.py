@@ -158,4 +158,5 @@ CONTROLLER_MANAGER = Scenario(
             at_most=0.4,
         )
     ],
+    rounds=1,
 )
