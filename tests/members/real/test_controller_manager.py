@@ -9,11 +9,6 @@ from tests.members.real.workloads import Churn
 pytestmark = pytest.mark.usefixtures("needs_new_etcd")
 
 
-@pytest.fixture(scope="module")
-def cluster(private_cluster):
-    return private_cluster
-
-
 @pytest.mark.parametrize(
     ("handover", "mode", "streaming"),
     [("live", "json", True), ("restart", "protobuf", False)],

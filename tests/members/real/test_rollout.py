@@ -15,11 +15,6 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.usefixtures("needs_new_etcd")
 
 
-@pytest.fixture(scope="module")
-def cluster(private_cluster):
-    return private_cluster
-
-
 @pytest.mark.parametrize(
     ("handover", "mode", "streaming"),
     [("live", "protobuf", False), ("restart", "json", True)],
