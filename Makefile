@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/sandbox.installed
 	@$(BIN)/shardwatch demo $(ARGS)
 
+# Many tests mostly wait for Leases, so there are more workers than a small machine has cores.
 test: .venv/dev.installed
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 # make soak ARGS="--duration=1h --seed=7"
 soak: .venv/dev.installed
