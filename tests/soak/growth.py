@@ -6,6 +6,7 @@ of the same state however busy the machine is.
 
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from statistics import mean
 
 import psutil
 
@@ -16,9 +17,9 @@ from tests.support.waiting import eventually
 SPARE = 24
 """Tasks or sockets for the views that it has come to coordinate. A leak for each watch is more."""
 SPARE_MEGABYTES = 16
-"""In the second half of the run. In the first, the heap and the histories fill."""
+"""From the first half of the rounds to the second, on average."""
 _SPARE_MEGABYTES_IF_SHORT = 48
-"""A run of two rounds may meet its first large objects in the second."""
+"""A short run may meet its first large objects in its second half."""
 
 _FEEDS = [("pods", JSON), ("pods", PREFERS_PROTOBUF), ("widgets", JSON), ("podtemplates", JSON)]
 
@@ -53,10 +54,13 @@ class Growth:
         first, last = self.readings[0], self.readings[-1]
         for name in _grown(first, last):
             self._rig.tally.fail(f"{name} that keep growing", f"from {first} to {last}")
-        middle = self.readings[len(self.readings) // 2]
-        spare = SPARE_MEGABYTES if len(self.readings) > 3 else _SPARE_MEGABYTES_IF_SHORT
-        if last.megabytes > middle.megabytes + spare:
-            self._rig.tally.fail("memory that keeps growing", f"from {middle} to {last}")
+        # One reading is up to 20 MB off, by what the histories and the allocator happen to hold.
+        after_rounds = [each.megabytes for each in self.readings[1:]]
+        half = len(after_rounds) // 2
+        earlier, later = mean(after_rounds[:half]), mean(after_rounds[half:])
+        if later > earlier + (SPARE_MEGABYTES if half > 2 else _SPARE_MEGABYTES_IF_SHORT):
+            details = f"from {earlier:.0f} MB in the first half to {later:.0f} MB in the second"
+            self._rig.tally.fail("memory that keeps growing", details)
 
     async def _has_come_to_rest(self):
         reading = await self._read()
