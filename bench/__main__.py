@@ -14,7 +14,7 @@ import uvloop
 from rich.console import Console
 
 from bench.clients import DroppedByApiServer
-from bench.rig import Rig, second_api_server
+from bench.rig import Rig, another_api_server
 from bench.scenarios import fan_out, handovers, join, lists, members, replayed, requests, shards
 from bench.table import Results, Scenario
 from proxy.kube.status import SetupError
@@ -101,7 +101,7 @@ def main() -> None:
         with (
             tempfile.TemporaryDirectory() as scratch,
             Cluster(Path(scratch)) as cluster,
-            second_api_server(cluster) as second_url,
+            another_api_server(cluster) as (_, second_url),
         ):
             results = uvloop.run(run(cluster, second_url, arguments))
     except SetupError as problem:

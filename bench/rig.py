@@ -1,6 +1,7 @@
 """The sandbox with its Pods, the writes that make events, and the reading of CPU clocks."""
 
 import asyncio
+import copy
 import itertools
 import socket
 import sys
@@ -12,6 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import psutil
+import uvloop
 
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.sandbox.api import Api, in_parallel
@@ -29,7 +31,8 @@ NODES = 500
 NAMESPACES = 100
 TEAM_SIZE = 60
 """How many Pods share one value of the label `team`."""
-CHURN_EVENTS = 500
+
+_CHURN_EVENTS = 500
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,8 @@ class Write:
 
 
 @contextmanager
-def second_api_server(cluster: Cluster) -> Iterator[str]:
-    """Run another API server on the cluster's etcd, and yield its URL."""
+def another_api_server(cluster: Cluster) -> Iterator[tuple[Process, str]]:
+    """Run one more API server on the cluster's etcd, and yield it with its URL."""
     port = free_port()
     command = [
         f"--secure-port={port}" if part.startswith("--secure-port=") else part
@@ -51,8 +54,9 @@ def second_api_server(cluster: Cluster) -> Iterator[str]:
     def ready() -> bool:
         return answers(port, "/readyz", ca_file=cluster.ca_file, token=cluster.tokens["admin"])
 
-    with running(Process(command, cluster.directory / "second-apiserver.log", ready=ready)):
-        yield f"https://127.0.0.1:{port}"
+    log = cluster.directory / f"kube-apiserver-{port}.log"
+    with running(Process(command, log, ready=ready)) as process:
+        yield process, f"https://127.0.0.1:{port}"
 
 
 @contextmanager
@@ -124,7 +128,7 @@ class Rig:
         issued = await in_parallel(partial(self.writer.create, body={"spec": {}}), paths)
         return [each["status"]["token"] for each in issued]
 
-    async def churn(self, events: int = CHURN_EVENTS) -> list[Write]:
+    async def churn(self, events: int = _CHURN_EVENTS) -> list[Write]:
         """Update Pods in turn at a steady rate, and return the writes in the order of their RVs."""
         started = time.perf_counter()
 
@@ -140,9 +144,19 @@ class Rig:
             writes.append(asyncio.create_task(write(next(self._turns))))
         return sorted(await asyncio.gather(*writes), key=lambda each: each.rv)
 
-    async def collect_garbage(self) -> None:
+    async def churn_in_a_thread(self, events: int) -> list[Write]:
+        """Then the CPU of the caller's thread is that of its watchers alone."""
+
+        async def churn() -> list[Write]:
+            own = copy.copy(self)
+            async with self.client_of(self.writer.url) as own.writer:
+                return await own.churn(events)
+
+        return await asyncio.to_thread(uvloop.run, churn())
+
+    async def collect_garbage(self, server: Api | None = None) -> None:
         """One collection of the API server's heap costs as much as thousands of deliveries."""
-        await (await self.api.open("/debug/pprof/heap", gc=1)).read()
+        await (await (server or self.api).open("/debug/pprof/heap", gc=1)).read()
 
     @contextmanager
     def program(self, name: str, *arguments: object) -> Iterator[tuple[Process, int]]:

@@ -4,7 +4,6 @@ import asyncio
 import re
 import resource
 import ssl
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from statistics import quantiles
 from typing import Any
 
 from bench.clients import DroppedByApiServer, Request, check_delivery, watching
-from bench.rig import CHURN_EVENTS, EVENTS_A_SECOND, GROUPS, NODES, Meter, Rig, megabytes
+from bench.rig import EVENTS_A_SECOND, GROUPS, NODES, Meter, Rig, megabytes
 from bench.table import Round, Row, Scenario
 from proxy.config.model import Limits
 from proxy.kube.media import JSON, PROTOBUF
@@ -42,8 +41,6 @@ class Run:
     """Of all servers until the watches were open: handshakes, reviews, and loading a feed."""
     api_server_cpu: float
     proxy_cpu: list[float]
-    own_cpu: float
-    """Of this process, which is the writer and the watchers."""
     events: int
     deliveries: int
     p99_ms: float
@@ -53,41 +50,24 @@ class Run:
         return 1e6 * cpu / self.deliveries
 
 
-@dataclass(frozen=True)
-class Costs:
-    """The CPU seconds that a run's watchers added to those of the writes alone."""
-
-    servers: float
-    """The API server's and the proxy's together."""
-    clients: float
-
-
 _unwatched: dict[int, Run] = {}
 """For each round, a run with no watchers."""
 
 
-async def costs(rig: Rig, measured: Run) -> Costs:
+async def _micros_in_all(rig: Rig, measured: Run) -> float:
+    """What watchers add to the CPU of the servers, with their part of the cost of opening."""
     if rig.round not in _unwatched:
         _unwatched[rig.round] = await run(rig, [])
-    idle = _unwatched[rig.round]
-    scale = measured.events / idle.events
     # Noise must never make the API server's part a credit to the proxy.
-    upstream = max(measured.api_server_cpu - scale * idle.api_server_cpu, 1e-6)
-    return Costs(upstream + sum(measured.proxy_cpu), measured.own_cpu - scale * idle.own_cpu)
-
-
-async def _micros_in_all(rig: Rig, measured: Run) -> float:
-    """A run bears its part of the cost of opening its watches."""
+    upstream = max(measured.api_server_cpu - _unwatched[rig.round].api_server_cpu, 0)
     opening = measured.opening_cpu * measured.events / EVENTS_A_SECOND / _WATCH_SECONDS
-    return measured.micros_a_delivery((await costs(rig, measured)).servers + opening)
+    return measured.micros_a_delivery(upstream + sum(measured.proxy_cpu) + opening)
 
 
 async def run(
     rig: Rig,
     wishes: Sequence[Wish],
     proxies: Sequence[tuple[Process, int]] = (),
-    *,
-    events: int = CHURN_EVENTS,
     **options: Any,
 ) -> Run:
     """Spread watchers over proxies and their ports, or else attach them to the API server.
@@ -105,10 +85,8 @@ async def run(
     async with watching(rig.cluster, requests, **options) as watchers:
         opening_cpu = opening.total
         await rig.collect_garbage()
-        meter, own_start = Meter(*processes), time.process_time()
-        writes = await rig.churn(events)
-        await asyncio.sleep(0.2)  # Most often all has arrived by then, and checking is not counted.
-        own_cpu = time.process_time() - own_start
+        meter = Meter(*processes)
+        writes = await rig.churn()
         seen = {sees: [w.rv for w in writes if sees(w.pod)] for sees in {s for _, s in wishes}}
         deliveries = await check_delivery(watchers, [seen[sees] for _, sees in wishes])
         api_server_cpu, *proxy_cpu = (meter[process] for process in processes)
@@ -118,9 +96,7 @@ async def run(
         at - sent_at[rv] for w in watchers for rv, at in zip(w.versions, w.times, strict=True)
     ]
     p99 = 1000 * quantiles(delays, n=100)[-1] if len(delays) > 1 else 0
-    return Run(
-        opening_cpu, api_server_cpu, proxy_cpu, own_cpu, len(writes), deliveries, p99, resident
-    )
+    return Run(opening_cpu, api_server_cpu, proxy_cpu, len(writes), deliveries, p99, resident)
 
 
 async def directly(rig: Rig, wishes: Sequence[Wish], **options: Any) -> Run:

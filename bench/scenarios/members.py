@@ -115,7 +115,7 @@ BACKLOG = Scenario(
         Row(
             f"{size.title()} members work off a backlog of 150 Pods: time",
             *("s", "one member", size),
-            charted_as=f"A backlog, {size} members for one: time",
+            charted_as=f"A backlog, {size} members instead of one: time",
         )
         for size in ("two", "four")
     ],

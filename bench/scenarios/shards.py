@@ -1,18 +1,20 @@
 """What sharding saves the servers and the clients together."""
 
+import asyncio
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import orjson
 
-from bench.clients import Request, Watcher, until, watching
+from bench.clients import Request, Watcher, check_delivery, until, watching
 from bench.fleet import controller_manager
-from bench.rig import Meter, Rig, cpu_seconds, running
-from bench.scenarios.fan_out import EVERYTHING, Wish, costs, directly, through_proxy
+from bench.rig import Meter, Rig, another_api_server, cpu_seconds, running
 from bench.scenarios.members import synced
 from bench.table import Round, Row, Scenario
 from hashring import hash_uid, shard_index
+from proxy.sandbox.api import Api
+from proxy.sandbox.process import Process
 from proxy.sandbox.replica import Replica
 
 SHARDS = 16
@@ -30,12 +32,12 @@ def _decode(line: bytes) -> None:
     hash_uid(orjson.loads(line)["object"]["metadata"]["uid"])
 
 
-def _informers(rig: Rig, replica: Replica | None, count: int) -> list[Request]:
+def _requests(
+    rig: Rig, replica: Replica | None, count: int, start: dict[str, Any] = _INFORMER
+) -> list[Request]:
     if not replica:
-        return [(rig.cluster.port, _INFORMER)] * count
-    return [
-        (replica.port, _INFORMER | {"shard": f"{n % SHARDS}-of-{SHARDS}"}) for n in range(count)
-    ]
+        return [(rig.cluster.port, start)] * count
+    return [(replica.port, start | {"shard": f"{n % SHARDS}-of-{SHARDS}"}) for n in range(count)]
 
 
 async def _check_synced(rig: Rig, watchers: list[Watcher], *, sharded: bool) -> None:
@@ -53,7 +55,7 @@ async def _sync(rig: Rig) -> Round:
             replica = stack.enter_context(Replica(rig.cluster)) if sharded else None
             servers = [rig.cluster.api_server, *([replica.process] if replica else [])]
             meter, own_start = Meter(*servers), time.process_time()
-            async with watching(rig.cluster, _informers(rig, replica, SHARDS), _decode) as watchers:
+            async with watching(rig.cluster, _requests(rig, replica, SHARDS), _decode) as watchers:
                 await until(lambda each: each.synced, watchers)
                 cpu = time.process_time() - own_start + meter.total
                 await _check_synced(rig, watchers, sharded=sharded)
@@ -65,21 +67,33 @@ async def _sync(rig: Rig) -> Round:
     return figures
 
 
+async def _follow(rig: Rig, replica: Replica | None, idle: Process, idle_client: Api) -> float:
+    """`idle` is an API server with no watchers. What it spends on the same updates is taken off.
+
+    One watch adds little to that, so a figure from another minute would be too far off.
+    """
+    start = {"resourceVersion": await rig.api.revision()}
+    requests = _requests(rig, replica, SHARDS, start)
+    async with watching(rig.cluster, requests, _decode) as watchers:
+        await asyncio.gather(rig.collect_garbage(), rig.collect_garbage(idle_client))
+        servers = Meter(rig.cluster.api_server, *([replica.process] if replica else []))
+        unwatched, own_start = Meter(idle), time.thread_time()
+        writes = await rig.churn_in_a_thread(_FOLLOWED_EVENTS)
+        await asyncio.sleep(0.2)  # As a rule all has arrived by then.
+        cpu = time.thread_time() - own_start + servers.total - unwatched.total
+        shard_of = {each.rv: shard_index(hash_uid(rig.uids[each.pod]), SHARDS) for each in writes}
+        due = [[rv for rv in shard_of if not replica or shard_of[rv] == n] for n in range(SHARDS)]
+        await check_delivery(watchers, due)
+    return 1e6 * cpu / len(writes)
+
+
 async def _events(rig: Rig) -> Round:
-    shards = [shard_index(hash_uid(uid), SHARDS) for uid in rig.uids]
-
-    def wish(index: int) -> Wish:
-        return {"shard": f"{index}-of-{SHARDS}"}, lambda pod: shards[pod] == index
-
     figures = {}
-    for side in rig.in_turn(("full streams", "shards")):
-        options: dict[str, Any] = {"on_event": _decode, "events": _FOLLOWED_EVENTS}
-        if side == "shards":
-            measured = await through_proxy(rig, list(map(wish, range(SHARDS))), **options)
-        else:
-            measured = await directly(rig, [EVERYTHING] * SHARDS, **options)
-        cost = await costs(rig, measured)
-        figures[side] = 1e6 * (cost.servers + cost.clients) / measured.events
+    with another_api_server(rig.cluster) as (idle, url):
+        async with rig.client_of(url) as idle_client:
+            for side in rig.in_turn(("full streams", "shards")):
+                with rig.proxy() if side == "shards" else nullcontext() as replica:
+                    figures[side] = await _follow(rig, replica, idle, idle_client)
     return figures
 
 
@@ -89,7 +103,7 @@ async def _stampede(rig: Rig) -> Round:
         with ExitStack() as stack:
             replica = stack.enter_context(Replica(rig.cluster)) if side == "proxied" else None
             started = time.perf_counter()
-            async with watching(rig.cluster, _informers(rig, replica, rig.scaled(100))) as watchers:
+            async with watching(rig.cluster, _requests(rig, replica, rig.scaled(100))) as watchers:
                 await until(lambda each: each.synced, watchers)
                 figures[side] = time.perf_counter() - started
                 await _check_synced(rig, watchers, sharded=bool(replica))
