@@ -88,7 +88,8 @@ def upstream(tmp_path_factory):
                 return
             outcome = mock.outcome
             outcome.set_result(mock.script(connection))
-            close_at_once(connection)
+            with suppress(OSError):  # The proxy may have closed first.
+                close_at_once(connection)
 
     def kubeconfig(**settings):
         cluster = {"server": mock.url, "certificate-authority": str(mock.ca_file)} | settings

@@ -12,7 +12,10 @@ from tests.support.commands import run, start, stop
 from tests.support.waiting import eventually
 
 CHECKOUT = Path(__file__).parents[2]
-INSTALL_SECONDS = 200
+INSTALL_SECONDS = 400
+
+# An install takes minutes while the other workers have the cores.
+pytestmark = pytest.mark.timeout(600)
 
 
 @pytest.fixture
