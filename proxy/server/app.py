@@ -60,6 +60,7 @@ async def serve(credentials: Credentials, options: Options) -> None:
             discovery=discovery,
             endpoint=partial(_endpoint, options.advertise_address or listening, tls),
         )
+        await parts.definitions.former_users.recall()
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -70,6 +71,7 @@ async def serve(credentials: Credentials, options: Options) -> None:
 
         async def after_reload() -> None:
             parts.watches.end_those_given_a_view()
+            await parts.definitions.former_users.recall()
             await parts.definitions.record_new_views()
             with suppress(ApiError):
                 await _warn_of_unmatched_patterns(discovery, config)

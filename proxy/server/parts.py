@@ -72,9 +72,7 @@ def assemble(
         watches=watches,
         forwarder=forwarder,
     )
-    view_reads = ViewReads(
-        config=config, reads=reads, forwarder=forwarder, definitions=definitions, gates=gates
-    )
+    view_reads = ViewReads(reads=reads, forwarder=forwarder, definitions=definitions, gates=gates)
     dispatcher = Dispatcher(
         config=config,
         new_coordination=partial(

@@ -24,8 +24,10 @@ from msgspec.structs import replace
 
 from proxy import logs, metrics
 from proxy.config.model import Config
+from proxy.config.views import MAX_USERS
 from proxy.filters.views import BUILT_IN_VIEWS, View
 from proxy.kube.status import ApiError, unavailable
+from proxy.sharding.former_users import FormerUsers
 from proxy.sharding.lease_requests import as_proxy
 from proxy.sharding.view_lease import Denied, Term, ViewLease
 from proxy.upstream.client import Client
@@ -40,6 +42,8 @@ _RELIST_SECONDS = 3
 _PATIENCE_SECONDS = 12
 _DENIED_SECONDS = 3
 _STEP_SECONDS = 0.25
+_REMEMBERED_USERS = 2 * MAX_USERS
+"""All of the last two terms', and few enough for an annotation."""
 
 _CHANGES = metrics.counter(
     "view_changes", "Times that this replica put another definition of a view in force.", "view"
@@ -51,6 +55,7 @@ class Definitions:
 
     def __init__(self, client: Client, namespace: str, config: Config) -> None:
         self._request = as_proxy(client)
+        self.former_users = FormerUsers(self._request, namespace, config)
         self._namespace = namespace
         self._config = config
         self._leases: dict[str, ViewLease] = {}
@@ -142,11 +147,12 @@ class Definitions:
 
     async def _create(self, view: View, lease: ViewLease) -> None:
         """After a denial this writes the term as it is, to learn whether the right has come."""
-        first = Term(self.digest(view), view.ownership_digest)
+        first = self._announced(view, None)
         # A Lease that was deleted took with it what earlier terms there were.
-        await lease.replace(
-            lease.term, lease.term or (self._announced(view) if lease.ever_existed else first)
-        )
+        if not lease.ever_existed:
+            # A view's users may have listed before it existed, so their watches need floors.
+            first = replace(first, begun=True, change=first.change if view.users else "")
+        await lease.replace(lease.term, lease.term or first)
 
     async def _enforce(self, view: View, lease: ViewLease, anew: bool) -> None:
         digest, deadline = self.digest(view), time.monotonic() + _PATIENCE_SECONDS
@@ -163,16 +169,23 @@ class Definitions:
                     logs.info("a view has changed, so its clients relist", view=view.name)
                     return
             elif not term or age >= _SHORTEST_TERM_SECONDS:
-                await lease.replace(term, self._announced(view))
+                await lease.replace(term, self._announced(view, term))
             await asyncio.sleep(_STEP_SECONDS)
 
     def _is_configured(self, view_name: str, digest: str) -> bool:
         """False once the config has been reloaded with another definition, or with none."""
-        view = self._config.views.get(view_name)
+        view = self.former_users.view(view_name)
         return bool(view and self.digest(view) == digest)
 
-    def _announced(self, view: View) -> Term:
-        return Term(self.digest(view), view.ownership_digest, secrets.token_hex(8), begun=False)
+    def _announced(self, view: View, earlier: Term | None) -> Term:
+        users = dict.fromkeys([*view.users, *(earlier.users if earlier else ())])
+        return Term(
+            self.digest(view),
+            view.ownership_digest,
+            change=secrets.token_hex(8),
+            begun=False,
+            users=tuple(users)[:_REMEMBERED_USERS],
+        )
 
     def _lease(self, view_name: str) -> ViewLease:
         if view_name not in self._leases:

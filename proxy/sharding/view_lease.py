@@ -30,13 +30,15 @@ class Term(msgspec.Struct, frozen=True):
     definition: str = ""
     ownership: str = ""
     change: str = ""
-    """A random name for the change that began this term. The first term has none."""
+    """A random name for the change that began this term. Without one, the term needs no floors."""
     begun: bool = True
     """False while the other replicas are given time to notice the change."""
     floors: dict[str, int] = {}
     """By resource, an RV that is above all those of earlier terms."""
     uid: str = ""
     """The Lease's. In a copy that was restored into another cluster, the floors mean nothing."""
+    users: tuple[str, ...] = ()
+    """The view's `users` in this term and in earlier ones, the latest first."""
 
     def enforces(self, definition: str) -> bool:
         return self.begun and self.definition == definition
@@ -136,7 +138,7 @@ class ViewLease:
 
     def _failure(self, error: ApiError) -> Exception:
         lease = f"{self._namespace}/{self._name}"
-        if error.code in (401, 408, 429) or error.code >= 500:
+        if is_transient(error):
             return unavailable(f"shardwatch could not reach its Lease {lease}")
         if self.denied_at is None:
             _UNRECORDED.labels(self._view_name).set(1)
@@ -149,6 +151,16 @@ class ViewLease:
             )
         self.denied_at = time.monotonic()
         return Denied()
+
+
+async def recorded_terms(request: LeaseRequest, namespace: str) -> dict[str, Term]:
+    """By the view's name, also for views that are no longer configured."""
+    listed = await request("GET", f"{leases_path(namespace)}?labelSelector={_DEFINES_LABEL}", None)
+    return {each["metadata"]["labels"][_DEFINES_LABEL]: _term_of(each) for each in listed["items"]}
+
+
+def is_transient(error: ApiError) -> bool:
+    return error.code in (401, 408, 429) or error.code >= 500
 
 
 def _term_of(lease: Document) -> Term:

@@ -5,14 +5,14 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from urllib.parse import urlencode
 
 from aiohttp import web
 
 from proxy import metrics
-from proxy.config.model import Config
 from proxy.filters.views import BUILT_IN_VIEWS, View
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, expired, unavailable
@@ -100,13 +100,11 @@ class ViewReads:
     def __init__(
         self,
         *,
-        config: Config,
         reads: Reads,
         forwarder: Forwarder,
         definitions: Definitions,
         gates: Gates,
     ) -> None:
-        self._config = config
         self._reads = reads
         self._forwarder = forwarder
         self._definitions = definitions
@@ -116,26 +114,40 @@ class ViewReads:
 
     async def serve(self, call: Call, access: Access, read: Read | None) -> web.StreamResponse:
         """Stands in for `Reads.serve`."""
-        view = call.viewpoint and call.viewpoint.view
-        if not (view and read) or view.name in BUILT_IN_VIEWS or not _depends_on_view(read):
+        if not (read and _depends_on_view(read)):
             return await self._reads.serve(call, access, read)
-        this = _OpenRead(call, read, view, self._definitions.digest(view))
-        options = read.options
+        with ExitStack() as stack:
+            for view in self._views_behind(call, access):
+                this = _OpenRead(call, read, view, self._definitions.digest(view))
+                call, read = await self._admit(this, access)
+                read = replace(read, supervisor=stack.enter_context(self._followed(this)))
+            return await self._reads.serve(call, access, read)
+
+    def _views_behind(self, call: Call, access: Access) -> list[View]:
+        """Those that may have decided what this client holds."""
+        if call.viewpoint:
+            return [] if call.viewpoint.view.name in BUILT_IN_VIEWS else [call.viewpoint.view]
+        return self._definitions.former_users.views_of(access.user_name) if access.user else []
+
+    @contextmanager
+    def _followed(self, this: _OpenRead) -> Iterator[_OpenRead]:
+        if (name := this.view.name) not in self._open:
+            self._open[name] = set()
+            self._pollers.add(poller := shared_task(self._poll(name)))
+            poller.add_done_callback(self._pollers.discard)
+        (reads := self._open[name]).add(this)
+        try:
+            yield this
+        finally:
+            reads.discard(this)
+
+    async def _admit(self, this: _OpenRead, access: Access) -> tuple[Call, Read]:
+        read, options = this.read, this.read.options
         if options.watch and not options.initial_events and (options.rv or options.opaque_version):
             await self._admit_resumption(this)
             # The 410 is an event, as from the API server, so the proxy must write the stream.
-            read = replace(read, filtered=read.filtered or this.outdated)
-        else:
-            call, read = await self._admit_list(this, access)
-        if view.name not in self._open:
-            self._open[view.name] = set()
-            self._pollers.add(poller := shared_task(self._poll(view.name)))
-            poller.add_done_callback(self._pollers.discard)
-        (reads := self._open[view.name]).add(this)
-        try:
-            return await self._reads.serve(call, access, replace(read, supervisor=this))
-        finally:
-            reads.discard(this)
+            return this.call, replace(read, filtered=read.filtered or this.outdated)
+        return await self._admit_list(this, access)
 
     async def _admit_resumption(self, this: _OpenRead) -> None:
         term = await self._definitions.recorded(this.view)
@@ -159,7 +171,7 @@ class ViewReads:
         if read.undiscovered:
             return call, read  # Any name can be asked for, and the Lease has room for only so many.
         this.floor = await definitions.floor(
-            this.view, term, read.resource.name, lambda: self._current_rv(call, access, read)
+            this.view, term, read.resource.name, lambda: self._current_rv(this, access)
         )
         # A quiet cache can be older than the floor, and a watch from its RV would get 410.
         return not_older_than(this.floor, call, read)
@@ -178,17 +190,18 @@ class ViewReads:
                 )
             await asyncio.sleep(_STEP_SECONDS)
 
-    async def _current_rv(self, call: Call, access: Access, read: Read) -> int | None:
+    async def _current_rv(self, this: _OpenRead, access: Access) -> int | None:
         """Ask as the caller, with its selectors, since the proxy may lack rights to the type."""
+        call, read = this.call, this.read
         selectors = {name: call.query.get(name) for name in ("labelSelector", "fieldSelector")}
         target = f"{read.resource.path(read.selection.namespace)}?limit=1&{urlencode(selectors)}"
         headers = own_request_headers(call, _METADATA_ONLY)
         try:
             listed = await document_from(self._forwarder.send(call, "GET", target, headers))
         except ApiError as error:
-            if error.code == 403 and access.authorized and call.viewpoint:
+            if error.code == 403 and access.authorized:
                 # It may only watch. The Lease's RV serves wherever one etcd holds both.
-                return self._definitions.lease_version(call.viewpoint.view)
+                return self._definitions.lease_version(this.view)
             if error.code in (429, 503):
                 raise
             return None  # If the caller's request has the same fault, it gets its own answer.
@@ -206,7 +219,8 @@ class ViewReads:
             del self._open[view_name]
 
     async def _end_outdated(self, view_name: str, reads: set[_OpenRead]) -> None:
-        definitions, view = self._definitions, self._config.views.get(view_name)
+        definitions = self._definitions
+        view = definitions.former_users.view(view_name)
         configured = definitions.digest(view) if view else None
         for each in [each for each in reads if each.definition != configured]:
             each.end()

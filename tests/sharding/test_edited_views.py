@@ -5,17 +5,13 @@ import asyncio
 import pytest
 
 from tests.sharding.candidates import Candidate
+from tests.sharding.edits import outcome, rewrite, selecting
 from tests.support import objects
-from tests.support.client import STREAMING_LIST, TABLE, version
+from tests.support.client import STREAMING_LIST, TABLE
 from tests.support.commands import log_lines
 from tests.support.waiting import eventually
 
 OWN_LEASE = "/leases/shardwatch-view-"
-
-
-def selecting(selector):
-    rule = {"labelSelector": selector}
-    return {"resources": {"configmaps": rule, "secrets": rule}}
 
 
 NARROW = {"v": selecting("colour=blue"), "same": selecting("colour")}
@@ -23,29 +19,8 @@ WIDE = NARROW | {"v": selecting("colour")}
 
 
 @pytest.fixture
-async def coloured(config_maps):
-    for colour in ("blue", "red"):
-        await config_maps.create(colour, {"colour": colour})
-    return config_maps
-
-
-@pytest.fixture
 def through(connect):
     return lambda replica, view="v", **options: connect(replica, prefix=f"/views/{view}", **options)
-
-
-async def outcome(client, collection, since):
-    """Resume a watch. Return the code of the error that ends it, or None if it delivers."""
-    watch = await client.follow(collection.path, since)
-    written = await collection.create(objects.unique("later"), {"colour": "blue"})
-    await watch.until(lambda: watch.error or version(written) in watch.versions)
-    await collection.delete(written["metadata"]["name"])
-    await watch.close()
-    return watch.error and watch.error["code"]
-
-
-def rewrite(replica, **sections):
-    replica.config_file.write_text(str({"apiVersion": "shardwatch/v1"} | sections))
 
 
 async def test_after_a_restart_only_the_edited_view_is_listed_again(
