@@ -112,7 +112,8 @@ async def test_a_relayed_type_is_judged_by_what_is_written(start_replica, shard,
     replica = await start_replica()
     client, secrets = shard(replica, "by-uid", 0), objects.secrets_in(direct, pods.namespace)
     await client.watch(pods.path)
-    assert (await client.watch(secrets.path)).route == "relay"
+    listed = await direct.ask(secrets.path)
+    assert (await client.follow(secrets.path, listed.rv)).route == "relay"
     owned = objects.owned_by((await pods.create("owner"))["metadata"]["uid"])
     while True:
         made = await client.create(secrets.path, {"metadata": {"generateName": "part"} | owned})
