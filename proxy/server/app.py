@@ -27,7 +27,7 @@ from proxy.upstream.client import (
     Client,
     Unreachable,
 )
-from proxy.upstream.connections import enable_keepalive
+from proxy.upstream.connections import enable_keepalive, report_loop_error
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
 
@@ -38,6 +38,7 @@ _LARGEST_BODY_BYTES = 3 * 2**20
 async def serve(credentials: Credentials, options: Options) -> None:
     """Run until SIGTERM or SIGINT. Whatever prevents the start raises SetupError."""
     config = options.config
+    asyncio.get_running_loop().set_exception_handler(report_loop_error)
     async with AsyncExitStack() as stack:
         api_socket = stack.enter_context(_bind(options.listen, "--listen"))
         health_socket = stack.enter_context(_bind(options.metrics_listen, "--metrics-listen"))

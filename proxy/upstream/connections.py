@@ -34,6 +34,17 @@ def enable_keepalive(connection: socket.socket) -> None:
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
+def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """If a connect is cancelled as its handshake ends, uvloop writes to the socket that it closed.
+
+    Nobody wanted that connection any more, so this is no error.
+    """
+    error = context.get("exception")
+    closed_socket = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    if not (closed_socket and context["message"] == "Fatal error on SSL protocol"):
+        loop.default_exception_handler(context)
+
+
 class _Protocol(ResponseHandler):
     """Pauses the transport that is nearest to the socket, and never the parser.
 
