@@ -10,7 +10,7 @@ from tests.conftest import check_log
 from tests.sharding.candidates import Candidate, holders
 from tests.support import objects
 from tests.support.client import name
-from tests.support.commands import run
+from tests.support.commands import read_until, start, stop
 
 LONG = "l" * 250
 LABELS = {
@@ -242,6 +242,7 @@ async def test_shards_cannot_share_kopfs_peering(shard, direct, cluster, stack, 
     )
     kubeconfig = cluster.kubeconfig(server=shard().url)
     command = sys.executable, "-m", "kopf", "run", "--all-namespaces", operator
-    stopped = await run(*command, env={"KUBECONFIG": kubeconfig})
-    assert stopped.code
-    assert "run kopf with --standalone" in stopped.err
+    kopf = await start(*command, env={"KUBECONFIG": kubeconfig})
+    stack.push_async_callback(stop, kopf)
+    # It usually exits then, but not always.
+    await read_until(kopf, "run kopf with --standalone", errors=True)

@@ -46,12 +46,12 @@ async def stop(process):
         await process.communicate()
 
 
-async def read_until(process, wanted):
+async def read_until(process, wanted, *, errors=False):
     """Return a running command's output up to the first line that holds some text."""
-    seen = ""
+    seen, stream = "", process.stderr if errors else process.stdout
     async with asyncio.timeout(PATIENCE):
         while wanted not in seen:
-            line = await process.stdout.readline()
+            line = await stream.readline()
             assert line, (seen, await process.stderr.read())
             seen += line.decode()
     return seen
