@@ -78,6 +78,7 @@ class Subscription:
         self._wake = wake
         self._snapshot: Iterator[list[Event]] = iter(())
         self._ends_with_bookmark = False
+        self._first_snapshot_rv = 0
         cache.add(self)
 
     @property
@@ -90,7 +91,7 @@ class Subscription:
 
     def start_with(self, candidates: list[Record], *, end_bookmark: bool) -> None:
         """Begin with an ADDED for each match in a snapshot, which is as of this `rv`."""
-        self._ends_with_bookmark = end_bookmark
+        self._ends_with_bookmark, self._first_snapshot_rv = end_bookmark, self.rv
         self._send_snapshot(candidates, self.filter.event)
 
     def change_filter(self, wanted: Filter) -> None:
@@ -229,7 +230,8 @@ class Subscription:
         return not any(filled)
 
     def _bookmark(self) -> None:
-        if self.rv <= self._cache.rv:  # A client may have asked to start in the future.
+        # A client may have asked to start in the future. A snapshot may be ahead of the cache.
+        if self.rv <= max(self._cache.rv, self._first_snapshot_rv):
             self._write([self.writer.bookmark(self.rv)])
             self.sent_rv = max(self.sent_rv, self.rv)
 

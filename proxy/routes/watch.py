@@ -152,7 +152,8 @@ class CachedWatch:
             self._subscription.send_bookmark()  # Those events took the client's RV back.
 
     async def end_on_bookmark(self, rv: int) -> None:
-        await advance_to(rv, self, self.catch_up)
+        if self.sent_rv < rv:  # After a snapshot from upstream, it is ahead of the feed.
+            await advance_to(rv, self, self.catch_up)
         await self._until(lambda state: state is State.LIVE)
         self._subscription.end()
 

@@ -49,7 +49,9 @@ class Courier:
 
         async def catch_up(opened: OpenRead, watch: Steerable) -> None:
             async with self._or_relist(opened):
-                await watch.catch_up()
+                # One that cannot will relist after the change. Each 410 doubles client-go's pause.
+                with suppress(CannotSteer):
+                    await watch.catch_up()
 
         await asyncio.gather(*(catch_up(*each) for each in self._behind(barrier)))
 
@@ -90,8 +92,7 @@ class Courier:
         if usable:
             ledger, _, watch = max(usable, key=lambda each: each[1].bookmarks)
             with suppress(CannotSteer):
-                # After a LIST its client is past the floor, which a quiet feed may never reach.
-                await watch.end_on_bookmark(ledger.floor if watch.sent_rv < ledger.floor else 0)
+                await watch.end_on_bookmark(ledger.floor)
 
     def _behind(self, barrier: int) -> Iterator[tuple[OpenRead, Steerable]]:
         for ledger, opened, watch in self._informers.watches:
