@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import uvloop
@@ -19,6 +20,7 @@ from bench.scenarios import fan_out, handovers, join, lists, members, replayed, 
 from bench.table import Results, Scenario
 from proxy.kube.status import SetupError
 from proxy.sandbox.api import Api
+from proxy.sandbox.binaries import etcd_reports_progress
 from proxy.sandbox.cluster import Cluster
 
 _ATTEMPTS = 2
@@ -63,6 +65,13 @@ async def measure_round(rig: Rig, scenario: Scenario, results: Results) -> None:
             return
 
 
+def _runnable(rig: Rig, scenarios: Sequence[Scenario]) -> list[Scenario]:
+    left_out = [] if etcd_reports_progress() else [e for e in scenarios if e.needs_new_etcd]
+    for each in left_out:
+        rig.mishaps.append(f"`{each.name}` was left out: it needs etcd 3.4.31, 3.5.13 or later.")
+    return [each for each in scenarios if each not in left_out]
+
+
 async def run(cluster: Cluster, second_url: str, arguments: argparse.Namespace) -> Results:
     usual = [name for name, each in SCENARIOS.items() if each.in_short_run or not arguments.short]
     results = Results([SCENARIOS[name] for name in dict.fromkeys(arguments.only or usual)])
@@ -70,11 +79,12 @@ async def run(cluster: Cluster, second_url: str, arguments: argparse.Namespace) 
     credentials = cluster.ca_file, cluster.tokens["admin"]
     async with Api(cluster.url, *credentials) as api, Api(second_url, *credentials) as writer:
         rig = Rig(cluster, api, writer, short=arguments.short)
+        scenarios = _runnable(rig, results.scenarios)
         progress.log(f"Creating {rig.pods:,} Pods")
         await rig.populate()
         try:
             for rig.round in range(wanted or max(each.rounds for each in results.scenarios)):
-                for scenario in results.scenarios:
+                for scenario in scenarios:
                     if rig.round < (wanted or scenario.rounds):
                         await measure_round(rig, scenario, results)
         finally:  # An interrupted run keeps what it has measured.

@@ -1,13 +1,12 @@
 """One control plane for each test process, and proxies in front of it as real processes."""
 
 import asyncio
-import subprocess
 from contextlib import AsyncExitStack, ExitStack
 
 import pytest
 from hypothesis import settings
 
-from proxy.sandbox.binaries import control_plane
+from proxy.sandbox import binaries
 from proxy.sandbox.cluster import Cluster
 from proxy.sandbox.replica import Replica
 from proxy.upstream.kubeconfig import find_context
@@ -70,9 +69,7 @@ def private_cluster(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def etcd_reports_progress():
-    printed = subprocess.check_output([control_plane() / "etcd", "--version"], text=True)
-    major, minor, patch = map(int, printed.split()[2].split("."))
-    return (major, minor, patch) >= (3, 5, 13) or (minor == 4 and patch >= 31)
+    return binaries.etcd_reports_progress()
 
 
 @pytest.fixture

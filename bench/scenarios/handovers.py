@@ -127,6 +127,7 @@ LIVE = Scenario(
         Row("Live: takeover from one whose Pod has gone", "s", "deleted", at_most=5),
     ],
     rounds=1,
+    needs_new_etcd=True,
 )
 RESTART = Scenario(
     "restart",

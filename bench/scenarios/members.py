@@ -120,4 +120,5 @@ BACKLOG = Scenario(
         for size in ("two", "four")
     ],
     rounds=1,
+    needs_new_etcd=True,
 )

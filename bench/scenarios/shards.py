@@ -134,6 +134,7 @@ SYNC = Scenario(
         ),
     ],
     rounds=1,
+    needs_new_etcd=True,
 )
 EVENTS = Scenario(
     "shards-events",
@@ -159,6 +160,7 @@ STAMPEDE = Scenario(
         )
     ],
     rounds=1,
+    needs_new_etcd=True,
 )
 CONTROLLER_MANAGER = Scenario(
     "controller-manager",

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,6 +23,13 @@ def control_plane() -> Path:
         return Path(given).absolute()
     packages = (f"kubernetes-server={KUBERNETES}", f"kubernetes-client={KUBERNETES}", "etcd")
     return installed(f"kubernetes-{KUBERNETES}", *packages)
+
+
+def etcd_reports_progress() -> bool:
+    """If not, the API server refuses streaming lists, and its quiet types get no new bookmarks."""
+    printed = subprocess.check_output([control_plane() / "etcd", "--version"], text=True)
+    major, minor, patch = map(int, printed.split()[2].split("."))
+    return (major, minor, patch) >= (3, 5, 13) or (minor == 4 and patch >= 31)
 
 
 def installed(name: str, *packages: str) -> Path:
