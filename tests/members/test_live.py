@@ -117,6 +117,30 @@ async def test_a_gainer_that_never_acknowledges_is_passed_over(stage, config_map
     assert {(await stage.touch(deaf, key)).status for key in offered} == {423}
 
 
+async def test_a_gainer_that_was_sent_410_is_given_time_for_its_backoff(stage, config_maps):
+    await stage.fill(config_maps, 9)
+    await stage.start({"configmaps": by("name")}, **LIVE)
+    steady = stage.join("steady", config_maps)
+    await stage.divided_among(steady)
+
+    async def is_offered_ranges(name):
+        return bool((await stage.ring()).members[name].claim)
+
+    async def join_and_go_silent(name, **options):
+        process = stage.join(name, config_maps, **options)
+        await eventually(lambda: process.informers[0].watch)
+        process.informers[0].may_watch.clear()
+        await eventually(lambda: is_offered_ranges(name))
+        return process
+
+    backing_off = await join_and_go_silent("backing-off", bookmarks=False)
+    await join_and_go_silent("deaf")
+    await eventually(lambda: is_offered_ranges("deaf"), equals=False)
+    assert await is_offered_ranges("backing-off")
+    backing_off.informers[0].may_watch.set()
+    await stage.divided_among(steady, backing_off)
+
+
 async def test_an_informer_in_backoff_relists_and_one_that_has_stopped_is_not_waited_for(
     stage, config_maps, pods
 ):

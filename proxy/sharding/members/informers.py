@@ -26,6 +26,8 @@ from proxy.sharding.members.rules.stored import Ranges, WatchedType
 from proxy.sharding.redirect import not_older_than
 
 _LIST_TO_WATCH_SECONDS = 2
+_LONGEST_BACKOFF_SECONDS = 60
+"""client-go's pause after a 410. To pass a member over for it would only cause the next 410."""
 
 
 def ranges_changed() -> ApiError:
@@ -202,9 +204,12 @@ class Informers:
         if closed.watch:
             self.member.note_watch(-1, now)
             ledger.highest_sent = max(ledger.highest_sent, closed.watch.sent_rv)
+            if closed.must_return and closed.refused:
+                self.member.excused_until = now + _LONGEST_BACKOFF_SECONDS
             # Silence is no acknowledgement: the member is passed over before this runs out.
+            insisting = _LONGEST_BACKOFF_SECONDS + 3 * self.patience
             ledger.absences.begin(
-                closed.key, now + self.patience * (3 if closed.must_return else 1)
+                closed.key, now + (insisting if closed.must_return else self.patience)
             )
         elif closed.listed_rv and all(each.key != closed.key for each in ledger.watches):
             ledger.absences.prolong(closed.key, now + _LIST_TO_WATCH_SECONDS, closed.listed_rv)

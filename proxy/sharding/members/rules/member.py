@@ -55,6 +55,8 @@ class Member:
     stored: StoredMember = field(default_factory=lambda: StoredMember(Phase.WAITING))
     silent_since: float = NEVER
     """When it was shown the first change that it has not acknowledged."""
+    excused_until: float = NEVER
+    """One of its informers was sent 410, and may pause until then before it lists."""
     acknowledged_at: float | None = NEVER
     """When its informers proved that they hold `shown`. None until they have."""
     moving_since: float | None = None

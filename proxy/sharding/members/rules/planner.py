@@ -57,7 +57,8 @@ class Planner(ABC):
         return self.informer_patience(member) + _RELIST_SECONDS
 
     def _pass_over_if_silent(self, member: Member, step: Step | None, now: float) -> None:
-        overdue = not member.acknowledged and now > member.silent_since + self._patience(member)
+        due = max(member.silent_since, member.excused_until) + self._patience(member)
+        overdue = not member.acknowledged and now > due
         if step and overdue and now >= member.eligible_at:
             self._roster.pass_over(member, now)
 
