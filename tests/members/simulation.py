@@ -5,6 +5,7 @@ election, informers that get a delivery late or never, and writes that take time
 """
 
 import random
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -49,7 +50,8 @@ class Replica:
 
 
 class World:
-    def __init__(self, seed, handover, *, leases=True, members=3, delay=2):
+    def __init__(self, seed, handover, *, leases=True, members=3, delay=2, pauses=(0.5,)):
+        """`pauses` are the kubelet's before a Pod's restarts, in turn. The last one repeats."""
         self.random = random.Random(seed)
         self.now, self.rv = 1.0, 1
         self.by_restart, self.leases = handover is Handover.RESTART, leases
@@ -64,6 +66,7 @@ class World:
         self.admitted = self.restarts = 0
         self.lossy = False
         self._numbers = count()
+        self._pauses, self._exits = pauses, Counter()
         for _ in range(members):
             self.join()
 
@@ -206,7 +209,8 @@ class World:
                 self.restarts += 1
                 self._disconnect(process)
                 self.processes.remove(process)
-                self.join(process.name, 0.5)
+                self._exits[process.name] += 1
+                self.join(process.name, self._pauses[: self._exits[process.name]][-1])
                 return
             if self.now >= process.next_try and (process.listed or not self.early_informers):
                 self._elect(process, ring)

@@ -1,5 +1,7 @@
 """The rules of membership and handover, with no I/O and a fake clock."""
 
+import os
+
 import pytest
 
 from proxy.filters.views import Handover
@@ -14,7 +16,7 @@ KINDS = {
     "live": {"handover": Handover.LIVE},
     "live without leases": {"handover": Handover.LIVE, "leases": False},
 }
-RUNS = 700
+RUNS = int(os.environ.get("SIMULATED_RUNS", 700))
 
 
 def stormy_run(seed, kind):
@@ -89,6 +91,32 @@ def test_a_change_in_number_restarts_each_member_at_most_once(before, after):
     assert world.run(60, until=world.settled)
     world.run(120)
     assert 0 < world.restarts <= min(before, after)
+
+
+@pytest.mark.parametrize("members", [2, 3, 5])
+@pytest.mark.parametrize(
+    "pauses", [(50,), (80, 160, 300), (300,)], ids=["slow start", "backoff", "longest backoff"]
+)
+def test_members_that_come_back_late_do_not_keep_restarting_each_other(pauses, members):
+    world = settled_world("restart", members=members, delay=30, pauses=pauses)
+    world.join()
+    assert world.run(60, until=lambda: world.restarts)
+    assert world.run(1200, until=world.settled)
+    world.run(300)
+    assert world.settled() and world.restarts <= 3 * members
+
+
+def test_a_slow_return_is_forgotten_when_the_kubelet_forgets_its_backoff():
+    world = settled_world("restart", members=2, pauses=(100,))
+    world.join()
+    assert world.run(30, until=lambda: world.restarts)
+    assert world.run(600, until=world.settled)
+    world.run(600)
+    restarts = world.restarts
+    world.join("newcomer")
+    assert world.run(30, until=lambda: world.restarts > restarts)
+    lost = world.starting[0][1].name
+    assert world.run(30, until=lambda: lost not in world.holder.ring.planner.target)
 
 
 def test_a_change_of_coordinator_during_a_notice_costs_no_further_restart():

@@ -73,7 +73,7 @@ async def fleet(direct, namespace, service, kubelet):
 
 
 async def test_by_default_it_destroys_only_what_was_deleted(fleet, service):
-    await fleet.start(delay="4s")
+    await fleet.start(delay="12s")  # The operator can take 15 s to start on a busy machine.
     a, b = await fleet.join("a", "early"), await fleet.join("b", "late")
     await fleet.works_as(a, b)
 

@@ -5,11 +5,14 @@ the ranges of a member that has gone, and a plan that needs restarts waits for t
 the same.
 """
 
+from collections.abc import KeysView
+
 from hashring import merge, subtract
 from proxy.sharding.members.rules import handover
 from proxy.sharding.members.rules.handover import Step
 from proxy.sharding.members.rules.member import NEVER, Member
 from proxy.sharding.members.rules.planner import Plan, Planner
+from proxy.sharding.members.rules.returns import Returns
 from proxy.sharding.members.rules.roster import Roster
 from proxy.sharding.members.rules.stored import Phase, Ranges
 
@@ -30,8 +33,7 @@ class RestartPlanner(Planner):
         self._line_up: set[str] = set()
         self._changed_at = NEVER
         self._vacant_since: dict[str, float] = {}
-        self._expected_until: dict[str, float] = {}
-        """The members that were told to exit, and until when their ranges are kept for them."""
+        self._returns = Returns(roster)
         self._gathering = False
 
     def replan(self, now: float) -> None:
@@ -43,7 +45,7 @@ class RestartPlanner(Planner):
         self._vacant_since = {
             name: self._vacant_since.get(name, now) for name in self.target.keys() - present
         }
-        nobody_works = not any(each.claim for each in self._roster) and not self._expected_until
+        nobody_works = not any(each.claim for each in self._roster) and not self._expected
         self._gathering = nobody_works and present != self.target.keys()
         if staying and (plan := self._next_plan(staying, now)):
             self.target, self._gathering = plan, False
@@ -73,23 +75,17 @@ class RestartPlanner(Planner):
         self._pass_over_if_silent(member, step, now)
         return step
 
+    @property
+    def _expected(self) -> KeysView[str]:
+        return self._returns.expected_until.keys()
+
     def _present(self, now: float) -> set[str]:
         """Those that have ranges, can be given some, or are on their way back from a restart."""
-        members = self._roster.members
-        for each in self._roster:
-            if each.phase is Phase.LEAVING:
-                patience = self._settings.delay + self._roster.timeout(each)
-                self._expected_until[each.name] = now + patience
-        self._expected_until = {
-            name: until
-            for name, until in self._expected_until.items()
-            if now < until and name in members and members[name].phase is not Phase.WORKING
-            if members[name].holders or members[name].phase is not Phase.GONE  # Its Pod has gone.
-        }
+        self._returns.update(now)
         alive = [each for each in self._roster if each.holders and each.phase is not Phase.GONE]
         alive = [each for each in alive if not any(_is_ahead(other, each) for other in alive)]
         fit = [e for e in alive if e.claim or (e.heard_at >= e.eligible_at and not e.terminating)]
-        return {each.name for each in fit} | self._expected_until.keys() or {e.name for e in alive}
+        return {each.name for each in fit} | self._expected or {e.name for e in alive}
 
     def _is_terminating(self, name: str) -> bool:
         return self._roster.members[name].terminating
@@ -112,7 +108,7 @@ class RestartPlanner(Planner):
             patience = min(max(delay, _LEAST_HEIR_SECONDS), _MOST_HEIR_SECONDS)
             due = waited >= patience and len(spares) < len(self._vacant_since)
             return self._assign(staying, now, fewest=True) if due else None
-        if calm < delay or self._expected_until or self._to_restart():
+        if calm < delay or self._expected or self._to_restart():
             return None
         if staying != self.target.keys():
             return self._assign(staying, now, fewest=True)
@@ -140,7 +136,7 @@ class RestartPlanner(Planner):
         """
         if not (queue := [each for each in self._to_restart() if each.surely_led]):
             return
-        for name in self._expected_until:
+        for name in self._expected:
             other = self._roster.members[name]
             spaced = now >= other.since + other.lease_seconds / _NOTICES_A_LEASE
             still_works = other.phase is Phase.LEAVING and other.watches and spaced
