@@ -20,8 +20,8 @@ class Ledger:
     def __init__(self):
         self.made, self.deleted = Counter(), Counter()
         """By namespace, app and image."""
-        self.stripped = set()
-        """No Job finishes here, so each of their Pods must keep its finalizer."""
+        self.stripped = {}
+        """No Job finishes here, so each of their Pods must keep its finalizer. Groups, by Pod."""
         self.slices = Counter()
         self._others = set()
 
@@ -47,7 +47,7 @@ class Ledger:
             if "job-name" in metadata["labels"] and _JOB_FINALIZER not in metadata.get(
                 "finalizers", ()
             ):
-                self.stripped.add(name(pod))
+                self.stripped[name(pod)] = group
             if event_type == "DELETED":
                 self.deleted[group] += 1
             elif event_type == "ADDED":

@@ -71,6 +71,14 @@ class Service:
         lines = (line for each in self.replicas for line in log_lines(each))
         return [line for line in lines if line["message"] == message and line["member"] in names]
 
+    def unanswered_creates(self, namespace, containers):
+        """How many creates of a Pod were cut off, at a member or at the replica between."""
+        pods = f"/namespaces/{namespace}/pods"
+        output = (line for each in containers for line in each.output)
+        cut_off = [line for line in output if "Post " in line and f'{pods}\\": ' in line]
+        posts = (e for each in self.replicas for e in log_lines(each) if e.get("method") == "POST")
+        return len(cut_off) + sum(e["path"].endswith(pods) and e["status"] == 503 for e in posts)
+
     def kill(self, replica):
         self._link.ports.remove(replica.port)
         replica.process.kill()

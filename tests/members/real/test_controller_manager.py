@@ -22,7 +22,8 @@ async def test_the_pods_are_exact_while_members_and_proxies_come_and_go(
     view = {"extends": "by-namespace", "leases": [lease], "members": members}
     await service.start(view, *["--protobuf"] * (mode == "protobuf"))
     await service.apply_role(f"--user=system:{MANAGER}")
-    churn = Churn(direct, stack)
+    managers = []
+    churn = Churn(direct, stack, lambda tenant: service.unanswered_creates(tenant, managers))
     await churn.add_namespaces(6)
     await churn.start()
 
@@ -33,7 +34,8 @@ async def test_the_pods_are_exact_while_members_and_proxies_come_and_go(
         command = manager_command(
             cluster, kubeconfig, lease, controllers, mode=mode, streaming=streaming
         )
-        return kubelet.run(name, [*command, "--use-service-account-credentials"])
+        managers.append(kubelet.run(name, [*command, "--use-service-account-credentials"]))
+        return managers[-1]
 
     a, b = join("a"), join("b")
     await service.divided_among(a, b)

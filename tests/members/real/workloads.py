@@ -48,8 +48,9 @@ class Job(Workload):
 
 
 class Churn:
-    def __init__(self, direct, stack):
-        self._direct, self._stack = direct, stack
+    def __init__(self, direct, stack, unanswered=lambda namespace: 0):
+        """`unanswered` counts creates of Pods whose answer was lost. Each may be made again."""
+        self._direct, self._stack, self._unanswered = direct, stack, unanswered
         self._workloads, self._services = [], 0
         self._wanted = Counter()
         """How many Pods should ever be made, by namespace, app and image."""
@@ -113,11 +114,16 @@ class Churn:
 
     def _check(self):
         current = {each.group for each in self._workloads}
-        surplus = self._ledger.made - self._wanted
+        found = {
+            "are too many": self._ledger.made - self._wanted,
+            "were deleted": {g: n for g, n in self._ledger.deleted.items() if g in current},
+            "lost their Job's finalizer": Counter(self._ledger.stripped.values()),
+        }
         faults = [
-            *(f"{count} Pods too many for {group}" for group, count in surplus.items()),
-            *(f"a Pod of {group} was deleted" for group in current & self._ledger.deleted.keys()),
-            *(f"the running Pod {pod} lost its Job's finalizer" for pod in self._ledger.stripped),
+            f"{count} Pods of {group} {what}"
+            for what, counts in found.items()
+            for group, count in counts.items()
+            if count > self._unanswered(group[0])
         ]
         assert not faults, faults
 
