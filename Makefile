@@ -10,8 +10,9 @@ demo: .venv/sandbox.installed
 	@$(BIN)/shardwatch demo $(ARGS)
 
 # Many tests mostly wait for Leases, so there are more workers than a small machine has cores.
+# GOGC trades the API servers' memory for CPU.
 test: .venv/dev.installed
-	$(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder $(ARGS)
+	GOGC=400 $(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 # make soak ARGS="--duration=1h --seed=7"
 soak: .venv/dev.installed
@@ -27,8 +28,10 @@ check: .venv/dev.installed
 bench: .venv/bench.installed
 	$(BIN)/python -m bench $(ARGS)
 
+# The pip that comes with Python 3.11 takes twice as long.
 .venv/%.installed: pyproject.toml
 	@echo "Installing shardwatch[$*] into .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@$(BIN)/pip install --quiet --disable-pip-version-check 'pip>=25'
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
 	@touch $@

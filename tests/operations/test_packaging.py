@@ -41,11 +41,12 @@ def serves(cluster, stack, connect, pods, tmp_path):
 
 
 async def test_pip_installs_a_wheel_and_a_git_url(serves, tmp_path):
-    assert (await run(sys.executable, "-m", "venv", tmp_path / "venv")).code == 0
+    assert (await run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")).code == 0
     programs = tmp_path / "venv/bin"
 
     async def pip(*arguments):
-        return (await run(programs / "pip", *arguments, cwd=tmp_path, seconds=INSTALL_SECONDS)).ok
+        command = sys.executable, "-m", "pip", "--python", programs / "python", *arguments
+        return (await run(*command, cwd=tmp_path, seconds=INSTALL_SECONDS)).ok
 
     await pip("wheel", "--no-deps", CHECKOUT)
     sources = [next(tmp_path.glob("*.whl"))]
