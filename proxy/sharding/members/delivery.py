@@ -37,23 +37,18 @@ class Courier:
 
     async def warm_up(self) -> None:
         """Do before a move is planned what would otherwise lengthen its pause."""
-
-        async def catch_up(watch: Steerable) -> None:
-            with suppress(CannotSteer):
-                await watch.catch_up()
-
-        await asyncio.gather(*(catch_up(watch) for _, watch in self._behind(UNKNOWN)))
+        await self.prepare(UNKNOWN)
 
     async def prepare(self, barrier: int) -> None:
         """Bring each watch past the losers' writes, and past all that its client has been sent."""
 
-        async def catch_up(opened: OpenRead, watch: Steerable) -> None:
-            async with self._or_relist(opened):
-                # One that cannot will relist after the change. Each 410 doubles client-go's pause.
-                with suppress(CannotSteer):
+        async def catch_up(watch: Steerable) -> None:
+            # One that cannot will relist after the change. Each 410 doubles client-go's pause.
+            with suppress(CannotSteer, TimeoutError):
+                async with asyncio.timeout(self._informers.patience):
                     await watch.catch_up()
 
-        await asyncio.gather(*(catch_up(*each) for each in self._behind(barrier)))
+        await asyncio.gather(*map(catch_up, self._behind(barrier)))
 
     async def deliver(
         self, ranges: Ranges, barrier: int, owned_by: Collection[tuple[str, str]]
@@ -94,12 +89,12 @@ class Courier:
             with suppress(CannotSteer):
                 await watch.end_on_bookmark(ledger.floor)
 
-    def _behind(self, barrier: int) -> Iterator[tuple[OpenRead, Steerable]]:
+    def _behind(self, barrier: int) -> Iterator[Steerable]:
         for ledger, opened, watch in self._informers.watches:
             watch.quiet = True
             least = max(self._least_rv(ledger, barrier), watch.sent_rv + 1)
             if opened.bookmarks and watch.rv < least:
-                yield opened, watch
+                yield watch
 
     def _least_rv(self, ledger: TypeLedger, barrier: int) -> int:
         """From this RV on, a snapshot of the type holds every write that is before the barrier."""
