@@ -1,9 +1,14 @@
 """Members where resource versions do not all come from one counter that only goes up."""
 
+from contextlib import aclosing
+
 import pytest
 
+from proxy.kube.status import ApiError
 from proxy.sandbox.cluster import Cluster
 from tests.support import backup, objects
+from tests.support.client import version
+from tests.support.commands import log_lines
 
 pytestmark = pytest.mark.usefixtures("needs_new_etcd")
 
@@ -48,3 +53,22 @@ async def test_members_work_on_after_a_restore_of_etcd(stage, cluster, config_ma
     second = stage.join("second", config_maps)
     await stage.divided_among(first, second)
     await stage.check_fence(first, second)
+    assert [each for each in log_lines(stage.replicas[0]) if each.get("status") == 504] == []
+
+
+async def test_a_member_that_resumes_from_the_future_must_list_again(stage, config_maps, pods):
+    """Its RV would otherwise raise the floor of the next handover out of every LIST's reach."""
+    await stage.fill(config_maps, 8)
+    await stage.start({"configmaps": BY_NAME}, leases=False, **LIVE)
+    await stage.divided_among(first := stage.join("first", config_maps))
+
+    async def first_event_from(rv):
+        async with aclosing(await first.client.events(config_maps.everywhere, rv)) as events:
+            await stage.items[0][0].touch(stage.items[0][1]["metadata"]["name"])
+            return await anext(events)
+
+    never_sent = version(await pods.create("of-another-type"))
+    assert (await first_event_from(never_sent)).type == "MODIFIED"
+    with pytest.raises(ApiError) as refusal:
+        await first_event_from(never_sent + 10**6)
+    assert refusal.value.code == 410

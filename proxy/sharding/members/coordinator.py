@@ -71,7 +71,7 @@ class Coordinator:
         self._pulse = Pulse()
         self._news = asyncio.Event()
         self._began_at = time.monotonic()
-        self._stored_at, self._stored_rv = NEVER, rv
+        self._stored_at = NEVER
         self.stopped = False
         self._chores: set[asyncio.Task[None]] = set()
 
@@ -204,9 +204,9 @@ class Coordinator:
             except ApiError as error:
                 self._journal.warn("cannot store the members' ranges", error)
                 await asyncio.sleep(_LEASE_POLL_SECONDS)
-        if rv < self._stored_rv:  # etcd was restored. A new term counts from where it now is.
+        if rv < self.ring.revision:  # etcd was restored. A new term counts from where it now is.
             self.stop()
-        self._stored_at, self._stored_rv = started, rv
+        self._stored_at = started
         self.writes.bounds.note_stored(rv, started)
         self.ring.note_stored(state, members, rv)
         self._pulse.beat()

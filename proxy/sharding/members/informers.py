@@ -23,9 +23,11 @@ from proxy.sharding.members.pulse import Pulse
 from proxy.sharding.members.rules.member import Member
 from proxy.sharding.members.rules.ring import Ring
 from proxy.sharding.members.rules.stored import Ranges, WatchedType
+from proxy.sharding.members.rules.tenure import RENEW_SECONDS
 from proxy.sharding.redirect import not_older_than
 
 _LIST_TO_WATCH_SECONDS = 2
+_NEXT_STORE_SECONDS = 3 * RENEW_SECONDS
 _LONGEST_BACKOFF_SECONDS = 60
 """client-go's pause after a 410. To pass a member over for it would only cause the next 410."""
 
@@ -176,8 +178,10 @@ class Informers:
         """Yield the request with this member's ranges filled in, and follow it until it ends."""
         ledger = self._ledger(read.resource.name)
         ledger.custom = read.resource.origin is not Origin.BUILT_IN
+        from_the_future = resumes(read) and not await self._exists(read.options.rv or 0, ledger)
         await self.pulse.until(lambda: not ledger.changing)
         opened = OpenRead(self, ledger, read, term)
+        opened.refused |= from_the_future
         if opened.refused:
             now = time.monotonic()
             if ledger.absences.was_given_up(opened.key, now) and self.member.granted:
@@ -198,6 +202,15 @@ class Informers:
         watch.quiet = not self.member.steady
         self._ring.roster.watch_opened(self.member, time.monotonic())
         self.pulse.beat()
+
+    async def _exists(self, rv: int, ledger: TypeLedger) -> bool:
+        """An RV from before a restore of etcd may not, and would raise the floor out of reach."""
+
+        def highest_known() -> int:
+            being_sent = (each.watch.sent_rv for each in ledger.reads if each.watch)
+            return max(self._ring.revision, ledger.highest_sent, *being_sent)
+
+        return await self.pulse.until(lambda: rv <= highest_known(), _NEXT_STORE_SECONDS)
 
     def _note_closed(self, ledger: TypeLedger, closed: OpenRead) -> None:
         now = time.monotonic()

@@ -36,6 +36,8 @@ class Ring:
         self.stored = stored
         self.barrier = rv
         """A snapshot from this RV on holds every write of the members that have lost a range."""
+        self.revision = rv
+        """That of the latest write of the state, which the cluster has surely reached."""
         self.steps: dict[str, Step] = {}
         self._definition = definition
         for name, each in stored.members.items():
@@ -77,7 +79,7 @@ class Ring:
 
     def note_stored(self, stored: StoredRing, members: Iterable[Member], rv: int) -> None:
         """`members` are those that `stored` was made from. A name may have a new one by now."""
-        self.stored = stored
+        self.stored, self.revision = stored, rv
         for member in members:
             before, member.stored = member.stored, stored.members[member.name]
             left = member.stored.phase is Phase.GONE and before.phase is not Phase.GONE
