@@ -8,7 +8,7 @@ from hashring import HashRange
 from proxy.sharding.members.rules.stored import ANNOTATION, StoredRing, state_lease_name
 from tests.members.reference import Process, key_of
 from tests.support import objects
-from tests.support.waiting import eventually
+from tests.support.waiting import LEISURELY, eventually
 
 
 class Stage:
@@ -91,7 +91,7 @@ class Stage:
             steady = not any(each.in_handover for each in owners)
             return whole and steady and held == everything and all(each.keys for each in processes)
 
-        await eventually(divided)
+        await eventually(divided, pause=LEISURELY)
 
     async def touch(self, process, key):
         """Return the reply to a member's write of one object."""

@@ -72,6 +72,7 @@ async def test_the_dockerfiles_steps_give_a_proxy_that_starts(serves, tmp_path):
                     shutil.copy(CHECKOUT / file, source / target)
             case ["RUN", *words]:
                 step = " ".join(sys.executable if word == "python" else word for word in words)
+                step = step.replace("pip install", "pip install --no-compile")  # Only for speed.
                 done = await run("sh", "-c", step, cwd=source, seconds=INSTALL_SECONDS)
                 assert done.code == 0, done.out + done.err
             case ["ENTRYPOINT" | "CMD", *words]:

@@ -3,9 +3,11 @@ import inspect
 import time
 
 PATIENCE = 90
+LEISURELY = 0.3
+"""A pause for long waits on a state that lasts, where polling would load the API server."""
 
 
-async def eventually(check, *, equals=None):
+async def eventually(check, *, equals=None, pause=0.05):
     """Poll until `check` returns something true, or the given value, and return it."""
     deadline = time.monotonic() + PATIENCE
     while True:
@@ -15,4 +17,4 @@ async def eventually(check, *, equals=None):
         if bool(found) if equals is None else found == equals:
             return found
         assert time.monotonic() < deadline, f"still {found!r}, waiting for {equals!r}"
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause)

@@ -9,7 +9,7 @@ from proxy.sharding.members.rules.stored import ANNOTATION, StoredRing, state_le
 from tests.support import objects
 from tests.support.commands import log_lines, shardwatch
 from tests.support.link import Link
-from tests.support.waiting import eventually
+from tests.support.waiting import LEISURELY, eventually
 
 VIEW = "workloads"
 
@@ -56,7 +56,7 @@ class Service:
         return set(owners) if whole and at_work and granted == ring.target else None
 
     async def divided_among(self, *containers):
-        await eventually(self.owners, equals={each.name for each in containers})
+        await eventually(self.owners, equals={each.name for each in containers}, pause=LEISURELY)
 
     async def planned_for(self, container):
         """Return as soon as a plan gives it ranges, which is at the start of a handover."""

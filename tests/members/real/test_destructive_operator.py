@@ -8,7 +8,7 @@ import pytest
 
 from tests.members.real.kubelet import restarted
 from tests.support import objects
-from tests.support.waiting import eventually
+from tests.support.waiting import LEISURELY, eventually
 
 pytestmark = pytest.mark.usefixtures("needs_new_etcd")
 
@@ -59,7 +59,7 @@ class Fleet:
             found = await self.databases.items()
             return [each["metadata"]["name"] for each in found if each.get("status") != spec]
 
-        await eventually(behind, equals=[])
+        await eventually(behind, equals=[], pause=LEISURELY)
 
     def destroyed(self):
         reports = [report for each in self.members for report in each.reports]
