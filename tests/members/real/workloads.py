@@ -119,13 +119,10 @@ class Churn:
             "were deleted": {g: n for g, n in self._ledger.deleted.items() if g in current},
             "lost their Job's finalizer": Counter(self._ledger.stripped.values()),
         }
-        faults = [
-            f"{count} Pods of {group} {what}"
-            for what, counts in found.items()
-            for group, count in counts.items()
-            if count > self._unanswered(group[0])
-        ]
-        assert not faults, faults
+        for what, counts in found.items():
+            for namespace in {group[0] for group in counts}:
+                pods = {group: count for group, count in counts.items() if group[0] == namespace}
+                assert sum(pods.values()) <= self._unanswered(namespace), f"Pods {what}: {pods}"
 
     def _is_done(self, workload):
         running = self._ledger.made - self._ledger.deleted
