@@ -16,8 +16,8 @@ from proxy.kube.media import JSON
 from proxy.kube.record import Record
 from proxy.kube.resource import Resource, api_root, qualified_name
 from proxy.kube.status import ApiError, SetupError
+from proxy.leases.requests import leases_path
 from proxy.observe.ownership import Answer, among_members, among_shards
-from proxy.sharding.lease_requests import leases_path
 from proxy.sharding.members.rules.stored import ANNOTATION, COORDINATES_LABEL, StoredRing
 from proxy.upstream.client import QUICK_SECONDS, Client, Unreachable
 from proxy.upstream.credentials import Credentials

@@ -85,7 +85,7 @@ def _manifests(
     view: View, shards: list[Shard] | None, subjects: list[Subject]
 ) -> Iterator[dict[str, Any]]:
     """Yield a Role and its binding for each namespace. No shards stands for members."""
-    from proxy.sharding.seat import Seat  # It imports aiohttp, which would slow every command.
+    from proxy.leases.seat import Seat  # It imports aiohttp, which would slow every command.
 
     for namespace in sorted({namespace for namespace, _ in view.leases}):
         originals = sorted(name for where, name in view.leases if where == namespace)

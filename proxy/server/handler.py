@@ -18,6 +18,9 @@ from proxy.filters.views import SELF, Viewpoint, split_prefix
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.kube.status import ApiError, bad_request, too_many_requests, unavailable
+from proxy.leases.copies import Leases
+from proxy.leases.redirect import renamed_read
+from proxy.leases.seat import Seat
 from proxy.reasons import Reason
 from proxy.routes.call import Call, Route, status_response
 from proxy.routes.forward import Forwarder
@@ -26,14 +29,11 @@ from proxy.routes.reads import Reads
 from proxy.routes.relay import raise_if_refused
 from proxy.routes.stream import Stalled
 from proxy.server.access_log import CALL
-from proxy.sharding.leases import Leases
 from proxy.sharding.members.identity import default_viewpoint, named_member, pod_of
 from proxy.sharding.members.members import Members
 from proxy.sharding.members.rules.stored import Pod
-from proxy.sharding.redirect import renamed_read
-from proxy.sharding.seat import Seat
-from proxy.sharding.view_reads import ViewReads
 from proxy.upstream.discovery import Discovery
+from proxy.views.reads import ViewReads
 from proxy.wire.codec import WireError
 
 _LEFT_AS_SENT = string.punctuation.replace("#", "")

@@ -7,6 +7,9 @@ from functools import partial
 
 from proxy.auth.reviews import Reviewer
 from proxy.feeds.pool import Pool
+from proxy.leases.copies import Leases
+from proxy.leases.gates import Gates
+from proxy.leases.requests import as_proxy
 from proxy.observe.health import Health
 from proxy.observe.observer import Observer
 from proxy.routes.forward import Forwarder
@@ -15,10 +18,6 @@ from proxy.routes.watches import Watches
 from proxy.server.access_log import AccessLog
 from proxy.server.handler import Handler
 from proxy.server.options import Options
-from proxy.sharding.definitions import Definitions
-from proxy.sharding.gates import Gates
-from proxy.sharding.lease_requests import as_proxy
-from proxy.sharding.leases import Leases
 from proxy.sharding.members.census import Census
 from proxy.sharding.members.coordination import Coordination
 from proxy.sharding.members.dispatch import Dispatcher
@@ -26,9 +25,10 @@ from proxy.sharding.members.election import Endpoint
 from proxy.sharding.members.fence import Locator
 from proxy.sharding.members.members import Members
 from proxy.sharding.members.peers import Peers
-from proxy.sharding.view_reads import ViewReads
 from proxy.upstream.client import Client
 from proxy.upstream.discovery import Discovery
+from proxy.views.definitions import Definitions
+from proxy.views.reads import ViewReads
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.kube.status import conflict, not_found
-from proxy.sharding import gate as gate_module
-from proxy.sharding.gate import Gate, Holder, OtherSetLeads
+from proxy.leases import gate as gate_module
+from proxy.leases.gate import Gate, Holder, OtherSetLeads
 from tests.support.objects import merged
 
 OLD, NEW, SECONDS = Holder("shardwatch/v/of-2", "a"), Holder("shardwatch/v/of-3", "a"), 15

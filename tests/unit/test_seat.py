@@ -3,7 +3,7 @@ from dataclasses import replace
 from proxy.filters.shard import Shard
 from proxy.filters.views import BUILT_IN_VIEWS
 from proxy.kube.labels import is_subdomain, parse_labels
-from proxy.sharding.seat import MEMBER_ANNOTATION, MEMBER_LABEL, Seat
+from proxy.leases.seat import MEMBER_ANNOTATION, MEMBER_LABEL, Seat
 
 VIEW = replace(
     BUILT_IN_VIEWS["by-uid"], name="v", leases=frozenset({("ops", "lock"), ("ops", "bucket.*")})

@@ -10,7 +10,7 @@ from proxy.config.model import Config
 from proxy.filters.placement import encode_placement
 from proxy.filters.views import View
 from proxy.kube.status import ApiError, unavailable
-from proxy.sharding.lease_requests import LeaseRequest
+from proxy.leases.requests import LeaseRequest
 from proxy.sharding.members.census import Census
 from proxy.sharding.members.coordinator import Coordinator
 from proxy.sharding.members.election import Deposed, Election, Endpoint

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from proxy.filters.placement import PLACEMENT_ANNOTATION
 from proxy.kube.status import ApiError, unavailable
-from proxy.sharding.lease_requests import Document, LeaseRequest, leases_path
+from proxy.leases.requests import Document, LeaseRequest, leases_path
 from proxy.sharding.members.rules.stored import (
     ANNOTATION,
     COORDINATES_LABEL,

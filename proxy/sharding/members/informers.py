@@ -15,6 +15,7 @@ from proxy.filters.filter import Filter
 from proxy.filters.shard import ShardTerm
 from proxy.kube.resource import Origin
 from proxy.kube.status import ApiError, expired, too_many_requests
+from proxy.leases.redirect import not_older_than
 from proxy.routes.call import Call
 from proxy.routes.read import Read
 from proxy.routes.steering import Steerable
@@ -24,7 +25,6 @@ from proxy.sharding.members.rules.member import Member
 from proxy.sharding.members.rules.ring import Ring
 from proxy.sharding.members.rules.stored import Ranges, WatchedType
 from proxy.sharding.members.rules.tenure import RENEW_SECONDS
-from proxy.sharding.redirect import not_older_than
 
 _LIST_TO_WATCH_SECONDS = 2
 _NEXT_STORE_SECONDS = 3 * RENEW_SECONDS

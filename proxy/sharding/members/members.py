@@ -13,19 +13,19 @@ from proxy.filters.shard import ShardTerm
 from proxy.filters.views import Handover, Viewpoint
 from proxy.kube.status import conflict, unavailable
 from proxy.kube.units import parse_duration
+from proxy.leases.copies import Leases
+from proxy.leases.elections import ELECTION_RESOURCES
+from proxy.leases.gates import Gates
+from proxy.leases.seat import Claim, Seat
 from proxy.routes.access import Access, authorize
 from proxy.routes.call import Call
 from proxy.routes.forward import Forwarder, caller_headers
 from proxy.routes.read import Read
-from proxy.sharding.elections import ELECTION_RESOURCES
-from proxy.sharding.gates import Gates
-from proxy.sharding.leases import Leases
 from proxy.sharding.members.coordinator import Coordinator
 from proxy.sharding.members.dispatch import Dispatcher
 from proxy.sharding.members.fence import FENCED_WRITES, Locator, Locked, fencing_term
 from proxy.sharding.members.rules.roster import LeaseCopy
 from proxy.sharding.members.rules.stored import Pod
-from proxy.sharding.seat import Claim, Seat
 
 ServeRead = Callable[[Call, Access, Read | None], Awaitable[web.StreamResponse]]
 

@@ -8,10 +8,10 @@ from urllib.parse import urlencode
 from proxy import logs
 from proxy.filters.views import View
 from proxy.kube.status import ApiError
-from proxy.sharding.lease_requests import LeaseRequest, leases_path
+from proxy.leases.requests import LeaseRequest, leases_path
+from proxy.leases.seat import MEMBER_ANNOTATION, MEMBER_LABEL, VIEW_LABEL
 from proxy.sharding.members.rules.roster import LeaseCopy
 from proxy.sharding.members.rules.stored import Pod
-from proxy.sharding.seat import MEMBER_ANNOTATION, MEMBER_LABEL, VIEW_LABEL
 
 
 class PodState(Enum):

@@ -4,9 +4,9 @@ from cachetools import LRUCache, TTLCache
 
 from proxy import logs
 from proxy.kube.status import ApiError, unavailable
-from proxy.sharding.gate import Gate
-from proxy.sharding.lease_requests import LeaseRequest
-from proxy.sharding.seat import Seat
+from proxy.leases.gate import Gate
+from proxy.leases.requests import LeaseRequest
+from proxy.leases.seat import Seat
 
 _MAX_GATES = 4096
 """A pattern lets clients name any number. One that is forgotten is read again."""

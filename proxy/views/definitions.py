@@ -27,11 +27,11 @@ from proxy.config.model import Config
 from proxy.config.views import MAX_USERS
 from proxy.filters.views import BUILT_IN_VIEWS, View
 from proxy.kube.status import ApiError, unavailable
-from proxy.sharding.former_users import FormerUsers
-from proxy.sharding.lease_requests import as_proxy
-from proxy.sharding.view_lease import Denied, Term, ViewLease
+from proxy.leases.requests import as_proxy
 from proxy.upstream.client import Client
 from proxy.upstream.memo import Memo
+from proxy.views.former_users import FormerUsers
+from proxy.views.lease import Denied, Term, ViewLease
 
 POLL_SECONDS = 1
 _NOTICE_SECONDS = 2 * POLL_SECONDS

@@ -13,17 +13,17 @@ from proxy.filters.views import UNSHARDED, View
 from proxy.kube.media import JSON
 from proxy.kube.request import RequestInfo
 from proxy.kube.status import ApiError, unavailable
+from proxy.leases.elections import CANDIDATES, LEASES, PEERINGS, SharedLocks, check_candidate
+from proxy.leases.gate import OtherSetLeads
+from proxy.leases.gates import Gates
+from proxy.leases.redirect import path_of, redirected
+from proxy.leases.requests import Document, as_caller, document_from
+from proxy.leases.seat import Claim, Seat
 from proxy.reasons import Reason
 from proxy.routes.access import authorize
 from proxy.routes.call import Call, Route
 from proxy.routes.forward import Forwarder, caller_headers, own_request_headers
-from proxy.sharding.definitions import Definitions
-from proxy.sharding.elections import CANDIDATES, LEASES, PEERINGS, SharedLocks, check_candidate
-from proxy.sharding.gate import OtherSetLeads
-from proxy.sharding.gates import Gates
-from proxy.sharding.lease_requests import Document, as_caller, document_from
-from proxy.sharding.redirect import path_of, redirected
-from proxy.sharding.seat import Claim, Seat
+from proxy.views.definitions import Definitions
 from proxy.wire import lease as wire
 
 _WRITES = ("create", "update", "patch", "delete", "deletecollection")

@@ -7,10 +7,10 @@ from urllib.parse import urlencode
 from proxy.kube.fields import name_selector, parse_fields, required_value
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
+from proxy.leases.elections import LEASES
+from proxy.leases.seat import Seat
 from proxy.routes.call import Call
 from proxy.routes.read import Read
-from proxy.sharding.elections import LEASES
-from proxy.sharding.seat import Seat
 
 
 def redirected(call: Call, path: str, parameters: Mapping[str, str] = {}) -> Call:

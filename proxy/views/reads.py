@@ -16,19 +16,19 @@ from proxy import metrics
 from proxy.filters.views import BUILT_IN_VIEWS, View
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, expired, unavailable
+from proxy.leases.gates import Gates
+from proxy.leases.redirect import not_older_than
+from proxy.leases.requests import document_from
+from proxy.leases.seat import Seat
 from proxy.routes.access import Access
 from proxy.routes.call import Call, Route
 from proxy.routes.forward import Forwarder, own_request_headers
 from proxy.routes.read import Read
 from proxy.routes.reads import Reads
 from proxy.routes.steering import Steerable, Supervisor
-from proxy.sharding.definitions import POLL_SECONDS, Definitions
-from proxy.sharding.gates import Gates
-from proxy.sharding.lease_requests import document_from
-from proxy.sharding.redirect import not_older_than
-from proxy.sharding.seat import Seat
-from proxy.sharding.view_lease import Term
 from proxy.upstream.memo import shared_task
+from proxy.views.definitions import POLL_SECONDS, Definitions
+from proxy.views.lease import Term
 
 _OLD_LEADERS_SECONDS = 3
 """How long a list waits for shards under another definition to stop, before it is told to retry."""

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from proxy.kube.status import ApiError, conflict
-from proxy.sharding.lease_requests import Document, LeaseRequest, leases_path
+from proxy.leases.requests import Document, LeaseRequest, leases_path
 from proxy.upstream.memo import shared_task
 
 OWNERSHIP_ANNOTATION = "shardwatch.io/ownership"

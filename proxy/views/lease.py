@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 
 from proxy import logs, metrics
 from proxy.kube.status import ApiError, unavailable
-from proxy.sharding.lease_requests import Document, LeaseRequest, leases_path
+from proxy.leases.requests import Document, LeaseRequest, leases_path
 from proxy.upstream.memo import shared_task
 
 TERM_ANNOTATION = "shardwatch.io/definition"

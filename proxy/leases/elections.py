@@ -8,7 +8,7 @@ from cachetools import LRUCache
 from proxy import logs, metrics
 from proxy.kube.request import RequestInfo
 from proxy.kube.status import bad_request
-from proxy.sharding.seat import Seat
+from proxy.leases.seat import Seat
 
 LEASES = "leases.coordination.k8s.io"
 CANDIDATES = "leasecandidates.coordination.k8s.io"

@@ -11,9 +11,9 @@ from proxy import logs
 from proxy.config.model import Config
 from proxy.filters.views import View, matches_user
 from proxy.kube.status import ApiError
-from proxy.sharding.lease_requests import LeaseRequest
-from proxy.sharding.view_lease import is_transient, recorded_terms
+from proxy.leases.requests import LeaseRequest
 from proxy.upstream.memo import shared_task
+from proxy.views.lease import is_transient, recorded_terms
 
 _PATIENCE_SECONDS = 3
 _RETRY_SECONDS = 2

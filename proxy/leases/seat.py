@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from proxy.filters.shard import Shard
 from proxy.filters.views import MAX_NAME, View, shortened
 from proxy.kube.status import bad_request
-from proxy.sharding.gate import Holder
+from proxy.leases.gate import Holder
 
 VIEW_LABEL = "shardwatch.io/view"
 SHARD_LABEL = "shardwatch.io/shard"
