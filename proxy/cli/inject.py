@@ -11,12 +11,12 @@ from typing import Annotated, Any
 
 import typer
 
+from proxy.adopt.injection import OPT_OUT, Object, Refused, Skipped, Target, identify, inject
 from proxy.certificates import LOOPBACK_NAMES, kept_certificate, read_authorities
 from proxy.cli.kubeconfig import SERVICE, parse_https_url, warn
 from proxy.cli.options import StateDirectory, examples, flag, parsed
 from proxy.config import kube_yaml
 from proxy.config.document import YAML_ERRORS, yaml_error
-from proxy.config.injection import OPT_OUT, Object, Refused, Skipped, Target, identify, inject
 from proxy.kube.status import SetupError
 
 EXAMPLES = examples(

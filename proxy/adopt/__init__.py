@@ -1,0 +1,1 @@
+"""Bringing a workload to the proxy: the change to its Pods, and the reasons not to shard it."""
