@@ -29,7 +29,7 @@ _LOOKUPS = 8
 """This many objects are looked up by name, and past that the collection is listed once."""
 _LATER_WATCH_SECONDS = 10
 _PAUSE_SECONDS = 0.1
-_TOO_OLD = re.compile(r"too old resource version: \d+ \((\d{1,18})\)")
+_TOO_OLD = re.compile(r"too old resource version: \d+ \((\d{1,19})\)")
 
 Scope = tuple[str, tuple[tuple[str, str], ...]] | None
 """A narrow replay's namespace and selectors, or None for a whole one."""

@@ -8,13 +8,13 @@ from typing import TypeVar
 from proxy.kube.fields import FieldRequirement, parse_fields, required_value
 from proxy.kube.labels import LabelTerm, parse_labels
 from proxy.kube.paging import ContinueToken
-from proxy.kube.query import Query
+from proxy.kube.query import Query, parse_int64
 from proxy.kube.request import RequestInfo
 from proxy.kube.status import ApiError, bad_parameter, bad_request
 
 T = TypeVar("T")
 
-_PLAIN_VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
+_PLAIN_VERSION = re.compile(r"0|[1-9][0-9]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class ListOptions:
     rv: int | None = None
     """None asks for a consistent read, and 0 for any."""
     opaque_version: bool = False
-    """The resource version is not a plain number, so only the API server can judge it."""
+    """The resource version is no revision that etcd could have, so only the API server can judge it."""
     exact: bool = False
     limit: int = 0
     continued: bool = False
@@ -54,7 +54,7 @@ def parse_options(info: RequestInfo, query: Query) -> ListOptions:
         fields = fields or (FieldRequirement("metadata.name", info.name),)
 
     version, match = query.get("resourceVersion"), query.get("resourceVersionMatch")
-    rv = int(version) if _PLAIN_VERSION.fullmatch(version) else None
+    rv = parse_int64(version) if _PLAIN_VERSION.fullmatch(version) else None
     watch, token = info.verb == "watch", query.get("continue")
     initial = query.flag("sendInitialEvents") if "sendInitialEvents" in query else not rv
     bookmarks = query.flag("allowWatchBookmarks")

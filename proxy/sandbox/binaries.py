@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,18 +12,22 @@ from pathlib import Path
 from proxy.kube.status import SetupError
 
 KUBERNETES = "1.34"
+"""Unless `KUBERNETES_VERSION` names another that conda-forge has."""
 
 _NEEDED = ("etcd", "kube-apiserver")
 
 
 def control_plane() -> Path:
     """Return the folder that holds etcd, kube-apiserver, kubectl and the controllers."""
-    if given := os.environ.get("KUBEBUILDER_ASSETS"):
+    version = os.environ.get("KUBERNETES_VERSION")
+    if not version and (given := os.environ.get("KUBEBUILDER_ASSETS")):
         if missing := [name for name in _NEEDED if not Path(given, name).is_file()]:
             raise SetupError(f"KUBEBUILDER_ASSETS is {given}, which has no {' or '.join(missing)}")
         return Path(given).absolute()
-    packages = (f"kubernetes-server={KUBERNETES}", f"kubernetes-client={KUBERNETES}", "etcd")
-    return installed(f"kubernetes-{KUBERNETES}", *packages)
+    if not re.fullmatch(r"1(\.[0-9]+){1,2}", version := (version or KUBERNETES).removeprefix("v")):
+        raise SetupError(f"KUBERNETES_VERSION is {version!r}, and must be like {KUBERNETES}")
+    packages = (f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")
+    return installed(f"kubernetes-{version}", *packages)
 
 
 def etcd_reports_progress() -> bool:

@@ -5,7 +5,7 @@ import ssl
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from http.client import HTTPSConnection
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +20,9 @@ from proxy.sandbox.binaries import control_plane
 from proxy.sandbox.process import Process, answers, free_port
 from proxy.sandbox.rights import Right, chart_rights
 from proxy.upstream.kubeconfig_model import single_context
+
+FIRST_REVISION = 1_750_000_000_000_000_001
+"""As on GKE, resourceVersions have 19 digits, which is more than a float holds."""
 
 _USERS: dict[str, Sequence[str]] = {"admin": ["system:masters"], "shardwatch": []}
 _RBAC = "rbac.authorization.k8s.io"
@@ -52,7 +55,7 @@ class Cluster:
 
     def __enter__(self) -> Self:
         try:
-            self.etcd.start()
+            self._start_etcd_at(FIRST_REVISION)
             self.api_server.start()
             self.grant("shardwatch", chart_rights(Config(), "default"))
         except BaseException:
@@ -119,6 +122,20 @@ class Cluster:
             if reply.status not in (201, 409):
                 raise ApiError.from_status(reply.read(), reply.status)
             return orjson.loads(reply.read())
+
+    def _start_etcd_at(self, revision: int) -> None:
+        """etcd counts on from its last compaction, so one is made and its record is raised."""
+        self.etcd.start()
+        with closing(HTTPConnection("127.0.0.1", self.etcd_port, timeout=60)) as etcd:
+            etcd.request("POST", "/v3/kv/compaction", b'{"revision": 1, "physical": true}')
+            etcd.getresponse().read()
+        self.etcd.terminate()
+        database = self.directory / "etcd/member/snap/db"
+        compacted, raised = (b"CompactRev" + each.to_bytes(8) for each in (1, revision))
+        if compacted not in (data := database.read_bytes()):
+            raise SetupError(f"etcd has recorded no compaction in {database}")
+        database.write_bytes(data.replace(compacted, raised))
+        self.etcd.start()
 
     def _etcd(self, port: int) -> Process:
         client, peer = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{free_port()}"

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import ssl
 
 import pytest
@@ -119,8 +120,24 @@ async def test_forbidden_combinations_are_refused_in_the_same_words(things, both
 
 
 async def test_a_malformed_version_gets_the_api_servers_own_answer(things, both):
-    theirs = await both.direct.ask(things.path, watch=1, resourceVersion="abc")
-    await both.refusal(things.path, theirs.status, watch=1, resourceVersion="abc")
+    for malformed in ("abc", 2**64):
+        theirs = await both.direct.ask(things.path, watch=1, resourceVersion=malformed)
+        await both.refusal(things.path, theirs.status, watch=1, resourceVersion=malformed)
+
+
+async def test_versions_of_19_digits_are_served_from_one_feed(fresh_type, proxied, replica, metric):
+    start = version(await fresh_type.create("a"))
+    assert len(str(start)) == 19
+    filters = [{}, {"paused": "exclude"}, {"onChange": ".metadata.labels"}]
+    filters += [{"shard": "0-of-1", "shardBy": "owner"}]
+    watches = [await proxied.follow(fresh_type.path, start, **each) for each in filters]
+    written = version(await fresh_type.label("a", colour="red"))
+    for watch in watches:
+        await watch.count(1)
+        assert (watch.route, watch.versions) == ("cache", [written])
+    assert (
+        await metric(replica, "feed_loads_total", resource=f"{fresh_type.plural}.example.com") == 1
+    )
 
 
 async def test_a_version_older_than_any_history_is_410_inside_the_stream(fresh_type, both):
@@ -129,7 +146,7 @@ async def test_a_version_older_than_any_history_is_410_inside_the_stream(fresh_t
         await watch.end()
         assert [event["type"] for event in watch.events] == ["ERROR"]
         assert (watch.error["code"], watch.error["reason"]) == (410, "Expired")
-        assert watch.error["message"].startswith("too old resource version: 1 (")
+        assert re.fullmatch(r"too old resource version: 1 \(\d{19}\)", watch.error["message"])
 
 
 async def test_a_future_version_suppresses_all_up_to_it(things, both):
