@@ -26,6 +26,7 @@ _TAGGED = re.compile(r"(?:&\S+\s+)?!")
 """Matched against the source, as PyYAML leaves no trace of the tag in `! canary`."""
 _BLANK_REST = re.compile(r"[ \t]*[#\r\n\0]")
 _NULL = "tag:yaml.org,2002:null"
+_START = yaml.Mark("", 0, 0, 0, None, 0)
 
 
 class _Loader(yaml.SafeLoader):
@@ -44,13 +45,13 @@ class _Loader(yaml.SafeLoader):
 @dataclass(frozen=True, slots=True)
 class Value:
     node: yaml.Node
-    file: Path
+    source: str
     path: str = ""
 
     @property
     def place(self) -> str:
         mark = self.node.start_mark
-        return f"{self.file}:{mark.line + 1}:{mark.column + 1}" + (self.path and f": {self.path}")
+        return f"{self.source}:{mark.line + 1}:{mark.column + 1}" + (self.path and f": {self.path}")
 
     def error(self, problem: object) -> SetupError:
         return SetupError(f"{self.place}: {problem}")
@@ -73,7 +74,7 @@ class Value:
         if not isinstance(self.node, yaml.SequenceNode):
             return [] if self.node.tag == _NULL else [self]
         return [
-            Value(item, self.file, f"{self.path}[{i}]") for i, item in enumerate(self.node.value)
+            Value(item, self.source, f"{self.path}[{i}]") for i, item in enumerate(self.node.value)
         ]
 
     def entries(self) -> list[tuple["Value", "Value"]]:
@@ -100,16 +101,16 @@ class Value:
         own: dict[str, tuple[Value, Value]] = {}
         merged: dict[str, tuple[Value, Value]] = {}
         for key_node, node in self.node.value:
-            key = Value(key_node, self.file, self.path)
+            key = Value(key_node, self.source, self.path)
             if key_node.tag == _MERGE:
-                sources = Value(node, self.file, self.path).items()
+                sources = Value(node, self.source, self.path).items()
                 for source in dict.fromkeys(item.node for item in sources):
-                    merged = Value(source, self.file, self.path)._entries(depth + 1) | merged
+                    merged = Value(source, self.source, self.path)._entries(depth + 1) | merged
             elif (name := key.scalar(str)) in own:
                 first_line = own[name][0].node.start_mark.line + 1
                 raise key.error(f"{name!r} is already on line {first_line}; keep one of the two")
             else:
-                own[name] = key, Value(node, self.file, f"{self.path}.{name}".lstrip("."))
+                own[name] = key, Value(node, self.source, f"{self.path}.{name}".lstrip("."))
         return merged | own
 
 
@@ -117,18 +118,27 @@ def read_document(file: Path) -> Value:
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise SetupError(f"{file}: a config file may have {MAX_FILE_BYTES} bytes")
-        documents = [node for node in yaml.compose_all(content, _Loader) if node.tag != _NULL]
     except OSError as problem:
         raise SetupError(f"cannot read the config file {file}: {problem.strerror}") from None
-    except YAML_ERRORS as problem:
-        raise yaml_error(file, problem) from None
-    if not documents:
+    if len(content) > MAX_FILE_BYTES:
+        raise SetupError(f"{file}: a config file may have {MAX_FILE_BYTES} bytes")
+    if (document := parse_document(content, str(file))).node.tag == _NULL:
         raise SetupError(f"{file}: the file is empty; start it with `apiVersion: shardwatch/v1`")
+    return document
+
+
+def parse_document(text: bytes | str, source: str) -> Value:
+    """Read one document of YAML or JSON, or raise a SetupError that starts with `source`.
+
+    An empty text reads as an empty mapping.
+    """
+    try:
+        documents = [node for node in yaml.compose_all(text, _Loader) if node.tag != _NULL]
+    except YAML_ERRORS as problem:
+        raise yaml_error(source, problem) from None
     if len(documents) > 1:
-        raise Value(documents[1], file).error("a second YAML document; merge it into the first")
-    return Value(documents[0], file)
+        raise Value(documents[1], source).error("a second YAML document; merge it into the first")
+    return Value(documents[0] if documents else yaml.ScalarNode(_NULL, "", _START), source)
 
 
 def yaml_error(file: Path | str, error: Exception, text: str = "") -> SetupError:

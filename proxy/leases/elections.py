@@ -19,10 +19,30 @@ PEERINGS = frozenset(
 )
 ELECTION_RESOURCES = frozenset({LEASES, CANDIDATES, *PEERINGS})
 
+_WRITES = ("create", "update", "patch", "delete", "deletecollection")
+_EVENTS = ("events", "events.events.k8s.io")
+_REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
+_STORING_NOTHING = ("token", "exec", "attach", "portforward", "proxy")
 _KOPF_DEFAULT_PEERING = "default"
 
 _Lock = tuple[str, str, str, str]
 """A view, and the resource, namespace and name of an object that its clients elect with."""
+
+
+def needs_leadership(info: RequestInfo) -> bool:
+    """Whether this is a write that only a leader makes.
+
+    Every replica of a controller stands for election, reports Events and reviews its own callers.
+    kube-controller-manager also makes its own accounts and their tokens before it is elected.
+    """
+    return info.verb in _WRITES and not (
+        info.resource in ELECTION_RESOURCES
+        or info.resource in _EVENTS
+        or info.group in _REVIEW_GROUPS
+        or info.subresource in _STORING_NOTHING
+        or (info.verb, info.resource, info.namespace)
+        == ("create", "serviceaccounts", "kube-system")
+    )
 
 
 class SharedLocks:

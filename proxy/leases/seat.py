@@ -29,7 +29,6 @@ class Claim:
     holder: str
     """Empty when a leader steps down."""
     seconds: int
-    creates: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +38,6 @@ class Seat:
     member: str = ""
     admit: Callable[[Claim], Awaitable[None]] | None = field(default=None, compare=False)
     """Raises ApiError to refuse a claim. The caller is authorized, and the gate is held."""
-    confirmed: Callable[[Claim], None] | None = field(default=None, compare=False)
-    """Is told of each write that the API server accepted, also of one that names no holder."""
 
     @property
     def name(self) -> str:
