@@ -24,8 +24,9 @@ cachedResources:
 # The config file, less `apiVersion` and `cache.allow`, which the chart fills in.
 config: {}
 
-# The proxy reads members' Pods, and writes Events on them, in the namespaces of each view's `leases`
-# and of the ServiceAccounts in its `users`. List any other namespace in which members run.
+# The proxy watches and evicts members' Pods in the namespaces of each view's `leases`, and of the
+# ServiceAccounts in its `users`. List any other in which members run, unless `shardwatch enable` set
+# them up: it grants these rights itself.
 memberNamespaces: []
 
 # Serve protobuf to clients that prefer it. Turn it on for kube-controller-manager.

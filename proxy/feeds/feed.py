@@ -261,7 +261,9 @@ class Feed:
         )
         name = self.source.resource.name
         metrics.FEED_ERRORS.labels(name, error.code).inc()
-        if self._failures.count.bit_count() == 1:  # A long outage is logged less and less often.
+        not_ours_to_cache = error.code == 403 and not has_objects
+        # A long outage is logged less and less often.
+        if self._failures.count.bit_count() == 1 and not not_ours_to_cache:
             cause = error.cause if isinstance(error, Unreachable) else error.message
             logs.warning("feed interrupted", resource=name, code=error.code, error=cause)
         if response.step is Step.CLOSED:

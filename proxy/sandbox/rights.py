@@ -28,6 +28,17 @@ class Right:
         return rule | {"verbs": self.verbs.split(), "resourceNames": self.name.split()}
 
 
+MEMBER_RIGHTS = (
+    Right("", "pods", "list watch"),
+    Right("apps", "replicasets", "list watch"),
+    Right("apps", "statefulsets", "list watch"),
+    Right("", "pods/eviction", "create"),
+    Right("", "events", "create"),
+    Right(_LEASES, "leases", "get list delete"),
+)
+"""The proxy's rights in a namespace where members run."""
+
+
 def chart_rights(
     config: Config, namespace: str, *, client_certs: bool = False
 ) -> dict[str, list[Right]]:
@@ -37,17 +48,18 @@ def chart_rights(
         Right("authentication.k8s.io", "tokenreviews", "create"),
         Right("authorization.k8s.io", "subjectaccessreviews", "create"),
         Right("apiextensions.k8s.io", "customresourcedefinitions", "get"),
+        Right("", "pods", "get"),
         *map(_right_to_cache, config.cache.allow),
     ]
     rights[namespace].append(Right(_LEASES, "leases", "get list watch create update delete"))
     for view in config.views.values():
         electing = {where for where, _ in view.leases}
         for where in electing:
-            rights[where].append(Right(_LEASES, "leases", "get list update delete"))
+            rights[where].append(Right(_LEASES, "leases", "get"))
         accounts = {u.split(":")[2] for u in view.users if u.startswith("system:serviceaccount:")}
         running = electing | {EVERYWHERE if "*" in each else each for each in accounts}
         for where in running if view.takes_members else ():
-            rights[where] += [Right("", "pods", "get"), Right("", "events", "create")]
+            rights[where] += MEMBER_RIGHTS
     if client_certs:
         callers = ("users", "groups", "serviceaccounts")
         rights[EVERYWHERE] += [Right("", each, "impersonate") for each in callers]

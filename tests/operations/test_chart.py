@@ -12,6 +12,7 @@ import yaml
 from proxy.certificates import issue
 from proxy.sandbox.binaries import installed
 from proxy.sandbox.replica import Replica
+from proxy.sandbox.rights import EVERYWHERE, Right
 from tests.support import objects
 from tests.support.client import Client
 from tests.support.commands import kubectl_for, log_lines, run
@@ -80,7 +81,7 @@ async def mount_volume(api, namespace, volume, directory):
 
 
 async def test_the_default_install_has_enough_rights_and_no_more(
-    helm, run_pod, direct, namespace, config_maps
+    helm, run_pod, cluster, direct, namespace, config_maps, widgets
 ):
     assert "STATUS: deployed" in (await helm("install")).ok
     replica, client = await run_pod()
@@ -96,7 +97,14 @@ async def test_the_default_install_has_enough_rights_and_no_more(
     assert (outside.route, outside.names) == ("relay", [mine])
     assert {line["level"] for line in log_lines(replica)} == {"info"}
 
+    async def route():
+        return (await client.ask(widgets.path, resourceVersion=0, shard="0-of-2")).route
+
     account = {"user": f"system:serviceaccount:{namespace}:shardwatch"}
+    assert await route() == "relay"
+    cluster.grant(account["user"], {EVERYWHERE: [Right("example.com", "widgets", "list watch")]})
+    await eventually(route, equals="cache")
+
     for verb, resource in (
         ("list", "secrets"),
         ("list", "configmaps"),
@@ -195,8 +203,10 @@ async def test_members_bring_rights_only_where_they_are_needed(helm, direct, nam
     account = {"user": f"system:serviceaccount:{namespace}:shardwatch"}
     for verb, resource, expected in [
         ("create", "leases.coordination.k8s.io", {namespace}),
-        ("delete", "leases.coordination.k8s.io", {namespace, electing}),
-        ("get", "pods", {electing, running}),
+        ("delete", "leases.coordination.k8s.io", {namespace, electing, running}),
+        ("update", "leases.coordination.k8s.io", {namespace}),
+        ("watch", "replicasets.apps", {electing, running}),
+        ("patch", "pods", set()),
         ("create", "events", {electing, running}),
     ]:
         plural, _, group = resource.partition(".")

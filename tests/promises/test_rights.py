@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import orjson
@@ -49,16 +50,26 @@ async def test_the_sandboxs_rights_are_the_charts(values, tmp_path):
     arguments = ("template", "shardwatch", CHART, "--namespace=home", "--values=-")
     printed = await run(helm, *arguments, stdin=orjson.dumps(values).decode())
     rendered = list(filter(None, yaml.safe_load_all(printed.ok)))
-    [config] = [each["data"]["config.yaml"] for each in rendered if each["kind"] == "ConfigMap"]
-    (file := tmp_path / "config.yaml").write_text(config)
-    ours = chart_rights(load_config(file), "home", client_certs="clientCerts" in values)
+    named = {
+        (e["kind"], e["metadata"].get("namespace"), e["metadata"]["name"]): e for e in rendered
+    }
+    text = named["ConfigMap", "home", "shardwatch"]["data"]["config.yaml"]
+    (file := tmp_path / "config.yaml").write_text(text)
+    config = load_config(file)
+    # The chart lets RBAC decide what is cached. The sandbox grants whatever the config allows.
+    *granted, anything = config.cache.allow
+    assert anything == "*"
+    config.cache = replace(config.cache, allow=granted)
+    ours = chart_rights(config, "home", client_certs="clientCerts" in values)
+
+    def bound_rules(binding):
+        kind, where = binding["roleRef"]["kind"], binding["metadata"].get("namespace")
+        role = named[kind, where if kind == "Role" else None, binding["roleRef"]["name"]]
+        return where or EVERYWHERE, role["rules"]
+
     assert permissions(
         (namespace, [right.to_rule() for right in rights]) for namespace, rights in ours.items()
-    ) == permissions(
-        (each["metadata"].get("namespace", EVERYWHERE), each["rules"])
-        for each in rendered
-        if each["kind"] in ("Role", "ClusterRole")
-    )
+    ) == permissions(bound_rules(each) for each in rendered if "roleRef" in each)
 
 
 async def test_a_replica_of_the_tests_is_no_administrator(replica, direct):
@@ -69,4 +80,4 @@ async def test_a_replica_of_the_tests_is_no_administrator(replica, direct):
     who = {"user": user["username"], "groups": user["groups"]}
     verbs = ("watch", "get", "update", "delete")
     allowed = [await objects.may(direct, who, {"verb": v, "resource": "pods"}) for v in verbs]
-    assert allowed == [True, False, False, False]
+    assert allowed == [True, True, False, False]

@@ -44,11 +44,12 @@ labels: {{- include "shardwatch.labels" . | nindent 2 }}
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{/* RBAC decides what is cached, so `shardwatch enable` can add a type. "*" leaves Secrets out. */}}
 {{- define "shardwatch.config" -}}
 {{- if hasKey (.Values.config.cache | default dict) "allow" }}
 {{- fail "set cachedResources in place of config.cache.allow: it grants the rights too" }}
 {{- end }}
-{{- $fixed := dict "apiVersion" "shardwatch/v1" "cache" (dict "allow" .Values.cachedResources) }}
+{{- $fixed := dict "apiVersion" "shardwatch/v1" "cache" (dict "allow" (append .Values.cachedResources "*")) }}
 {{- /* toYaml would write a large number as 1e+06. */}}
 {{- mergeOverwrite (deepCopy .Values.config) $fixed | toPrettyJson }}
 {{- end }}

@@ -40,9 +40,3 @@ Among the latter, "*" stands for a pattern that no Role could cover.
 {{- end }}
 {{- dict "leases" ($leases | default list) "members" ($members | default list) | toJson }}
 {{- end }}
-
-{{/* To learn that a member's Pod has gone, and to explain a planned restart on the Pod. */}}
-{{- define "shardwatch.memberRules" -}}
-- {apiGroups: [""], resources: [pods], verbs: [get]}
-- {apiGroups: [""], resources: [events], verbs: [create]}
-{{- end }}

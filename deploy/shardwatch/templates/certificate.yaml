@@ -15,3 +15,18 @@ metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
 type: kubernetes.io/tls
 data: {{ include "shardwatch.certificate" . }}
 {{- end }}
+---
+# What clients should trust. `shardwatch enable` finds it by its labels.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "shardwatch.name" . }}-ca
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "shardwatch.labels" . | nindent 4 }}
+    app.kubernetes.io/component: ca
+data:
+  {{- if or .Values.tls.existingSecret .Values.tls.certManagerIssuer }}
+  ca.crt: {{ .Values.tls.caBundle | quote }}
+  {{- else }}
+  ca.crt: {{ get (include "shardwatch.certificate" . | fromJson) "ca.crt" | b64dec | quote }}
+  {{- end }}

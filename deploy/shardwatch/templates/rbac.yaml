@@ -2,6 +2,7 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
+    app.kubernetes.io/component: proxy
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -13,14 +14,13 @@ rules:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # To tell a custom resource from an aggregated API, and to learn its selectable fields.
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+  # To read the view and the role in a caller's annotations.
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
   {{- range .Values.cachedResources }}
   {{- $parts := splitn "." 2 . }}
   - apiGroups: [{{ $parts._1 | default "" | quote }}]
     resources: [{{ $parts._0 | quote }}]
     verbs: [list, watch]
-  {{- end }}
-  {{- if has "*" $namespaces.members }}
-  {{- include "shardwatch.memberRules" . | nindent 2 }}
   {{- end }}
   {{- if .Values.clientCerts }}
   - {apiGroups: [""], resources: [users, groups, serviceaccounts], verbs: [impersonate]}
@@ -36,9 +36,39 @@ roleRef:
   kind: ClusterRole
   name: {{ include "shardwatch.globalName" . }}
 subjects: {{- include "shardwatch.subjects" . | nindent 2 }}
+---
+# Bound in each namespace that has members: below, and by `shardwatch enable`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "shardwatch.globalName" . }}:members
+  labels: {{- include "shardwatch.labels" . | nindent 4 }}
+    app.kubernetes.io/component: members
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, delete]}
+
+{{- range $namespace := uniq $namespaces.members }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ ternary "ClusterRoleBinding" "RoleBinding" (eq $namespace "*") }}
+metadata:
+  name: {{ include "shardwatch.globalName" $ }}:members
+  {{- if ne $namespace "*" }}
+  namespace: {{ $namespace | quote }}
+  {{- end }}
+  labels: {{- include "shardwatch.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "shardwatch.globalName" $ }}:members
+subjects: {{- include "shardwatch.subjects" $ | nindent 2 }}
+{{- end }}
 
 {{- $clientCa := ternary (list "kube-system") list .Values.clientCerts }}
-{{- range $namespace := without (concat (list .Release.Namespace) $namespaces.leases $namespaces.members $clientCa) "*" | uniq }}
+{{- range $namespace := concat (list .Release.Namespace) $namespaces.leases $clientCa | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -48,14 +78,11 @@ metadata:
   labels: {{- include "shardwatch.labels" $ | nindent 4 }}
 rules:
   {{- if eq $namespace $.Release.Namespace }}
-  # To elect each view's coordinator, and to store its ranges.
+  # To store each view's definition and shares.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
   {{- else if has $namespace $namespaces.leases }}
-  # To read the gate, and to clear and remove the Leases of members, whose names are not known yet.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, update, delete]}
-  {{- end }}
-  {{- if has $namespace $namespaces.members }}
-  {{- include "shardwatch.memberRules" . | nindent 2 }}
+  # To see which set of shards leads.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   {{- end }}
   {{- if has $namespace $clientCa }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}

@@ -1,6 +1,7 @@
 apiVersion: v1
 kind: Service
 metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
+    app.kubernetes.io/component: proxy
 spec:
   selector: {{- include "shardwatch.selector" . | nindent 4 }}
   ports:
@@ -13,6 +14,7 @@ metadata:
   name: {{ include "shardwatch.name" . }}-metrics
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "shardwatch.labels" . | nindent 4 }}
+    app.kubernetes.io/component: metrics
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
