@@ -59,6 +59,7 @@ def issue(
     common_name: str,
     *,
     organizations: Sequence[str] = (),
+    hosts: Sequence[str] = (),
     issuer: KeyPair | None = None,
     lifetime: timedelta = timedelta(days=3650),
 ) -> KeyPair:
@@ -68,6 +69,7 @@ def issue(
     names = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, each) for each in organizations]
     subject = x509.Name([*names, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
     now = datetime.now(UTC)
+    good_for = dict.fromkeys([*_LOOPBACK_HOSTS, *map(x509.DNSName, hosts)])
     usage = x509.KeyUsage(True, False, False, False, False, not issuer, False, False, False)
     certificate = (
         x509.CertificateBuilder()
@@ -79,7 +81,7 @@ def issue(
         .not_valid_after(now + lifetime)
         .add_extension(x509.BasicConstraints(ca=not issuer, path_length=None), critical=True)
         .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectAlternativeName(_LOOPBACK_HOSTS), critical=False)
+        .add_extension(x509.SubjectAlternativeName(good_for), critical=False)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(
             x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False

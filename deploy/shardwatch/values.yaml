@@ -38,11 +38,12 @@ clientCerts: false
 shutdownGraceSeconds: 20
 logLevel: info
 
-# With neither a Secret nor an issuer, the chart makes a certificate once, and upgrades keep it.
+# With neither a Secret nor an issuer, the proxy makes a certificate once, and keeps it in a Secret
+# that outlasts the release.
 tls:
   existingSecret: ""
   certManagerIssuer: {} # Such as {kind: ClusterIssuer, name: internal-ca}.
-  caBundle: "" # With either of those, the CA in PEM that `kubeconfigs` should trust.
+  caBundle: "" # With either of those, the CA in PEM that clients should trust.
   extraNames: [] # More DNS names for a certificate that is yet to be made.
 
 # Each entry makes a ConfigMap RELEASE-VIEW-of-N with the files shard-0, shard-1 and so on.

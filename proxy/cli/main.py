@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli import advise, demo, inject, kubeconfig, owner, ranges, role, serve, status
+from proxy.cli import (
+    advise,
+    demo,
+    dependents,
+    inject,
+    kubeconfig,
+    owner,
+    ranges,
+    role,
+    serve,
+    status,
+)
 from proxy.cli.options import examples
 from proxy.kube.status import SetupError
 
@@ -23,7 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, tokens among them.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _module in (serve, demo, kubeconfig, inject, role, ranges, status, owner, advise):
+for _module in (serve, demo, kubeconfig, inject, role, ranges, status, owner, advise, dependents):
     app.command(_module.__name__.rpartition(".")[2], epilog=_module.EXAMPLES)(_module.command)
 
 

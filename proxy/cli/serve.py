@@ -23,6 +23,7 @@ from proxy.cli.options import (
 )
 from proxy.config.load import load_config
 from proxy.kube.labels import is_subdomain
+from proxy.kube.names import parse_name, parse_namespace, parse_reference
 from proxy.kube.status import SetupError
 from proxy.kube.units import parse_duration
 from proxy.upstream.credentials import Credentials
@@ -56,6 +57,17 @@ def command(
         Path | None, flag("tls-cert-file", "The serving certificate. Else one is made and kept.")
     ] = None,
     tls_private_key_file: Annotated[Path | None, flag("tls-private-key-file", "Its key.")] = None,
+    tls_secret: Annotated[
+        str | None,
+        flag("tls-secret", "Serve the certificate in this Secret, and make it if it is missing."),
+    ] = None,
+    tls_name: Annotated[
+        list[str] | None, flag("tls-name", "A DNS name for a certificate that --tls-secret makes.")
+    ] = None,
+    publish_ca: Annotated[
+        list[str] | None,
+        flag("publish-ca", "A ConfigMap, NAMESPACE/NAME, that gets the CA of --tls-secret."),
+    ] = None,
     state_dir: StateDirectory = None,
     client_certs: Annotated[
         bool, flag("client-certs", "Accept the client certificates that the cluster accepts.")
@@ -82,26 +94,38 @@ def command(
     """Run the proxy."""
     from proxy.server.app import serve
     from proxy.server.options import Address, Options
+    from proxy.server.tls_secret import SecretSettings
 
     logs.configure(log_level)
     if client_certs and client_ca_file:
         raise SetupError("give --client-certs or --client-ca-file, not both")
     if bool(tls_cert_file) != bool(tls_private_key_file):
         raise SetupError("--tls-cert-file and --tls-private-key-file go together")
+    if tls_secret and tls_cert_file:
+        raise SetupError("give --tls-secret or --tls-cert-file, not both")
+    if (tls_name or publish_ca) and not tls_secret:
+        raise SetupError("--tls-name and --publish-ca need --tls-secret")
     given = tls_cert_file and tls_private_key_file and KeyFiles(tls_cert_file, tls_private_key_file)
     settings = load_config(config)
     credentials = Credentials(partial(find_context, kubeconfig), context)
+    namespace = parsed("namespace", parse_namespace, namespace or credentials.namespace)
+    secret = tls_secret and SecretSettings(
+        namespace,
+        parsed("tls-secret", parse_name, tls_secret),
+        [parsed("tls-name", _parse_host, each) for each in tls_name or ()],
+        [parsed("publish-ca", parse_reference, each) for each in publish_ca or ()],
+    )
     options = Options(
         config=settings,
         config_file=config,
         listen=parsed("listen", Address.parse, listen),
         metrics_listen=parsed("metrics-listen", Address.parse, metrics_listen),
         shutdown_grace=parsed("shutdown-grace", parse_duration, shutdown_grace),
-        serving_files=given or kept_certificate(state_dir),
+        serving_keys=given or secret or kept_certificate(state_dir),
         cluster_client_ca=client_certs,
         client_ca_file=client_ca_file,
         protobuf=protobuf,
-        namespace=parsed("namespace", _parse_namespace, namespace or credentials.namespace),
+        namespace=namespace,
         advertise_address=(
             parsed("advertise-address", partial(Address.parse_reachable, listen), advertise_address)
             if advertise_address
@@ -115,7 +139,7 @@ def command(
     uvloop.run(serve(credentials, options))
 
 
-def _parse_namespace(text: str) -> str:
-    if "." in text or len(text) > 63 or not is_subdomain(text):
-        raise ValueError(f"{text!r} is not the name of a namespace")
+def _parse_host(text: str) -> str:
+    if not is_subdomain(text.lower().removeprefix("*.")):
+        raise ValueError(f"{text!r} is not a DNS name")
     return text

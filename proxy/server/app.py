@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import web
 
 from proxy import logs
+from proxy.certificates import KeyFiles
 from proxy.config.load import unmatched_patterns
 from proxy.config.model import Config
 from proxy.kube.status import ApiError, SetupError
@@ -22,6 +23,7 @@ from proxy.server.options import Address, Options
 from proxy.server.parts import Parts, assemble
 from proxy.server.reload import follow_config
 from proxy.server.tls import ServingTls
+from proxy.server.tls_secret import TlsSecret
 from proxy.sharding.members.election import Endpoint
 from proxy.upstream.client import (
     Client,
@@ -49,7 +51,8 @@ async def serve(credentials: Credentials, options: Options) -> None:
         discovery = Discovery(own)
         await _check_cluster(own, discovery, config)
         client_ca = options.client_ca_file or (own if options.cluster_client_ca else None)
-        tls = ServingTls(options.serving_files, client_ca)
+        keys = options.serving_keys
+        tls = ServingTls(keys if isinstance(keys, KeyFiles) else TlsSecret(own, keys), client_ca)
         context = await tls.listening_context()
 
         listening = Address(*api_socket.getsockname()[:2])
@@ -59,6 +62,7 @@ async def serve(credentials: Credentials, options: Options) -> None:
             own=own,
             forwarder=Forwarder(callers, asks_for_certificates=client_ca is not None),
             discovery=discovery,
+            serving_key=lambda: tls.key,
             endpoint=partial(_endpoint, options.advertise_address or listening, tls),
         )
         await parts.definitions.former_users.recall()
@@ -91,7 +95,7 @@ async def serve(credentials: Credentials, options: Options) -> None:
             address=f"https://{listening}",
             metrics=f"http://{Address(*health_socket.getsockname()[:2])}",
             upstream=credentials.server,
-            certificate=options.serving_files.certificate,
+            certificate=keys.certificate if isinstance(keys, KeyFiles) else str(keys),
         )
         await stop.wait()
         logs.info("shutting down", watchers=parts.watches.counts.total())

@@ -8,6 +8,7 @@ from typing import Self
 
 from proxy.certificates import KeyFiles
 from proxy.config.model import Config
+from proxy.server.tls_secret import SecretSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,7 @@ class Options:
     config_file: Path | None
     listen: Address
     metrics_listen: Address
-    serving_files: KeyFiles
+    serving_keys: KeyFiles | SecretSettings
     cluster_client_ca: bool
     client_ca_file: Path | None
     protobuf: bool

@@ -52,6 +52,7 @@ def assemble(
     own: Client,
     forwarder: Forwarder,
     discovery: Discovery,
+    serving_key: Callable[[], bytes],
     endpoint: Callable[[], Endpoint],
 ) -> Parts:
     """`own` asks in the proxy's name, and `endpoint` says where other replicas reach this one."""
@@ -85,7 +86,7 @@ def assemble(
         ),
         forwarder=forwarder,
         watches=watches,
-        peers=Peers(options.serving_files.key.read_bytes),
+        peers=Peers(serving_key),
     )
     stack.push_async_callback(dispatcher.close)
     observer.dispatcher = dispatcher

@@ -13,6 +13,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from proxy import logs
 from proxy.certificates import KeptFiles, KeyFiles, leaf_signed_by, load_key_pair
 from proxy.kube.status import ApiError, SetupError
+from proxy.server.handshakes import ReportingConnection
+from proxy.server.tls_secret import TlsSecret
 from proxy.upstream.client import Client
 
 _CLUSTER_CA = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
@@ -25,9 +27,9 @@ class _ConfigMap(msgspec.Struct):
 
 
 class ServingTls:
-    def __init__(self, files: KeyFiles, client_ca: Path | Client | None) -> None:
+    def __init__(self, keys: KeyFiles | TlsSecret, client_ca: Path | Client | None) -> None:
         """`client_ca` is a file, or the client with which to ask the cluster for its own."""
-        self._files = files
+        self._keys = keys
         self._client_ca = client_ca
         # Cached so that a change of client CA leaves the fingerprint as it is.
         self._leaf_signed_by = lru_cache(maxsize=1)(leaf_signed_by)
@@ -35,15 +37,21 @@ class ServingTls:
         self._cluster_asked = 0.0
         self._material: object = None
         self._current = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.key = b""
         self.fingerprint = b""
         """The SHA-256 digest of the leaf that a new connection is shown, in DER form."""
 
     async def listening_context(self) -> ssl.SSLContext:
         await self._reload()
         context = self._current
-        # Each handshake moves to the newest context. Loading into a live one could break it.
-        context.sni_callback = lambda connection, *_: setattr(connection, "context", self._current)
+        context.sslobject_class = ReportingConnection
+        context.sni_callback = self._greet
         return context
+
+    def _greet(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        assert isinstance(connection, ReportingConnection)
+        connection.greeted()
+        connection.context = self._current  # Loading into a live context could break it.
 
     async def keep_current(self) -> None:
         last_problem = ""
@@ -59,21 +67,24 @@ class ServingTls:
                 last_problem = str(problem)
 
     async def _reload(self) -> bool:
-        certificate, key = self._files.certificate, self._files.key
         authorities = await self._authorities()
-        pair = _read(certificate), _read(key)
+        if isinstance(keys := self._keys, TlsSecret):
+            pair, source = await keys.pair(), "tls.crt and tls.key in the --tls-secret"
+        else:
+            pair = _read(keys.certificate), _read(keys.key)
+            source = f"{keys.certificate} and {keys.key}"
         if (pair, authorities) == self._material:
             return False
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.num_tickets = 0  # A resumed session would outlive a change of client CA.
         context.options |= ssl.OP_NO_TICKET
         try:
-            served = self._leaf_signed_by(*pair) if isinstance(self._files, KeptFiles) else pair
+            served = self._leaf_signed_by(*pair) if isinstance(keys, KeptFiles) else pair
             load_key_pair(context, *served)
             leaf = x509.load_pem_x509_certificate(served[0])
         except (OSError, ValueError, TypeError) as problem:
             raise SetupError(
-                f"{certificate} and {key} are not a PEM certificate and its plain key: {problem}"
+                f"{source} are not a PEM certificate and its plain key: {problem}"
             ) from None
         if self._client_ca:
             context.verify_mode = ssl.CERT_OPTIONAL
@@ -83,7 +94,7 @@ class ServingTls:
             except (ssl.SSLError, ValueError) as problem:
                 raise SetupError(f"the client CA is not a PEM certificate: {problem}") from None
         self._current, self._material = context, (pair, authorities)
-        self.fingerprint = leaf.fingerprint(SHA256())
+        self.key, self.fingerprint = pair[1], leaf.fingerprint(SHA256())
         return True
 
     async def _authorities(self) -> bytes:

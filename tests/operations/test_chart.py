@@ -4,18 +4,23 @@ import asyncio
 import base64
 import json
 import shutil
+import socket
+import ssl
 from pathlib import Path
 
 import pytest
 import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 from proxy.certificates import issue
 from proxy.sandbox.binaries import installed
 from proxy.sandbox.replica import Replica
 from proxy.sandbox.rights import EVERYWHERE, Right
+from tests.promises import STORED
 from tests.support import objects
 from tests.support.client import Client
-from tests.support.commands import kubectl_for, log_lines, run
+from tests.support.commands import kubectl_for, log_lines, run, shardwatch
 from tests.support.waiting import eventually
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -26,8 +31,9 @@ CHART = DEPLOY / "shardwatch"
 def helm(cluster, namespace, tmp_path):
     program = shutil.which("helm") or installed("helm", "kubernetes-helm") / "helm"
 
-    def call(*command, release="shardwatch", **values):
-        arguments = (*command, release, CHART, f"--namespace={namespace}", "--values=-")
+    def call(*command, release="shardwatch", chart=CHART, **values):
+        arguments = (*command, release, f"--namespace={namespace}")
+        arguments += (chart, "--values=-") * (command[0] != "uninstall")
         environment = {"KUBECONFIG": cluster.kubeconfig(), "HOME": tmp_path}
         return run(program, *arguments, stdin=json.dumps(values), env=environment)
 
@@ -55,11 +61,13 @@ def run_pod(cluster, direct, namespace, stack, tmp_path):
             for each in flags
             if "listen=" not in each
         ]
-        replica = stack.push(
-            Replica(cluster, *flags, kubeconfig=cluster.kubeconfig({"token": token}))
-        )
+        own_files = ("--tls-cert-file=", "--tls-private-key-file=")
+        kubeconfig = cluster.kubeconfig({"token": token})
+        replica = stack.push(Replica(cluster, *flags, kubeconfig=kubeconfig))
+        command = replica.process.command
+        command[:] = [each for each in command if each in flags or not each.startswith(own_files)]
         await asyncio.to_thread(replica.process.start)
-        ca_file = root / "etc/shardwatch/tls/ca.crt"
+        (ca_file := root / "ca.crt").write_text(await published_ca(direct, namespace))
         client = Client(
             replica.url, ca_file, **client_options or {"token": cluster.tokens["admin"]}
         )
@@ -68,15 +76,15 @@ def run_pod(cluster, direct, namespace, stack, tmp_path):
     return start
 
 
+async def published_ca(api, namespace):
+    found = await api.get(f"/api/v1/namespaces/{namespace}/configmaps/shardwatch-ca")
+    return found["data"]["ca.crt"]
+
+
 async def mount_volume(api, namespace, volume, directory):
     directory.mkdir(parents=True)
-    root = f"/api/v1/namespaces/{namespace}"
-    if "secret" in volume:
-        data = (await api.get(f"{root}/secrets/{volume['secret']['secretName']}"))["data"]
-        files = {name: base64.b64decode(value).decode() for name, value in data.items()}
-    else:
-        files = (await api.get(f"{root}/configmaps/{volume['configMap']['name']}"))["data"]
-    for name, text in files.items():
+    path = f"/api/v1/namespaces/{namespace}/configmaps/{volume['configMap']['name']}"
+    for name, text in (await api.get(path))["data"].items():
         (directory / name).write_text(text)
 
 
@@ -107,11 +115,14 @@ async def test_the_default_install_has_enough_rights_and_no_more(
 
     for verb, resource in (
         ("list", "secrets"),
+        ("create", "secrets"),
         ("list", "configmaps"),
         ("impersonate", "users"),
         ("delete", "pods"),
     ):
-        assert not await objects.may(direct, account, {"verb": verb, "resource": resource})
+        assert not await objects.may(
+            direct, account, {"verb": verb, "resource": resource, "namespace": namespace}
+        )
 
     enforce = {"pod-security.kubernetes.io/enforce": "restricted"}
     await direct.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": enforce}})
@@ -126,18 +137,129 @@ async def test_the_default_install_has_enough_rights_and_no_more(
     assert (await dry_run(template["spec"]), deployment["spec"]["replicas"]) == (201, 2)
 
 
-async def test_an_upgrade_keeps_the_certificate_and_brings_views_and_kubeconfigs(
+async def test_the_ca_survives_new_renders_and_a_new_install(
+    helm, run_pod, cluster, direct, namespace
+):
+    manifests = (await helm("template", "--no-hooks")).ok
+    assert manifests == (await helm("template", "--no-hooks")).ok
+    kubectl = kubectl_for(cluster, cluster.kubeconfig())
+    assert (await run(*kubectl, "apply", "-f-", stdin=manifests)).ok
+    together = await asyncio.gather(run_pod(), run_pod())
+    ca = await published_ca(direct, namespace)
+    assert isinstance(
+        x509.load_pem_x509_certificate(ca.encode()).public_key(), EllipticCurvePublicKey
+    )
+    assert (await run(*kubectl, "apply", "-f-", stdin=manifests)).ok
+    assert await published_ca(direct, namespace) == ca
+    for _, client in together:
+        assert (await client.ask("/version")).status == 200
+
+    assert (await run(*kubectl, "delete", "-f-", stdin=manifests)).ok
+    for command in (["install"], ["upgrade"], ["uninstall", "--no-hooks"], ["install"]):
+        assert (await helm(*command)).ok
+    await run_pod()
+    assert await published_ca(direct, namespace) == ca
+
+
+async def test_the_certificate_of_the_last_release_is_kept(helm, run_pod, direct, namespace):
+    assert (await helm("install", chart=STORED / "0.2.0/certificate-chart")).ok
+    secret = await direct.get(f"/api/v1/namespaces/{namespace}/secrets/shardwatch")
+    for command in (["upgrade"], ["uninstall", "--no-hooks"], ["install"]):
+        assert (await helm(*command)).ok
+    _, client = await run_pod()
+    assert (
+        await published_ca(direct, namespace) == base64.b64decode(secret["data"]["ca.crt"]).decode()
+    )
+    assert (await client.ask("/version")).status == 200
+
+
+async def test_failed_handshakes_are_counted_and_logged(start_replica, cluster, metric, tmp_path):
+    replica = await start_replica()
+    other_ca = issue("other").write(tmp_path).certificate
+
+    def failures():
+        return metric(replica, "tls_handshake_failures_total")
+
+    socket.create_connection(("127.0.0.1", replica.port)).close()  # A probe is no failure.
+    kubectl = kubectl_for(cluster, cluster.kubeconfig(server=replica.url))
+    assert (await run(*kubectl, "get", "--raw=/version")).ok
+    refused = await run(*kubectl, "get", "--raw=/version", f"--certificate-authority={other_ca}")
+    assert "unknown authority" in refused.err
+    await eventually(failures, equals=1)
+    trust = ssl.create_default_context(cafile=other_ca)
+    for _ in range(3):
+        with pytest.raises(ssl.SSLCertVerificationError):
+            await asyncio.open_connection("127.0.0.1", replica.port, ssl=trust)
+    await eventually(failures, equals=4)
+    warned = [line["reason"] for line in log_lines(replica) if "handshake" in line["message"]]
+    assert len(warned) == len(set(warned)) > 0
+
+
+async def test_reviews_and_leases_do_not_queue_with_other_workloads(
+    helm, cluster, direct, connect, namespace
+):
+    assert (await helm("install")).ok
+    _, token = await objects.service_account(direct, namespace, "shardwatch")
+    proxy = connect(cluster, token)
+    levels = await direct.get("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations")
+    names = {each["metadata"]["uid"]: each["metadata"]["name"] for each in levels["items"]}
+    for method, path, expected in [
+        ("PUT", f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/a", "leader-election"),
+        ("POST", "/apis/authentication.k8s.io/v1/tokenreviews", "workload-high"),
+        ("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", "workload-high"),
+        ("GET", "/api/v1/pods", "workload-low"),
+    ]:
+
+        async def level(method=method, path=path):
+            reply = await proxy.ask(path, method=method)
+            return names[reply.headers["X-Kubernetes-Pf-Prioritylevel-Uid"]]
+
+        await eventually(level, equals=expected)
+
+
+async def test_the_hook_before_an_uninstall_names_the_injected_workloads(
+    helm, cluster, direct, namespace, tmp_path
+):
+    hooks = [each for each in await rendered(helm) if "annotations" in each["metadata"]]
+    *rights, job = sorted(hooks, key=lambda each: each["kind"] == "Job")
+    assert job["metadata"]["annotations"]["helm.sh/hook"] == "pre-delete"
+    kubectl = kubectl_for(cluster, cluster.kubeconfig())
+    assert (await run(*kubectl, "create", "-f-", stdin=yaml.safe_dump_all(rights))).ok
+    pod = job["spec"]["template"]["spec"]
+    _, token = await objects.service_account(direct, namespace, pod["serviceAccountName"])
+    hook = (*pod["containers"][0]["args"], f"--kubeconfig={cluster.kubeconfig({'token': token})}")
+    assert (await shardwatch(*hook)).ok.startswith("No workload")
+
+    async def create(*arguments, server=f"shardwatch.{namespace}.svc"):
+        plain = await run(*kubectl, *arguments, "--image=a", "--dry-run=client", "-oyaml")
+        flags = f"--server=https://{server}", f"--certificate-authority={cluster.ca_file}"
+        injected = await shardwatch("inject", *flags, stdin=plain.ok)
+        assert (await run(*kubectl, f"-n{namespace}", "create", "-f-", stdin=injected.ok)).ok
+
+    await asyncio.gather(
+        create("create", "deployment", "operator"),
+        create("create", "cronjob", "nightly", "--schedule=@daily", server="shardwatch"),
+        create("run", "alone"),
+        create("create", "deployment", "elsewhere", server="shardwatch.other.svc"),
+    )
+    refused = await shardwatch(*hook)
+    named = [
+        f"  {n} -n {namespace}" for n in ("cronjob/nightly", "deployment/operator", "pod/alone")
+    ]
+    assert (refused.code, refused.out.splitlines()[1:-1]) == (1, named)
+
+
+async def test_an_upgrade_brings_views_and_kubeconfigs(
     helm, run_pod, cluster, direct, namespace, widgets, tmp_path
 ):
-    async def state():
-        secret = await direct.get(f"/api/v1/namespaces/{namespace}/secrets/shardwatch")
+    async def pod_template():
         [deployment] = await objects.workloads(direct, "deployments", namespace).items()
-        return secret["data"], deployment["spec"]["template"]["metadata"]
+        return deployment["spec"]["template"]
 
     assert (await helm("install")).ok
-    certificate, pod_metadata = await state()
+    first = await pod_template()
     assert (await helm("upgrade", config={"views": {"v": {}}, "limits": {"watchers": 9}})).ok
-    assert await state() == (certificate, pod_metadata), "views are reloaded, with no restart"
+    assert await pod_template() == first, "views are reloaded, with no restart"
     upgraded = await helm(
         "upgrade",
         cachedResources=["*.example.com"],
@@ -150,8 +272,7 @@ async def test_an_upgrade_keeps_the_certificate_and_brings_views_and_kubeconfigs
         protobuf=True,
     )
     assert "REVISION: 3" in upgraded.ok
-    assert (await state())[0] == certificate
-    assert (await state())[1] != pod_metadata, "new cache settings must roll the Pods"
+    assert (await pod_template())["metadata"] != first["metadata"], "a new cache rolls the Pods"
 
     own = issue("me", organizations=["system:masters"], issuer=cluster.authority).write(tmp_path)
     replica, client = await run_pod(certificate=own)

@@ -17,6 +17,7 @@ from tests.support.commands import run
 
 CHART = Path(__file__).parents[2] / "deploy/shardwatch"
 LIVE = {"extends": "by-uid", "members": {"handover": "live"}}
+OWN_CERTIFICATE = {"tls": {"existingSecret": "as-in-the-sandbox"}}
 VIEWS = {
     "electing": {"extends": "by-namespace", "leases": ["a/one", "home/two"]},
     "heir": {"extends": "electing", "users": ["system:serviceaccount:b:x", "someone"]},
@@ -47,8 +48,8 @@ def permissions(rules_by_namespace):
 )
 async def test_the_sandboxs_rights_are_the_charts(values, tmp_path):
     helm = shutil.which("helm") or installed("helm", "kubernetes-helm") / "helm"
-    arguments = ("template", "shardwatch", CHART, "--namespace=home", "--values=-")
-    printed = await run(helm, *arguments, stdin=orjson.dumps(values).decode())
+    arguments = ("template", "shardwatch", CHART, "--namespace=home", "--no-hooks", "--values=-")
+    printed = await run(helm, *arguments, stdin=orjson.dumps(values | OWN_CERTIFICATE).decode())
     rendered = list(filter(None, yaml.safe_load_all(printed.ok)))
     named = {
         (e["kind"], e["metadata"].get("namespace"), e["metadata"]["name"]): e for e in rendered

@@ -44,6 +44,11 @@ labels: {{- include "shardwatch.labels" . | nindent 2 }}
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{- define "shardwatch.flowSubjects" -}}
+- kind: ServiceAccount
+  serviceAccount: {name: {{ include "shardwatch.name" . }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
+
 {{/* RBAC decides what is cached, so `shardwatch enable` can add a type. "*" leaves Secrets out. */}}
 {{- define "shardwatch.config" -}}
 {{- if hasKey (.Values.config.cache | default dict) "allow" }}
@@ -73,17 +78,46 @@ labels: {{- include "shardwatch.labels" . | nindent 2 }}
 {{- concat (list $host (printf "%s.cluster.local" $host) "localhost") .Values.tls.extraNames | toJson }}
 {{- end }}
 
-{{/* The Secret's data: the installed one's, else made once for all templates of this render. */}}
-{{- define "shardwatch.certificate" -}}
-{{- if not .Values.madeCertificate }}
-  {{- $data := (lookup "v1" "Secret" .Release.Namespace (include "shardwatch.name" .)).data }}
-  {{- if not $data }}
-    {{- $ca := genCA "shardwatch-ca" 3650 }}
-    {{- $names := include "shardwatch.dnsNames" . | fromJsonArray }}
-    {{- $pair := genSignedCert "shardwatch" (list "127.0.0.1") $names 3650 $ca }}
-    {{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $pair.Cert) "tls.key" (b64enc $pair.Key) }}
-  {{- end }}
-  {{- $_ := set .Values "madeCertificate" $data }}
+{{/* Not empty if the proxy makes and keeps its own certificate. */}}
+{{- define "shardwatch.keepsCertificate" -}}
+{{- if not (or .Values.tls.existingSecret .Values.tls.certManagerIssuer) }}true{{ end }}
 {{- end }}
-{{- toJson .Values.madeCertificate }}
+
+{{/* Empty with no cluster, and before the first start. The proxy then fills it in. */}}
+{{- define "shardwatch.knownCa" -}}
+{{- if include "shardwatch.keepsCertificate" . }}
+  {{- lookup "v1" "Secret" .Release.Namespace (include "shardwatch.name" .) | dig "data" "ca.crt" "" | b64dec }}
+{{- else }}
+  {{- .Values.tls.caBundle }}
+{{- end }}
+{{- end }}
+
+{{/* As JSON: NAMESPACE/NAME of each ConfigMap that the proxy puts its CA in. */}}
+{{- define "shardwatch.caConfigMaps" -}}
+{{- $name := include "shardwatch.name" . }}
+{{- $all := list (printf "%s/%s-ca" .Release.Namespace $name) }}
+{{- range .Values.kubeconfigs }}
+  {{- $all = append $all (printf "%s/%s-%s-of-%d" (.namespace | default $.Release.Namespace) $name .view (int .shards)) }}
+{{- end }}
+{{- ternary list $all (empty (include "shardwatch.keepsCertificate" .)) | toJson }}
+{{- end }}
+
+{{- define "shardwatch.podSettings" -}}
+# The Service's own variables would start with SHARDWATCH_, as the flags' do.
+enableServiceLinks: false
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+securityContext: {{ mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toJson }}
+{{- end }}
+
+{{- define "shardwatch.containerSettings" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+resources: {{ include "shardwatch.resources" . }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
 {{- end }}

@@ -7,13 +7,19 @@ metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
 spec:
   secretName: {{ include "shardwatch.name" . }}
   dnsNames: {{ include "shardwatch.dnsNames" . }}
+  privateKey: {algorithm: ECDSA, rotationPolicy: Always}
   issuerRef: {{ toJson .Values.tls.certManagerIssuer }}
 {{- else if not .Values.tls.existingSecret }}
+{{- $secret := lookup "v1" "Secret" .Release.Namespace (include "shardwatch.name" .) }}
+{{- if eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $secret) .Release.Name }}
+# Up to 0.2.0 the chart made this Secret, so Helm would delete it if it were left out.
 apiVersion: v1
 kind: Secret
 metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
+  annotations: {helm.sh/resource-policy: keep}
 type: kubernetes.io/tls
-data: {{ include "shardwatch.certificate" . }}
+data: {{ toJson $secret.data }}
+{{- end }}
 {{- end }}
 ---
 # What clients should trust. `shardwatch enable` finds it by its labels.
@@ -24,9 +30,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "shardwatch.labels" . | nindent 4 }}
     app.kubernetes.io/component: ca
+{{- with include "shardwatch.knownCa" . }}
 data:
-  {{- if or .Values.tls.existingSecret .Values.tls.certManagerIssuer }}
-  ca.crt: {{ .Values.tls.caBundle | quote }}
-  {{- else }}
-  ca.crt: {{ get (include "shardwatch.certificate" . | fromJson) "ca.crt" | b64dec | quote }}
-  {{- end }}
+  ca.crt: {{ quote . }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- $keepsCertificate := include "shardwatch.keepsCertificate" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "shardwatch.metadata" . | nindent 2 }}
@@ -17,25 +18,18 @@ spec:
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ include "shardwatch.name" . }}
-      # The Service's own variables would start with SHARDWATCH_, as the flags' do.
-      enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.shutdownGraceSeconds 15 }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      {{- include "shardwatch.podSettings" . | nindent 6 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "shardwatch.selector" . | nindent 14 }}
-      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
-      securityContext: {{ mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toJson }}
       containers:
         - name: shardwatch
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "shardwatch.containerSettings" . | nindent 10 }}
           args:
             - serve
             - --listen=:8443
@@ -43,8 +37,18 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --advertise-address=$(POD_IP):8443
             - --config=/etc/shardwatch/config/config.yaml
+            {{- if $keepsCertificate }}
+            - --tls-secret={{ include "shardwatch.name" . }}
+            {{- range include "shardwatch.dnsNames" . | fromJsonArray }}
+            - --tls-name={{ . }}
+            {{- end }}
+            {{- range include "shardwatch.caConfigMaps" . | fromJsonArray }}
+            - --publish-ca={{ . }}
+            {{- end }}
+            {{- else }}
             - --tls-cert-file=/etc/shardwatch/tls/tls.crt
             - --tls-private-key-file=/etc/shardwatch/tls/tls.key
+            {{- end }}
             - --shutdown-grace={{ .Values.shutdownGraceSeconds }}s
             - --log-level={{ .Values.logLevel }}
             {{- if .Values.protobuf }}
@@ -71,21 +75,20 @@ spec:
             # Time for the Service to stop sending new clients here.
             preStop:
               exec: {command: [sleep, "5"]}
-          resources: {{ include "shardwatch.resources" . }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/shardwatch/config, readOnly: true}
+            {{- if not $keepsCertificate }}
             - {name: tls, mountPath: /etc/shardwatch/tls, readOnly: true}
+            {{- end }}
       volumes:
         - name: config
           configMap:
             name: {{ include "shardwatch.name" . }}
+        {{- if not $keepsCertificate }}
         - name: tls
           secret:
             secretName: {{ .Values.tls.existingSecret | default (include "shardwatch.name" .) }}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

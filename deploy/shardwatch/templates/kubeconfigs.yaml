@@ -12,10 +12,12 @@ metadata:
   namespace: {{ $set.namespace | default $.Release.Namespace | quote }}
   labels: {{- include "shardwatch.labels" $ | nindent 4 }}
 data:
-  {{- if or $.Values.tls.existingSecret $.Values.tls.certManagerIssuer }}
-  ca.crt: {{ required "kubeconfigs need tls.caBundle, as the chart did not make the certificate" $.Values.tls.caBundle | quote }}
+  {{- with include "shardwatch.knownCa" $ }}
+  ca.crt: {{ quote . }}
   {{- else }}
-  ca.crt: {{ get (include "shardwatch.certificate" $ | fromJson) "ca.crt" | b64dec | quote }}
+    {{- if not (include "shardwatch.keepsCertificate" $) }}
+      {{- fail "kubeconfigs need tls.caBundle, as the certificate is your own" }}
+    {{- end }}
   {{- end }}
   {{- range $index := until $count }}
   shard-{{ $index }}: |

@@ -68,7 +68,11 @@ subjects: {{- include "shardwatch.subjects" $ | nindent 2 }}
 {{- end }}
 
 {{- $clientCa := ternary (list "kube-system") list .Values.clientCerts }}
-{{- range $namespace := concat (list .Release.Namespace) $namespaces.leases $clientCa | uniq }}
+{{- $published := dict }}
+{{- range include "shardwatch.caConfigMaps" . | fromJsonArray }}
+  {{- $_ := set $published (dir .) (append (get $published (dir .) | default list) (base .)) }}
+{{- end }}
+{{- range $namespace := concat (list .Release.Namespace) $namespaces.leases $clientCa (keys $published | sortAlpha) | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -80,9 +84,16 @@ rules:
   {{- if eq $namespace $.Release.Namespace }}
   # To store each view's definition and shares.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
+  {{- if include "shardwatch.keepsCertificate" $ }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "shardwatch.name" $ }}], verbs: [get, create, patch]}
+  {{- end }}
   {{- else if has $namespace $namespaces.leases }}
   # To see which set of shards leads.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+  {{- end }}
+  {{- with get $published $namespace }}
+  # To give clients the CA.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson . }}, verbs: [patch]}
   {{- end }}
   {{- if has $namespace $clientCa }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}

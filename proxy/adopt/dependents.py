@@ -1,0 +1,71 @@
+"""Finding the workloads whose Pods reach the API only through a given proxy."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+import orjson
+
+from proxy.adopt.injection import Object
+from proxy.upstream.client import LIST_SECONDS, Client, breaks_as_unreachable
+
+_KINDS = {
+    "deployment": "/apis/apps/v1/deployments",
+    "statefulset": "/apis/apps/v1/statefulsets",
+    "daemonset": "/apis/apps/v1/daemonsets",
+    "cronjob": "/apis/batch/v1/cronjobs",
+    "pod": "/api/v1/pods",
+}
+_PAGE = 250
+
+
+async def dependents(client: Client, service: str, namespace: str) -> list[tuple[str, str]]:
+    """Return the namespace and KIND/NAME of each. Pods stand for the kinds that are not listed."""
+    found = set()
+    for kind, path in _KINDS.items():
+        async for each in _listed(client, path):
+            metadata, spec = each["metadata"], each["spec"]
+            template = spec.get("jobTemplate", each)["spec"].get("template", each)
+            ended = each.get("status", {}).get("phase") in ("Succeeded", "Failed")
+            if ended or "deletionTimestamp" in metadata:
+                continue
+            if any(_names(host, metadata, service, namespace) for host in _hosts(template["spec"])):
+                name = _workload_of(metadata) if kind == "pod" else f"{kind}/{metadata['name']}"
+                found.add((metadata["namespace"], name))
+    return sorted(found)
+
+
+def _hosts(pod: Object) -> list[str]:
+    return [
+        variable.get("value", "")
+        for container in (*pod.get("initContainers", ()), *pod["containers"])
+        for variable in container.get("env", ())
+        if variable["name"] == "KUBERNETES_SERVICE_HOST"
+    ]
+
+
+def _names(host: str, client: Object, service: str, namespace: str) -> bool:
+    """A name with no dot is looked up in the client's own namespace."""
+    return [*host.split("."), client["namespace"]][:2] == [service, namespace]
+
+
+def _workload_of(pod: Object) -> str:
+    owner = next((each for each in pod.get("ownerReferences", ()) if each.get("controller")), None)
+    if not owner:
+        return f"pod/{pod['name']}"
+    if revision := pod.get("labels", {}).get("pod-template-hash"):
+        return f"deployment/{owner['name'].removesuffix(f'-{revision}')}"
+    return f"{owner['kind'].lower()}/{owner['name']}"
+
+
+async def _listed(client: Client, path: str) -> AsyncIterator[Object]:
+    query: dict[str, Any] = {"limit": _PAGE}
+    while True:
+        with breaks_as_unreachable():
+            async with asyncio.timeout(LIST_SECONDS), client.open(path, query) as reply:
+                page = orjson.loads(await reply.read())
+        for each in page["items"]:
+            yield each
+        if not page["metadata"].get("continue"):
+            return
+        query["continue"] = page["metadata"]["continue"]
