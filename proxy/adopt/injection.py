@@ -6,7 +6,7 @@ annotation, so the manifest needs no other object, and a new CA rolls the Pods.
 """
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,12 @@ OPT_OUT = "shardwatch/inject"
 _CA_ANNOTATION = "shardwatch/certificate-authority"
 _VOLUME = "shardwatch-api-access"
 _DIRECTORY = "/var/run/secrets/kubernetes.io/serviceaccount"
+_AUTOMOUNT = "automountServiceAccountToken"
 _TOKEN_SECONDS = 3607
 """What Kubernetes itself asks for. It extends exactly these, for clients that never reread one."""
+_CLUSTER_CA = "kube-root-ca.crt"
+_OVERRIDES = ("KUBECONFIG", "KUBERNETES_MASTER", "--kubeconfig", "--master")
+_EGRESS_PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 
 _TEMPLATE_PATHS = {
     ("", "Pod"): (),
@@ -39,6 +43,7 @@ class Target:
     host: str
     port: int
     authorities: str
+    """All of the Pod's `ca.crt`: the proxy's CA, and the cluster's."""
 
 
 class Skipped(Exception):
@@ -49,10 +54,10 @@ class Refused(Exception):
     """The workload uses the API, and would go round the proxy if it were passed on."""
 
 
-def inject(manifest: Object, target: Target, tokenless_accounts: set[tuple[str, str]]) -> list[str]:
+def inject(manifest: Object, target: Target, others: Sequence[Object] = ()) -> list[str]:
     """Change an object in place if it is a workload, and return what may still defeat that.
 
-    `tokenless_accounts` has the namespace and name of each ServiceAccount that mounts no token.
+    Its ServiceAccount, and the sources of its `envFrom`, are looked for among `others`.
     """
     if not (template := _pod_template(manifest)):
         return []
@@ -64,22 +69,46 @@ def inject(manifest: Object, target: Target, tokenless_accounts: set[tuple[str, 
     if not _items(spec, "containers"):
         raise Skipped("it has no containers")
 
+    def find(kind: str, name: object) -> list[Object]:
+        return _referred_to(kind, (identify(manifest)[0], str(name)), others)
+
+    warnings = []
     account = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
-    if (automounts := spec.get("automountServiceAccountToken")) is None:
-        automounts = (identify(manifest)[0], str(account)) not in tokenless_accounts
+    decider = "its Pod template"
+    if not (deciding := [spec] if spec.get(_AUTOMOUNT) is not None else []):
+        decider, deciding = f"its ServiceAccount {account!r}", find("ServiceAccount", account)
+    automounts = all(each.get(_AUTOMOUNT) in (None, True) for each in deciding)
     containers = [*_items(spec, "initContainers"), *_items(spec, "containers")]
     # A container that was given no token is not given one here.
     if not (clients := [each for each in containers if automounts or _token_mount(each)]):
-        raise Skipped("automountServiceAccountToken is false, so it has no token for the API")
+        raise Skipped(f"{_AUTOMOUNT} is false in {decider}, so it has no token for the API")
+    if not deciding and not all(map(_token_mount, clients)):
+        warnings.append(
+            f"{decider} is not in the input. If that has {_AUTOMOUNT}: false, "
+            "the Pod now has a token that it did not have"
+        )
     for container in clients:
-        _trust_the_proxy(spec, container)
-        _set_variable(container, "KUBERNETES_SERVICE_HOST", target.host)
-        _set_variable(container, "KUBERNETES_SERVICE_PORT", str(target.port))
+        found = [
+            *_trust_the_proxy(spec, container),
+            *_address_the_proxy(container, target, find),
+        ]
+        warnings += [f"its container {container.get('name')!r} {each}" for each in found]
     if manifest["kind"] == "Pod":  # The API server refuses a token for a Pod that names no account.
         spec["serviceAccountName"] = account
     annotations = _mapping(metadata, "annotations") | {_CA_ANNOTATION: target.authorities}
     template["metadata"] = metadata | {"annotations": annotations}
-    return list(_warnings(spec, clients, target))
+
+    policy = spec.get("dnsPolicy") or "ClusterFirst"
+    uses_node_dns = policy == "Default" or (policy == "ClusterFirst" and spec.get("hostNetwork"))
+    if uses_node_dns and "svc" in target.host.split("."):
+        warnings.append(
+            f"it uses its node's DNS, which cannot find {target.host}; change its dnsPolicy"
+        )
+    return warnings
+
+
+def is_workload(manifest: Object) -> bool:
+    return _type_of(manifest) in _TEMPLATE_PATHS
 
 
 def identify(manifest: Object) -> tuple[str, str]:
@@ -90,9 +119,20 @@ def identify(manifest: Object) -> tuple[str, str]:
     return str(found.get("namespace") or ""), str(name)
 
 
+def _type_of(manifest: Object) -> tuple[str, str]:
+    return str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
+
+
+def _referred_to(kind: str, wanted: tuple[str, str], others: Sequence[Object]) -> list[Object]:
+    """Return what a reference may mean. An object with no namespace may be applied in any."""
+    known = [(identify(each), each) for each in others if _type_of(each) == ("", kind)]
+    return [each for place, each in known if place == wanted] or [
+        each for (space, name), each in known if name == wanted[1] and not (space and wanted[0])
+    ]
+
+
 def _pod_template(manifest: Object) -> Object:
-    group = str(manifest.get("apiVersion")).rpartition("/")[0]
-    if (path := _TEMPLATE_PATHS.get((group, str(manifest.get("kind"))))) is None:
+    if (path := _TEMPLATE_PATHS.get(_type_of(manifest))) is None:
         if _has_containers(manifest):
             raise Skipped("it has containers, but is of a kind that inject does not know")
         return {}
@@ -119,33 +159,51 @@ def _token_mount(container: Object) -> Object | None:
         path = f"/var{path}" if path.startswith("/run/") else path
         if path.startswith(f"{_DIRECTORY}/") or (path == _DIRECTORY and mount.get("subPath")):
             raise Refused(
-                f"its container {container.get('name')} mounts part of a volume at {path}"
+                f"its container {container.get('name')!r} mounts part of a volume at {path}"
             )
         if path == _DIRECTORY:
             found = mount
     return found
 
 
-def _trust_the_proxy(spec: Object, container: Object) -> None:
+def _trust_the_proxy(spec: Object, container: Object) -> Iterator[str]:
     """Mount a token with the proxy's CA, or put that CA in the volume that is mounted already."""
     if not (mount := _token_mount(container)):
         mount = {"name": _VOLUME, "mountPath": _DIRECTORY, "readOnly": True}
         container["volumeMounts"] = [*_items(container, "volumeMounts"), mount]
-    volumes = _items(spec, "volumes")
-    volume = next((each for each in volumes if each.get("name") == mount.get("name")), {})
-    if not volume and mount.get("name") == _VOLUME:
-        token = {"serviceAccountToken": {"path": "token", "expirationSeconds": _TOKEN_SECONDS}}
-        sources = [token, _pod_field("namespace", "metadata.namespace")]
-        volume = {"name": _VOLUME, "projected": {"sources": sources}}
-        spec["volumes"] = [*volumes, volume]
+    ours = _pod_field("ca.crt", f"metadata.annotations['{_CA_ANNOTATION}']")
+    if mount.get("name") == _VOLUME:
+        sources = [*_usual_sources(), ours]
+        _put(spec, "volumes", {"name": _VOLUME, "projected": {"sources": sources}})
+        return
+    volume = next((v for v in _items(spec, "volumes") if v.get("name") == mount.get("name")), {})
     if not (projected := _mapping(volume, "projected")):
         raise Refused(
-            f"its container {container.get('name')} mounts {mount.get('name')!r} at {_DIRECTORY}, "
-            "and only a projected volume can take the proxy's CA"
+            f"its container {container.get('name')!r} mounts {mount.get('name')!r} at "
+            f"{_DIRECTORY}, and only a projected volume can take the proxy's CA"
         )
-    others = filter(None, map(_without_ca, _items(projected, "sources")))
-    ours = _pod_field("ca.crt", f"metadata.annotations['{_CA_ANNOTATION}']")
-    projected["sources"] = [*others, ours]
+    sources = _items(projected, "sources")
+    projected["sources"] = [*filter(None, map(_without_ca, sources)), ours]
+    for source in sources:
+        name = (_mapping(source, "configMap") or _mapping(source, "secret")).get("name")
+        if source not in projected["sources"] and name not in (None, _CLUSTER_CA):
+            yield f"took ca.crt from {name!r}; add those CAs to --certificate-authority"
+
+
+def _usual_sources() -> list[Object]:
+    """What a cluster puts beside `ca.crt`. Only OpenShift has the last."""
+    service_ca = {"key": "service-ca.crt", "path": "service-ca.crt"}
+    return [
+        {"serviceAccountToken": {"path": "token", "expirationSeconds": _TOKEN_SECONDS}},
+        _pod_field("namespace", "metadata.namespace"),
+        {
+            "configMap": {
+                "name": "openshift-service-ca.crt",
+                "items": [service_ca],
+                "optional": True,
+            }
+        },
+    ]
 
 
 def _without_ca(source: Object) -> Object | None:
@@ -153,7 +211,7 @@ def _without_ca(source: Object) -> Object | None:
         settings = _mapping(source, kind)
         files = _items(settings, "items")
         kept = [file for file in files if file.get("path") != "ca.crt"]
-        whole_cluster_ca = not files and settings.get("name") == "kube-root-ca.crt"
+        whole_cluster_ca = not files and settings.get("name") == _CLUSTER_CA
         if whole_cluster_ca or settings.get("path") == "ca.crt" or (files and not kept):
             return None
         if kept != files:
@@ -165,23 +223,50 @@ def _pod_field(file: str, field: str) -> Object:
     return {"downwardAPI": {"items": [{"path": file, "fieldRef": {"fieldPath": field}}]}}
 
 
-def _set_variable(container: Object, name: str, value: str) -> None:
-    variables, ours = _items(container, "env"), {"name": name, "value": value}
-    replaced = [ours if each.get("name") == name else each for each in variables]
-    container["env"] = replaced if ours in replaced else [*variables, ours]
+def _address_the_proxy(
+    container: Object, target: Target, find: Callable[[str, object], list[Object]]
+) -> Iterator[str]:
+    """Set the two variables, and keep an egress proxy from taking the requests."""
+    _put(container, "env", {"name": "KUBERNETES_SERVICE_HOST", "value": target.host})
+    _put(container, "env", {"name": "KUBERNETES_SERVICE_PORT", "value": str(target.port)})
+    remedy = f"add {target.host} to NO_PROXY"
+    variables: dict[str, object] = {}
+    for source in _items(container, "envFrom"):
+        kind, key = (
+            ("Secret", "secretRef") if "secretRef" in source else ("ConfigMap", "configMapRef")
+        )
+        if not (holders := find(kind, name := _mapping(source, key).get("name"))):
+            yield f"has variables from {kind} {name!r}; if HTTPS_PROXY is among them, {remedy}"
+        for holder in holders:
+            data = _mapping(holder, "data") | _mapping(holder, "stringData")
+            variables |= {f"{source.get('prefix') or ''}{k}": value for k, value in data.items()}
+    for variable in _items(container, "env"):
+        name, value = str(variable.get("name")), variable.get("value")
+        # An empty one stays empty, or it would hide the one that is spelt in the other case.
+        if name.upper() == "NO_PROXY" and value and not _exempts(value, target.host):
+            variable["value"] = f"{str(value).rstrip(', ')},{target.host}"
+        variables[name] = variable.get("value") or variable.get("valueFrom")
+
+    given = {name: value for name, value in variables.items() if value}
+    lists = [value for name, value in given.items() if name.upper() == "NO_PROXY"]
+    egress = next((name for name in given if name.upper() in _EGRESS_PROXIES), None)
+    if egress and not (lists and all(_exempts(each, target.host) for each in lists)):
+        yield f"has {egress}, which may take its requests; {remedy}"
+    flags = str([container.get("command"), container.get("args")])
+    for setting in _OVERRIDES:
+        if setting in (flags if setting.startswith("-") else given):
+            yield f"has {setting}, which takes precedence"
 
 
-def _warnings(spec: Object, containers: list[Object], target: Target) -> Iterator[str]:
-    for container in containers:
-        variables = {str(each.get("name")) for each in _items(container, "env")}
-        flags = str([container.get("command"), container.get("args")])
-        found = [name for name in ("KUBECONFIG", "KUBERNETES_MASTER") if name in variables]
-        for setting in found + [flag for flag in ("--kubeconfig", "--master") if flag in flags]:
-            yield f"its container {container.get('name')} has {setting}, which takes precedence"
-    policy = spec.get("dnsPolicy") or "ClusterFirst"
-    uses_node_dns = policy == "Default" or (policy == "ClusterFirst" and spec.get("hostNetwork"))
-    if uses_node_dns and "svc" in target.host.split("."):
-        yield f"it uses its node's DNS, which cannot find {target.host}; change its dnsPolicy"
+def _exempts(no_proxy: object, host: str) -> bool:
+    """Libraries disagree on suffixes and ranges, so only what they all read alike counts."""
+    return no_proxy == "*" or host in map(str.strip, str(no_proxy).split(","))
+
+
+def _put(parent: Object, key: str, entry: Object) -> None:
+    """Replace the list's entry of the same name, or add one."""
+    entries = [entry if e.get("name") == entry["name"] else e for e in _items(parent, key)]
+    parent[key] = entries if entry in entries else [*entries, entry]
 
 
 def _mapping(parent: Object, key: str) -> Object:

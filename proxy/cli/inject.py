@@ -5,22 +5,34 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
-from proxy.adopt.injection import OPT_OUT, Object, Refused, Skipped, Target, identify, inject
+from proxy.adopt.injection import (
+    OPT_OUT,
+    Object,
+    Refused,
+    Skipped,
+    Target,
+    identify,
+    inject,
+    is_workload,
+)
 from proxy.certificates import LOOPBACK_NAMES, kept_certificate, read_authorities
 from proxy.cli.kubeconfig import SERVICE, parse_https_url, warn
-from proxy.cli.options import StateDirectory, examples, flag, parsed
+from proxy.cli.options import ContextName, Kubeconfig, StateDirectory, examples, flag, parsed
 from proxy.config import kube_yaml
 from proxy.config.document import YAML_ERRORS, yaml_error
 from proxy.kube.status import SetupError
+from proxy.upstream.kubeconfig import find_context
 
 EXAMPLES = examples(
-    "shardwatch inject --certificate-authority ca.crt operator.yaml | kubectl apply -f -",
+    "shardwatch inject --certificate-authority ca.crt --workload deployment/operator all.yaml",
     "helm install operator ./chart --post-renderer shardwatch --post-renderer-args inject \\",
     "  --post-renderer-args --certificate-authority=ca.crt",
 )
@@ -28,6 +40,17 @@ EXAMPLES = examples(
 _MAX_INPUT_BYTES = 64 * 2**20
 _DOCUMENT_START = re.compile(r"^(?=---(?:\s|\Z))", re.MULTILINE)
 _LEADING_COMMENTS = re.compile(r"(?:(?:---)?[ \t]*(?:#.*)?\r?\n)*")
+_BLANK = re.compile(r"\s*")
+_SHORT_KINDS = {
+    "cj": "cronjob",
+    "dc": "deploymentconfig",
+    "deploy": "deployment",
+    "ds": "daemonset",
+    "po": "pod",
+    "rc": "replicationcontroller",
+    "rs": "replicaset",
+    "sts": "statefulset",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,46 +64,108 @@ def command(
         Path,
         typer.Argument(metavar="[FILE]", help="Manifests in YAML or JSON. - is standard input."),
     ] = Path("-"),
+    workload: Annotated[
+        list[str] | None,
+        flag("workload", "Change only this one. May be repeated.", metavar="KIND/NAME"),
+    ] = None,
     server: Annotated[str, flag("server", "The proxy's URL, as Pods reach it.")] = SERVICE,
     certificate_authority: Annotated[
         Path | None, flag("certificate-authority", "The CA of the proxy's certificate.")
     ] = None,
     state_dir: StateDirectory = None,
+    kubeconfig: Kubeconfig = None,
+    context: ContextName = None,
 ) -> None:
-    """Print manifests with their Pods pointed at the proxy."""
+    """Print manifests with their Pods pointed at the proxy.
+
+    The kubeconfig is read only for the cluster's CA, which the Pods go on trusting.
+    """
     target = _target(server, certificate_authority, state_dir)
     try:
-        output = _inject_all(_read(file), target)
+        documents = _read(file)
+        originals = copy.deepcopy([document.content for document in documents])
+        manifests = [each for document in documents for each in _manifests(document.content)]
+        chosen = _choose(manifests, workload) if workload else manifests
+        if any(map(is_workload, chosen)):
+            target = _with_cluster_ca(target, kubeconfig, context)
+        else:
+            warn("the input has no workload" if manifests else "the input is empty")
+        _inject_all(chosen, target, manifests, by_name=bool(workload))
+        output = "".join(
+            document.text if document.content == original else _rewritten(document)
+            for document, original in zip(documents, originals, strict=True)
+        )
     except RecursionError:
         raise SetupError("a manifest is nested too deeply") from None
     sys.stdout.buffer.write(output.encode())
 
 
-def _inject_all(documents: list[_Document], target: Target) -> str:
-    originals = copy.deepcopy([document.content for document in documents])
-    manifests = [each for document in documents for each in _manifests(document.content)]
-    tokenless_accounts = {
-        identify(each)
-        for each in manifests
-        if each.get("kind") == "ServiceAccount"
-        and each.get("automountServiceAccountToken") is False
-    }
-    for manifest in manifests:
+def _choose(manifests: list[Object], wanted: list[str]) -> list[Object]:
+    """Find each KIND/NAME, with the kind spelt in any way that kubectl takes."""
+    workloads = {id(each): each for each in manifests if is_workload(each)}
+    chosen: dict[int, Object] = {}
+    for reference in wanted:
+        kind, _, name = reference.partition("/")
+        kind = kind.partition(".")[0].lower()
+        kind = _SHORT_KINDS.get(kind, kind.removesuffix("s"))
+        found = {key: w for key, w in workloads.items() if _reference(w) == f"{kind}/{name}"}
+        if not found:
+            known = ", ".join(repr(_reference(each)) for each in workloads.values()) or "none"
+            raise SetupError(f"--workload: the input has no {reference!r}. Its workloads: {known}")
+        chosen |= found
+    return list(chosen.values())
+
+
+def _reference(workload: Object) -> str:
+    return f"{workload['kind'].lower()}/{identify(workload)[1]}"
+
+
+def _inject_all(chosen: list[Object], target: Target, others: list[Object], by_name: bool) -> None:
+    outcomes = []
+    for manifest in chosen:
         name = f"{manifest.get('kind')} {'/'.join(filter(None, identify(manifest)))!r}"
+        before = copy.deepcopy(manifest)
         try:
-            for warning in inject(manifest, target, tokenless_accounts):
+            for warning in inject(manifest, target, others):
                 warn(f"{name}: {warning}")
-        except Skipped as reason:
+        except (Skipped, Refused) as reason:
+            if by_name:
+                raise SetupError(f"cannot inject {name}: {reason}") from None
+            if isinstance(reason, Refused):
+                raise SetupError(
+                    f"cannot inject {name}: {reason}. Change that, name the others with "
+                    f"--workload, or give its Pod template the annotation {OPT_OUT}: disabled"
+                ) from None
             warn(f"{name} is unchanged: {reason}")
-        except Refused as reason:
-            raise SetupError(
-                f"cannot inject {name}: {reason}. Change that, or leave it out by giving its Pod "
-                f"template the annotation {OPT_OUT}: disabled"
-            ) from None
-    return "".join(
-        document.text if document.content == original else _rewritten(document)
-        for document, original in zip(documents, originals, strict=True)
-    )
+        else:
+            if is_workload(manifest):
+                outcomes.append(f"{name} {'was already ' * (manifest == before)}injected")
+    for outcome in outcomes:
+        print(outcome, file=sys.stderr)
+    if len(outcomes) > 1 and not by_name:
+        warn("each of these now needs the proxy to reach the API; choose with --workload KIND/NAME")
+
+
+def _with_cluster_ca(target: Target, kubeconfig: Path | None, name: str | None) -> Target:
+    """A Pod has one `ca.crt`, and also uses it for kubelets and `kubernetes.default.svc`."""
+    try:
+        context = find_context(kubeconfig, name)
+        try:
+            found = x509.load_pem_x509_certificates(context.cluster.read_authorities())
+        except ValueError:
+            raise SetupError(f"the context {context.name!r} has no CA in PEM") from None
+    except SetupError as problem:
+        if kubeconfig or name:
+            raise
+        warn(
+            "unless --certificate-authority holds the cluster's CA too, the Pods will no longer "
+            f"trust kubelets or kubernetes.default.svc: {problem}"
+        )
+        return target
+    texts = (each.public_bytes(Encoding.PEM).decode() for each in found)
+    if missing := "".join(text for text in texts if text not in target.authorities):
+        print(f"the cluster's CA is taken from the context {context.name!r}", file=sys.stderr)
+    return replace(target, authorities=target.authorities + missing)
 
 
 def _target(server: str, ca_file: Path | None, state_directory: Path | None) -> Target:
@@ -122,12 +207,32 @@ def _documents(text: str) -> Iterator[_Document]:
         try:
             content, *others = list(kube_yaml.load_all(part)) or [None]
         except YAML_ERRORS:
-            list(kube_yaml.load_all("\n" * line + part))  # This fails with the file's line number.
-            raise
-        if others:
-            raise SetupError(f"the document at line {line + 1} is not ended by a line of ---")
-        yield _Document(part, content)
+            if not (objects := _json_objects(part)):
+                list(kube_yaml.load_all("\n" * line + part))  # This fails with the file's line.
+                raise
+            yield from (_Document(f"---\n{kube_yaml.dump(each)}", each) for each in objects)
+        else:
+            if others:
+                raise SetupError(f"the document at line {line + 1} is not ended by a line of ---")
+            yield _Document(part, content)
         line += part.count("\n")
+
+
+def _json_objects(text: str) -> list[Any]:
+    """Read several objects in a row, as `kubectl -o json` prints them, if the text is that."""
+    objects: list[Any] = []
+    end = 0
+    while (start := _BLANK.search(text, end)) and start.end() < len(text):
+        try:
+            content, end = json.JSONDecoder().raw_decode(text, start.end())
+        except json.JSONDecodeError as problem:
+            if not objects:
+                return []
+            raise SetupError(f"the JSON at line {problem.lineno}: {problem.msg}") from None
+        if not (objects or isinstance(content, dict)):
+            return []
+        objects.append(content)
+    return objects
 
 
 def _manifests(content: Any) -> Iterator[Object]:

@@ -26,6 +26,9 @@ def in_pod(pod, token, directory):
         if kind == "serviceAccountToken":
             (files / settings["path"]).write_text(token)
             continue
+        if kind == "configMap":
+            assert settings["optional"]
+            continue
         assert kind == "downwardAPI"
         for item in settings["items"]:
             value = pod

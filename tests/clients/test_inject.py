@@ -14,11 +14,14 @@ from proxy.certificates import issue
 from proxy.cli import inject as inject_command
 from proxy.kube.status import SetupError
 from proxy.sandbox.binaries import installed
+from proxy.upstream.kubeconfig_model import single_context
 from tests.support.commands import SHARDWATCH, kubectl_for, run
 
 DIRECTORY = "/var/run/secrets/kubernetes.io/serviceaccount"
+CA = "shardwatch/certificate-authority"
+HOST = "shardwatch.shardwatch.svc"
 ADDRESS = [
-    {"name": "KUBERNETES_SERVICE_HOST", "value": "shardwatch.shardwatch.svc"},
+    {"name": "KUBERNETES_SERVICE_HOST", "value": HOST},
     {"name": "KUBERNETES_SERVICE_PORT", "value": "443"},
 ]
 UNTOUCHED = """--- # As its author wrote it.
@@ -38,6 +41,18 @@ def pod(spec="", container="", metadata=""):
         f"apiVersion: v1\nkind: Pod\nmetadata: {{name: a, {metadata}}}\n"
         f"spec: {{containers: [{{name: a, image: a, {container}}}], {spec}}}\n"
     )
+
+
+def account(metadata="", automount="false"):
+    return (
+        f"---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {{name: default, {metadata}}}\n"
+        f"automountServiceAccountToken: {automount}\n"
+    )
+
+
+def variables(printed):
+    container = next(yaml.safe_load_all(printed.stdout))["spec"]["containers"][0]
+    return {each["name"]: each.get("value") for each in container["env"]}
 
 
 def workloads():
@@ -68,27 +83,45 @@ def authority(tmp_path):
 
 
 @pytest.fixture
-def inject(authority):
+def cluster_ca(tmp_path, monkeypatch):
+    """The CA in the user's kubeconfig."""
+    file = issue("cluster").write(tmp_path, "cluster").certificate
+    cluster = {"server": "https://127.0.0.1:1", "certificate-authority": str(file)}
+    (tmp_path / "kubeconfig").write_text(json.dumps(single_context("mine", cluster, {})))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    return file.read_text()
+
+
+@pytest.fixture
+def inject(authority, cluster_ca):
     app = typer.Typer()
     app.command()(inject_command.command)
 
     def call(text, *flags):
-        flags = flags or [f"--certificate-authority={authority.certificate}"]
+        if not any(flag.startswith("--server") for flag in flags):
+            flags = f"--certificate-authority={authority.certificate}", *flags
         return CliRunner().invoke(app, flags, input=text, catch_exceptions=False)
 
     return call
 
 
-@pytest.mark.parametrize("form", ["documents", "a JSON List"])
+@pytest.mark.parametrize("form", ["documents", "a JSON List", "JSON objects in a row"])
 async def test_every_kind_of_workload_is_pointed_at_the_proxy_and_accepted(
-    form, inject, cluster, authority
+    form, inject, cluster, authority, cluster_ca
 ):
     listed = {"apiVersion": "v1", "kind": "List", "items": list(workloads())}
-    text = (
-        yaml.dump_all(listed["items"]) if form == "documents" else json.dumps(listed, indent="\t")
-    )
+    text = {
+        "documents": yaml.dump_all(listed["items"]),
+        "a JSON List": json.dumps(listed, indent="\t"),
+        "JSON objects in a row": "\n".join(json.dumps(each, indent=4) for each in listed["items"]),
+    }[form]
     once = inject(text)
-    assert (inject(once.stdout).stdout, once.stderr) == (once.stdout, "")
+    twice = inject(once.stdout)
+    assert twice.stdout == once.stdout
+    for each in listed["items"]:
+        assert f"\n{each['kind']} 'a' injected\n" in once.stderr
+        assert f"\n{each['kind']} 'a' was already injected\n" in twice.stderr
     kubectl = kubectl_for(cluster, cluster.kubeconfig())
     created = await run(
         *kubectl, "create", "--dry-run=server", "-f=-", "-o=yaml", stdin=once.stdout
@@ -100,10 +133,91 @@ async def test_every_kind_of_workload_is_pointed_at_the_proxy_and_accepted(
             holder = template.get("spec", template)
             template = holder.get("template") or holder["jobTemplate"]
         spec, annotations = template["spec"], template["metadata"]["annotations"]
-        assert annotations["shardwatch/certificate-authority"] == authority.certificate.read_text()
+        assert annotations[CA] == authority.certificate.read_text() + cluster_ca
         for container in spec["containers"] + spec["initContainers"]:
             assert container["env"] == ADDRESS
             assert [mount["mountPath"] for mount in container["volumeMounts"]] == [DIRECTORY]
+
+
+@pytest.mark.parametrize(
+    "name", ["deployment/a", "Deployment/a", "deploy/a", "deployments/a", "deployment.apps/a"]
+)
+def test_only_the_named_workloads_change(inject, name):
+    given = list(workloads())
+    printed = inject(
+        yaml.dump_all(given) + account(automount="true"), "--workload", name, "--workload=sts/a"
+    )
+    after = zip(given, yaml.safe_load_all(printed.stdout), strict=False)
+    assert [old["kind"] for old, new in after if old != new] == ["Deployment", "StatefulSet"]
+    assert printed.stderr.splitlines()[1:] == [
+        "Deployment 'a' injected",
+        "StatefulSet 'a' injected",
+    ]
+
+
+def test_json_objects_in_a_row_keep_their_text_and_order(inject):
+    settings = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "🙂 }{", "b": "012"}}
+    text = json.dumps(settings) + json.dumps(yaml.safe_load(pod())) + json.dumps(settings)
+    first, second, third = yaml.safe_load_all(inject(text).stdout)
+    assert (first, second["spec"]["containers"][0]["env"], third) == (settings, ADDRESS, settings)
+
+
+@pytest.mark.parametrize(
+    ("pods", "accounts", "gains", "warning"),
+    [
+        ("", account("namespace: x"), False, "false in its ServiceAccount 'default'"),
+        ("namespace: x", account(), False, "false in its ServiceAccount 'default'"),
+        ("namespace: x", account("namespace: x", "no"), False, "is false"),
+        ("", account("namespace: x", "true") + account("namespace: y"), False, "is false"),
+        ("namespace: x", account("namespace: x", "null") + account(), True, ""),
+        ("", account("namespace: x", "true"), True, ""),
+        ("namespace: x", account("namespace: z"), True, "'default' is not in the input"),
+        ("", "", True, "'default' is not in the input"),
+    ],
+)
+def test_a_pod_gains_no_token_that_its_account_denies_it(inject, pods, accounts, gains, warning):
+    printed = inject(pod(metadata=pods) + accounts)
+    assert ("serviceAccountToken:" in printed.stdout) == gains
+    assert warning in printed.stderr if warning else "warning" not in printed.stderr
+
+
+@pytest.mark.parametrize(
+    ("given", "changed", "warned"),
+    [
+        ({"NO_PROXY": "10.96.0.1"}, {"NO_PROXY": f"10.96.0.1,{HOST}"}, False),
+        ({"no_proxy": "a, .svc, ", "NO_PROXY": ""}, {"no_proxy": f"a, .svc,{HOST}"}, False),
+        ({"no_proxy": f"a, {HOST}", "NO_PROXY": "*"}, {}, False),
+        ({"https_proxy": ""}, {}, False),
+        ({}, {}, True),
+    ],
+)
+def test_an_egress_proxy_does_not_take_the_requests(inject, given, changed, warned):
+    given = {"https_proxy": "http://egress.test"} | given
+    listed = json.dumps([{"name": name, "value": value} for name, value in given.items()])
+    printed = inject(pod(container=f"env: {listed}"))
+    assert variables(printed).items() >= (given | changed).items()
+    assert (f"add {HOST} to NO_PROXY" in printed.stderr) == warned
+    assert inject(printed.stdout).stdout == printed.stdout
+
+
+def test_the_other_authorities_stay(inject, authority, cluster_ca, tmp_path):
+    def trusted(printed):
+        return yaml.safe_load(printed.stdout)["metadata"]["annotations"][CA]
+
+    both = authority.certificate.read_text() + cluster_ca
+    printed = inject(pod())
+    assert trusted(printed) == both and "the context 'mine'" in printed.stderr
+    [volume] = yaml.safe_load(printed.stdout)["spec"]["volumes"]
+    files = [{"key": "service-ca.crt", "path": "service-ca.crt"}]
+    service_ca = {"name": "openshift-service-ca.crt", "items": files, "optional": True}
+    assert {"configMap": service_ca} in volume["projected"]["sources"]
+
+    (bundle := tmp_path / "bundle").write_text(both)
+    assert trusted(inject(pod(), f"--certificate-authority={bundle}")) == both
+    (tmp_path / "kubeconfig").unlink()
+    printed = inject(pod())
+    assert trusted(printed) == authority.certificate.read_text()
+    assert "no longer trust kubelets" in printed.stderr
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
@@ -151,11 +265,10 @@ def test_a_pod_that_mounts_its_own_token_keeps_it(inject):
     ("text", "words"),
     [
         (pod("automountServiceAccountToken: false"), "Pod 'a' is unchanged: automount"),
-        (
-            f"{pod('serviceAccountName: b')}---\n"
-            "{kind: ServiceAccount, metadata: {name: b}, automountServiceAccountToken: false}",
-            "automountServiceAccountToken is false",
-        ),
+        ("", "warning: the input is empty"),
+        ("# Nothing.\n---\n", "warning: the input is empty"),
+        ('{"kind": "List", "items": []}', "warning: the input is empty"),
+        (UNTOUCHED, "warning: the input has no workload"),
         (pod(metadata="annotations: {shardwatch/inject: disabled}"), "inject: disabled"),
         (pod(metadata="labels: {app.kubernetes.io/name: shardwatch}"), "the proxy itself"),
         (pod().replace("v1", "a.test/v1"), "a kind that inject does not know"),
@@ -173,6 +286,26 @@ def test_what_is_left_alone_is_named(inject, text, words):
         (pod(container="env: [{name: KUBECONFIG, value: a}]"), "has KUBECONFIG"),
         (pod(container="args: [--kubeconfig=a]"), "has --kubeconfig"),
         (pod("hostNetwork: true"), "dnsPolicy"),
+        (
+            pod(
+                container="env: [{name: HTTPS_PROXY, value: a}, {name: NO_PROXY, valueFrom: a}]"
+            ),
+            "has HTTPS_PROXY",
+        ),
+        (pod(container="envFrom: [{secretRef: {name: b}}]"), "Secret 'b'; if HTTPS_PROXY"),
+        (
+            pod(container="envFrom: [{configMapRef: {name: b}}]")
+            + "---\n{kind: ConfigMap, metadata: {name: b}, data: {HTTPS_PROXY: a, NO_PROXY: b}}",
+            "has HTTPS_PROXY",
+        ),
+        (
+            pod(
+                "volumes: [{name: own, projected: {sources: [{secret: "
+                "{name: b, items: [{key: a, path: ca.crt}]}}]}}]",
+                f"volumeMounts: [{{name: own, mountPath: {DIRECTORY}}}]",
+            ),
+            "took ca.crt from 'b'",
+        ),
     ],
 )
 def test_what_may_still_go_round_the_proxy_is_named(inject, text, words):
@@ -195,6 +328,11 @@ def test_what_may_still_go_round_the_proxy_is_named(inject, text, words):
         (pod(container="env: {A: b}"), [], "`env` is not a list"),
         (f"{pod()}---\na: {{{{ .Values.a }}}}", [], "standard input:6:5: .* a template"),
         ('{"a":' * 900 + "1" + "}" * 900, [], "nested too deeply"),
+        ('{"kind": "A"}\n{"kind": "B",\n', [], "the JSON at line 3"),
+        (pod(), ["--workload=pod/b"], "no 'pod/b'. Its workloads: 'pod/a'"),
+        (pod(), ["--workload=a"], "no 'a'. Its workloads: 'pod/a'"),
+        (pod() + account(), ["--workload=pod/a"], "cannot inject Pod 'a': automount"),
+        (pod(), ["--context=other"], "has no context 'other'"),
         ("just words", [], "not a Kubernetes object"),
         (b"a: \xff", [], "UTF-8"),
         (pod(), ["--server=https://a.test"], "give --certificate-authority"),
