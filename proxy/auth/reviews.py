@@ -8,12 +8,15 @@ A review is the proxy's own request, so its failure is never a verdict on the ca
 
 import asyncio
 import hashlib
+import time
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 import orjson
+from cachetools import LRUCache
 from multidict import CIMultiDict
 
 from proxy import logs, metrics
@@ -24,6 +27,7 @@ from proxy.kube.status import ApiError, forbidden, too_many_requests, unauthoriz
 from proxy.reasons import Reason
 from proxy.upstream.client import QUICK_SECONDS, Client, Unreachable, breaks_as_unreachable
 from proxy.upstream.memo import Memo
+from proxy.waiting import shared_task
 
 T = TypeVar("T")
 
@@ -31,6 +35,7 @@ _YES_SECONDS = 10
 _NO_SECONDS = 1
 """Short, so that a new grant takes effect about as soon as it does at the API server."""
 _NAME_SECONDS = 600
+_NAMED_CALLERS = 16384
 _WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
@@ -74,6 +79,12 @@ class _Review(msgspec.Struct):
     status: _Verdict
 
 
+@dataclass(slots=True)
+class _Named:
+    user: User
+    asked_at: float
+
+
 class Reviewer:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -82,14 +93,28 @@ class Reviewer:
             lifetime=lambda verdict: _YES_SECONDS if verdict.allowed else _NO_SECONDS, size=65536
         )
         self._names = Memo[str](lifetime=lambda name: _NAME_SECONDS if name else _YES_SECONDS)
+        self._named = LRUCache[bytes, _Named](_NAMED_CALLERS)
 
     async def authenticate(self, caller: Caller) -> User:
         if caller.certified:
             return caller.certified
-        ask = (lambda: self._review_token(caller.token)) if caller.token else self._try_anonymous
-        if user := await _counted("token", self._users, _digest(caller.token), ask):
+        digest = _digest(caller.token)
+        if user := await _counted("token", self._users, digest, lambda: self._name(caller.token)):
             return user
         raise unauthorized()
+
+    async def recognize(self, caller: Caller) -> User:
+        """Name a caller whose request the API server will judge. This grants nothing.
+
+        Only a caller's first request waits for a review. Later ones are checked in the background,
+        and keep their name until the API server rejects the token.
+        """
+        if caller.certified or not (named := self._named.get(_digest(caller.token))):
+            return await self.authenticate(caller)
+        if (now := time.monotonic()) > named.asked_at + _YES_SECONDS:
+            named.asked_at = now
+            shared_task(self.authenticate(caller))
+        return named.user
 
     async def authorize(self, user: User, info: RequestInfo) -> None:
         verdict = await _counted(
@@ -112,6 +137,14 @@ class Reviewer:
                 return ""
 
         return await self._names.get(_digest(caller.token), ask)
+
+    async def _name(self, token: str) -> User | None:
+        user = await (self._review_token(token) if token else self._try_anonymous())
+        if user:
+            self._named[_digest(token)] = _Named(user, time.monotonic())
+        else:
+            self._named.pop(_digest(token), None)
+        return user
 
     async def _review_token(self, token: str) -> User | None:
         verdict = await self._review("authentication.k8s.io", "TokenReview", {"token": token})

@@ -25,8 +25,9 @@ from proxy.kube.labels import is_subdomain
 from proxy.kube.record import Record
 from proxy.kube.status import ApiError, too_large_version, too_many_requests
 from proxy.reasons import Reason
-from proxy.upstream.memo import Memo, shared_task
+from proxy.upstream.memo import Memo
 from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE
+from proxy.waiting import shared_task
 from proxy.wire.codec import WireError
 
 _IN_FLIGHT_SECONDS = 0.02

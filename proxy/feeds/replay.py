@@ -20,8 +20,8 @@ from proxy.feeds.source import Events, Source
 from proxy.feeds.states import Failures, State, Step
 from proxy.kube.record import Change, EventType, Record
 from proxy.kube.status import ApiError
-from proxy.upstream.memo import shared_task
 from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE, exactly
+from proxy.waiting import shared_task
 from proxy.wire.codec import WireError
 
 _HISTORY_BYTES = 32 * 2**20

@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 
 from proxy.kube.status import ApiError, conflict
 from proxy.leases.requests import Document, LeaseRequest, leases_path
-from proxy.upstream.memo import shared_task
+from proxy.waiting import shared_task
 
 OWNERSHIP_ANNOTATION = "shardwatch.io/ownership"
 """A holder's identity and its digest. Other writers keep annotations, so it may be a past one's."""

@@ -9,7 +9,7 @@ from aiohttp import web
 from proxy.cache.sink import Framing
 from proxy.routes.call import Call
 from proxy.routes.steering import Supervisor
-from proxy.upstream.memo import shared_task
+from proxy.waiting import shared_task
 
 _BUFFER_BYTES = 64 * 1024
 MAX_WRITE = 64 * 1024 - 16

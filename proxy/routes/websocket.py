@@ -16,7 +16,7 @@ from proxy.kube.media import PROTOBUF, Format
 from proxy.routes.call import Call
 from proxy.routes.steering import Supervisor
 from proxy.routes.stream import MAX_WRITE, Stream
-from proxy.upstream.memo import shared_task
+from proxy.waiting import shared_task
 from proxy.wire.protobuf_reader import LENGTH_BYTES
 
 _FINAL = 0x80

@@ -119,7 +119,7 @@ class Handler:
     async def _user_of(self, call: Call, *, needed: object) -> User | None:
         """None for a caller that only the API server can name."""
         try:
-            call.outcome.user = await self.reviewer.authenticate(call.caller)
+            call.outcome.user = await self.reviewer.recognize(call.caller)
         except CannotReview as problem:
             if needed and problem.reason is not Reason.UNKNOWN_TOKEN:
                 # Served without its view, the caller would see what belongs to others.
@@ -161,7 +161,7 @@ class Handler:
     async def _check_collection_delete(self, call: Call, viewpoint: Viewpoint) -> None:
         info = call.info
         with suppress(CannotReview):
-            call.outcome.user = await self.reviewer.authenticate(call.caller)
+            call.outcome.user = await self.reviewer.recognize(call.caller)
         resource, undiscovered = await find_resource(info, self.discovery)
         if viewpoint.member:  # Whether the namespace is its own is for the fence to say.
             viewpoint = replace(viewpoint, ranges=(HashRange(0, SPACE),))

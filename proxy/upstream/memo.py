@@ -6,6 +6,8 @@ from typing import Generic, TypeVar
 
 from cachetools import TLRUCache
 
+from proxy.waiting import shared_task
+
 T = TypeVar("T")
 
 
@@ -43,10 +45,3 @@ class Memo(Generic[T]):
             del self._asking[key]
         self._answers[key] = (answer,)
         return answer
-
-
-def shared_task(work: Awaitable[T]) -> asyncio.Task[T]:
-    """Start a task whose failure is no news if all who waited for it have gone."""
-    task = asyncio.ensure_future(work)
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return task

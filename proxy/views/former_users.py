@@ -12,8 +12,8 @@ from proxy.config.model import Config
 from proxy.filters.views import View, matches_user
 from proxy.kube.status import ApiError
 from proxy.leases.requests import LeaseRequest
-from proxy.upstream.memo import shared_task
 from proxy.views.lease import is_transient, recorded_terms
+from proxy.waiting import shared_task
 
 _PATIENCE_SECONDS = 3
 _RETRY_SECONDS = 2

@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 from proxy import logs, metrics
 from proxy.kube.status import ApiError, unavailable
 from proxy.leases.requests import Document, LeaseRequest, leases_path
-from proxy.upstream.memo import shared_task
+from proxy.waiting import shared_task
 
 TERM_ANNOTATION = "shardwatch.io/definition"
 _DEFINES_LABEL = "shardwatch.io/defines"

@@ -26,9 +26,9 @@ from proxy.routes.forward import Forwarder, own_request_headers
 from proxy.routes.read import Read
 from proxy.routes.reads import Reads
 from proxy.routes.steering import Steerable, Supervisor
-from proxy.upstream.memo import shared_task
 from proxy.views.definitions import POLL_SECONDS, Definitions
 from proxy.views.lease import Term
+from proxy.waiting import shared_task
 
 _OLD_LEADERS_SECONDS = 3
 """How long a list waits for shards under another definition to stop, before it is told to retry."""

@@ -11,7 +11,7 @@ from proxy.sharding.members.rules.member import Member, Point
 from proxy.sharding.members.rules.ring import Ring
 from proxy.sharding.members.rules.stored import Pod
 from proxy.sharding.members.write_bounds import WriteBounds
-from proxy.upstream.memo import shared_task
+from proxy.waiting import shared_task
 
 _UNKNOWN_OUTCOME_SECONDS = 2
 """How long a write that got no answer may yet land."""

@@ -1,0 +1,96 @@
+"""The ways in which tasks wait for each other."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+T = TypeVar("T")
+
+_SLICES_A_TURN = 4
+_in_line = WeakKeyDictionary[asyncio.AbstractEventLoop, deque[asyncio.Future[None]]]()
+
+
+def shared_task(work: Awaitable[T]) -> asyncio.Task[T]:
+    """Start a task whose failure is no news if all who waited for it have gone."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
+
+
+class Pulse:
+    """Waiting for a condition that other tasks make true."""
+
+    __slots__ = ("_event",)
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def beat(self) -> None:
+        """Make every waiter look at its condition again."""
+        self._event.set()
+        self._event.clear()
+
+    async def next(self, seconds: float | None = None) -> bool:
+        """Return False if no beat came in time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await self._event.wait()
+        return False
+
+    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
+        if condition():
+            return True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await self._event.wait()
+        return bool(condition())
+
+
+class FreshAnswer(Generic[T]):
+    """A question that is sent after each asker asked. All who wait share one request."""
+
+    def __init__(self) -> None:
+        self.one_at_a_time = asyncio.Lock()
+        """Held while a request runs. Whoever else holds it delays the next one."""
+        self._unsent: asyncio.Task[T] | None = None
+
+    async def get(self, ask: Callable[[], Awaitable[T]], *, gather_for: float = 0) -> T:
+        """A request that this call starts first waits `gather_for` seconds for more askers."""
+        self._unsent = self._unsent or shared_task(self._send(ask, gather_for))
+        return await asyncio.shield(self._unsent)
+
+    async def _send(self, ask: Callable[[], Awaitable[T]], delay: float) -> T:
+        if delay:
+            await asyncio.sleep(delay)
+        async with self.one_at_a_time:
+            self._unsent = None
+            return await ask()
+
+
+async def give_way() -> None:
+    """Call between the slices of long work for one client, such as a large LIST.
+
+    A Lease's renewal takes some dozen turns of the event loop. With `sleep(0)`, each of those
+    would hold a slice for every such client. Here they stand in line, and a turn takes only a few.
+    """
+    loop = asyncio.get_running_loop()
+    if loop not in _in_line:
+        _in_line[loop] = deque()
+        loop.call_soon(_admit, loop)
+    _in_line[loop].append(place := loop.create_future())
+    await place
+
+
+def _admit(loop: asyncio.AbstractEventLoop) -> None:
+    line = _in_line[loop]
+    for _ in range(min(len(line), _SLICES_A_TURN)):
+        if not (place := line.popleft()).cancelled():
+            place.set_result(None)
+    if line:
+        loop.call_soon(_admit, loop)
+    else:
+        del _in_line[loop]
