@@ -77,6 +77,12 @@ class Reason(StrEnum):
     LOW_MEMORY = "low_memory", "a feed for this resource does not fit in limits.memoryBytes", False
     FEED_LIMIT = "feed_limit", "all of limits.feeds are in use", False
     PROBE_REFUSED = "probe_refused", "the proxy could not confirm that its cache is current", False
+    OTHER_ENCODING = (
+        "other_encoding",
+        "this resource is cached in JSON, for other clients. Accept JSON too, or allow a second "
+        "feed with `shardwatch serve --protobuf`",
+        False,
+    )
     REDEFINED = "redefined", "the definition of this resource has just changed", False
     IDLE = "idle", "the feed has just stopped, as it had no clients", False
     SHUTDOWN = "shutdown", "this replica is shutting down", False

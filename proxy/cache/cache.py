@@ -40,6 +40,7 @@ class Cache:
         self.history = history
         self.traffic = traffic
         self.rv = 0
+        self.retired = False
         self._clock = clock
         self._pace = pace
         self._subscriptions: dict[Subscription, Group | None] = {}
@@ -125,6 +126,14 @@ class Cache:
         for subscription in ending:
             subscription.end(error)
         return len(ending)
+
+    def retire(self) -> int:
+        """End each subscription once it has read all there is, so that none must list again."""
+        self.retired = True
+        running = [each for each in self._subscriptions if not each.ended]
+        for subscription in running:
+            subscription.end_unless_reading()
+        return len(running)
 
     def lags(self) -> list[int]:
         """For each subscription, how many changes it has yet to read from the history."""

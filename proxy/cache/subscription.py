@@ -157,6 +157,10 @@ class Subscription:
             self._snapshot = iter(())
             self._become(State.ENDED)
 
+    def end_unless_reading(self) -> None:
+        if self.state not in (State.INITIAL_EVENTS, State.LAGGING):
+            self.end()
+
     def say_goodbye(self, *, bookmark: bool) -> None:
         if self.error:
             self._write([self.writer.error(self.error)])
@@ -207,13 +211,14 @@ class Subscription:
             self._become(State.LAGGING)
 
     def _advance_in_history(self) -> None:
+        history = self._cache.history
         if self.before_history:
             self._become(State.REPLAYING)
-            return
-        history = self._cache.history
-        if self._read(history) and not history.count_after(self.rv):
+        elif self._read(history) and not history.count_after(self.rv):
             self._cache.join(self)
             self._become(State.LIVE)
+        if self._cache.retired:
+            self.end_unless_reading()
 
     def _read(self, history: History) -> bool:
         """Send the next piece of a history, and return whether the sink has room for more."""
@@ -231,7 +236,8 @@ class Subscription:
 
     def _bookmark(self) -> None:
         # A client may have asked to start in the future. A snapshot may be ahead of the cache.
-        if self.rv <= max(self._cache.rv, self._first_snapshot_rv):
+        # client-go lists again after a watch that ends in its first second with no event at all.
+        if self.rv <= max(self._cache.rv, self._first_snapshot_rv) or self._cache.retired:
             self._write([self.writer.bookmark(self.rv)])
             self.sent_rv = max(self.sent_rv, self.rv)
 

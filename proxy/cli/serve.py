@@ -76,7 +76,10 @@ def command(
         Path | None, flag("client-ca-file", "Accept client certificates from these CAs.")
     ] = None,
     protobuf: Annotated[
-        bool, flag("protobuf", "Serve protobuf from the cache to clients that prefer it.")
+        bool,
+        flag(
+            "protobuf", "Cache a type twice if some clients prefer protobuf and others need JSON."
+        ),
     ] = False,
     shutdown_grace: Annotated[
         str, flag("shutdown-grace", "On SIGTERM, spread the ends of watches over this long.")

@@ -80,18 +80,22 @@ class Feed:
     def has_read_objects(self) -> bool:
         return self._page_read_at > 0
 
-    async def run(self, seed: int) -> None:
+    async def run(self, seed: int, *, loaded: Callable[[], None]) -> None:
         """Feed the cache until the feed closes. A seed is the RV that history should start at."""
         while not self.closed:
             await self._load(seed)
             seed = 0
+            loaded()
             await self._follow()
 
     def close(self, reason: Reason, error: ApiError | None = None) -> None:
         if not self.closed:
             self._reason = reason
             self._take(Step.CLOSED)
-            self._end_watchers(reason, error)
+            if reason is Reason.OTHER_ENCODING:
+                metrics.DROPS.labels(reason).inc(self.cache.retire())
+            else:
+                self._end_watchers(reason, error)
             self.replays.discard()
             self._interrupt()
 

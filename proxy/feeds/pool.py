@@ -1,11 +1,18 @@
-"""The running feeds: started on demand, shared, stopped when idle, and capped in number."""
+"""The running feeds: started on demand, shared, stopped when idle, and capped in number.
+
+A type has one feed, whose encoding follows its clients: protobuf, unless one of them needs JSON.
+To change it, a twin is loaded beside the feed at the feed's RV. The feed then gives way, and its
+watchers resume on the twin. JSON is taken up at once, and given up only when no one has needed it
+for a time, which doubles with each return to protobuf.
+"""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from cachetools import TTLCache
 
@@ -16,6 +23,7 @@ from proxy.cache.history import History
 from proxy.cache.pace import Pace
 from proxy.cache.store import Store
 from proxy.config.model import Config
+from proxy.feeds.demand import Demand
 from proxy.feeds.feed import Feed
 from proxy.feeds.freshness import Freshness
 from proxy.feeds.memory import Memory, NoRoom, give_back
@@ -23,7 +31,7 @@ from proxy.feeds.source import Source
 from proxy.feeds.verify import keep_verifying
 from proxy.filters.path_budget import PathBudget
 from proxy.kube.media import JSON, PROTOBUF
-from proxy.kube.resource import Resource
+from proxy.kube.resource import Origin, Resource
 from proxy.kube.status import expired
 from proxy.reasons import Reason
 from proxy.upstream.client import Client
@@ -38,6 +46,7 @@ _LONG_REST_SECONDS = 30
 _REMEMBER_SECONDS = 600
 _TWIN_IDLE_SECONDS = 5
 """An idle feed stops this soon while the type has another in its other encoding."""
+_MOST_DOUBLINGS = 7
 _WORTH_EVICTING = 0.05
 """Stopping a feed in use frees too little if its objects are below this share of the limit."""
 
@@ -49,8 +58,11 @@ class PooledFeed:
     feed: Feed
     freshness: Freshness
     paths: PathBudget = field(default_factory=PathBudget)
-    holders: int = 0
-    idle_timer: asyncio.TimerHandle | None = None
+    demand: Demand = field(default_factory=Demand)
+    json_demand: Demand = field(default_factory=Demand)
+    """By the clients that protobuf would not serve."""
+    returns: int = 0
+    """How often its type has gone back to protobuf, since it last had no feed."""
     task: asyncio.Task[None] | None = None
 
 
@@ -64,7 +76,10 @@ class _Rest:
 
 
 class Pool:
-    def __init__(self, credentials: Credentials, discovery: Discovery, config: Config) -> None:
+    def __init__(
+        self, credentials: Credentials, discovery: Discovery, config: Config, *, keeps_twins: bool
+    ) -> None:
+        """With `keeps_twins`, a type has a feed in each encoding that its clients prefer."""
         self.traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
         """By resource name. It outlives feeds, as counters must."""
         self.memory = Memory(lambda: config.limits.memory_bytes)
@@ -73,6 +88,7 @@ class Pool:
         self._credentials = credentials
         self._discovery = discovery
         self._config = config
+        self._keeps_twins = keeps_twins
         self._feeds: dict[_Key, PooledFeed] = {}
         self._resting: TTLCache[_Key, _Rest] = TTLCache(4096, _REMEMBER_SECONDS)
         self._pace = Pace()
@@ -84,46 +100,47 @@ class Pool:
         return (pooled for pooled in self._feeds.values() if not pooled.feed.closed)
 
     def is_running(self, resource: Resource, encoding: str) -> bool:
-        pooled = self._feeds.get(_key(resource, encoding))
-        return bool(pooled and not pooled.feed.closed)
+        return self._running(resource, encoding) is not None
 
     def obstacle(self, resource: Resource, encoding: str) -> Reason | None:
         """Return why no feed can be had, if none can."""
-        if self.is_running(resource, encoding):
-            return None
-        if sum(1 for pooled in self if pooled.holders) >= self._config.limits.feeds:
-            return Reason.FEED_LIMIT
-        rest = self._resting.get(_key(resource, encoding))
-        if rest and time.monotonic() < rest.until:
-            return rest.reason
-        idle = sum(pooled.feed.cache.store.bytes for pooled in self if not pooled.holders)
-        fits = self.memory.can_load((rest.bytes_needed if rest else 0) - idle)
-        return None if fits else Reason.LOW_MEMORY
+        pooled = self._running(resource, encoding)
+        loaded = pooled and pooled.feed.cache.rv
+        if encoding == PROTOBUF and not loaded and self._rival(resource, encoding):
+            return Reason.OTHER_ENCODING
+        return None if pooled else self._obstacle_to_start(resource, encoding)
+
+    def encoding_of(self, resource: Resource) -> str:
+        """For a holder that takes either: the one that causes no second feed, and no change."""
+        if self.is_running(resource, JSON) or resource.origin is not Origin.BUILT_IN:
+            return JSON
+        return JSON if self.obstacle(resource, PROTOBUF) is Reason.UNREADABLE else PROTOBUF
 
     @contextmanager
-    def hold(self, resource: Resource, encoding: str, *, seed: int) -> Iterator[PooledFeed]:
+    def hold(
+        self, resource: Resource, encoding: str, *, seed: int, insists: bool = True
+    ) -> Iterator[PooledFeed]:
         """Keep a feed running. Check `obstacle` first, with no await between.
 
         The feed's cache may be read only inside this block, as it is emptied once the feed has
-        stopped and no one holds it.
+        stopped and no one holds it. A holder that `insists` on JSON keeps its type from protobuf.
         """
-        key = _key(resource, encoding)
-        pooled = self._feeds.get(key)
+        pooled = self._running(resource, encoding)
         if pooled and pooled.feed.source.resource != resource:
             pooled.feed.close_as_redefined()
         if not pooled or pooled.feed.closed:
             pooled = self._start(resource, encoding, seed)
-        if pooled.idle_timer:
-            pooled.idle_timer.cancel()
-        pooled.holders += 1
-        try:
+        with ExitStack() as held:
+            held.callback(_free_if_unused, pooled)
+            stop = partial(_stop, pooled, Reason.IDLE)
+            held.enter_context(pooled.demand.use(partial(self._idle_seconds, pooled), stop))
+            if insists and encoding == JSON:
+                lapsed = partial(self._return_to_protobuf, pooled)
+                held.enter_context(
+                    pooled.json_demand.use(partial(self._json_seconds, pooled), lapsed)
+                )
+            self._return_to_protobuf(pooled)
             yield pooled
-        finally:
-            pooled.holders -= 1
-            if pooled.feed.closed:
-                _free_if_unused(pooled)
-            elif not pooled.holders:
-                self._stop_later(pooled)
 
     async def close(self) -> None:
         self._governor.cancel()
@@ -132,9 +149,53 @@ class Pool:
         while self._tasks:  # A feed that ends starts another, to close its connections.
             await asyncio.wait(self._tasks)
 
+    def _running(self, resource: Resource, encoding: str) -> PooledFeed | None:
+        pooled = self._feeds.get(_key(resource, encoding))
+        return pooled if pooled and not pooled.feed.closed else None
+
+    def _rival(self, resource: Resource, encoding: str) -> PooledFeed | None:
+        """The feed that one in this encoding would replace, or give way to."""
+        return None if self._keeps_twins else self._running(resource, _other(encoding))
+
+    def _obstacle_to_start(self, resource: Resource, encoding: str) -> Reason | None:
+        in_use = sum(1 for pooled in self if pooled.demand.users)
+        if in_use >= self._config.limits.feeds and not self._rival(resource, encoding):
+            return Reason.FEED_LIMIT
+        rest = self._resting.get(_key(resource, encoding))
+        if rest and time.monotonic() < rest.until:
+            return rest.reason
+        idle = sum(pooled.feed.cache.store.bytes for pooled in self if not pooled.demand.users)
+        fits = self.memory.can_load((rest.bytes_needed if rest else 0) - idle)
+        return None if fits else Reason.LOW_MEMORY
+
+    def _return_to_protobuf(self, pooled: PooledFeed) -> None:
+        """The twin loads with no client, as they are all served in JSON until it is ready."""
+        resource = pooled.feed.source.resource
+        if (
+            self._rival(resource, PROTOBUF) is pooled
+            and resource.origin is Origin.BUILT_IN
+            and pooled.demand.users
+            and not pooled.json_demand
+            and not self.is_running(resource, PROTOBUF)
+            and _key(resource, PROTOBUF) not in self._resting
+            and not self._obstacle_to_start(resource, PROTOBUF)
+        ):
+            pooled.returns += 1
+            with self.hold(resource, PROTOBUF, seed=0):
+                pass
+
+    def _keep_one(self, resource: Resource) -> None:
+        """A feed has loaded. If it has a rival, one of the two gives way."""
+        json, protobuf = self._rival(resource, PROTOBUF), self._rival(resource, JSON)
+        if json and protobuf:
+            json_stays = json.json_demand or not protobuf.feed.cache.rv
+            _stop(protobuf if json_stays else json, Reason.OTHER_ENCODING)
+
     def _start(self, resource: Resource, encoding: str, seed: int) -> PooledFeed:
-        if len(running := list(self)) >= self._config.limits.feeds:
-            _stop(next(pooled for pooled in running if not pooled.holders), Reason.IDLE)
+        if rival := self._rival(resource, encoding):
+            seed = rival.feed.cache.rv or seed
+        elif len(running := list(self)) >= self._config.limits.feeds:
+            _stop(next(pooled for pooled in running if not pooled.demand.users), Reason.IDLE)
         settings = self._config.cache
         history = History(max_bytes=self._config.limits.history_bytes, max_age=settings.history_age)
         loop = asyncio.get_running_loop()
@@ -150,6 +211,7 @@ class Pool:
             watch_seconds=settings.upstream_watch_timeout,
         )
         pooled = self._feeds[_key(resource, encoding)] = PooledFeed(feed, Freshness(feed))
+        pooled.returns = rival.returns if rival else 0
         pooled.task = self._spawn(self._run(feed, seed))
         # A callback, since a task that is cancelled before its first step runs no `finally`.
         pooled.task.add_done_callback(lambda _: self._clean_up(pooled, client))
@@ -159,11 +221,11 @@ class Pool:
         name = feed.source.resource.name
         checks = self._spawn(keep_verifying(feed, self._config, self._one_check_at_a_time))
         try:
-            await feed.run(seed)
+            await feed.run(seed, loaded=partial(self._keep_one, feed.source.resource))
             gave_up_loading = feed.has_read_objects and not feed.cache.rv
             if gave_up_loading and feed.closed is not Reason.FORBIDDEN:
                 self._rest(feed, _LONG_REST_SECONDS)
-            elif feed.closed is not Reason.REDEFINED:
+            elif feed.closed not in (Reason.REDEFINED, Reason.OTHER_ENCODING):
                 self._rest(feed, _BRIEF_REST_SECONDS)
         except NoRoom as problem:
             logs.warning("feed does not fit", resource=name, loadedBytes=problem.loaded)
@@ -186,23 +248,21 @@ class Pool:
         source = pooled.feed.source
         if self._feeds.get(key := _key(source.resource, source.encoding)) is pooled:
             del self._feeds[key]
-        if pooled.idle_timer:
-            pooled.idle_timer.cancel()
         logs.info("feed stopped", resource=source.resource.name, reason=pooled.feed.closed)
         pooled.task = None  # Its cancellation refers to its frames, and so to a load in progress.
         _free_if_unused(pooled)
         self._spawn(client.close())
 
-    def _stop_later(self, pooled: PooledFeed) -> None:
-        source = pooled.feed.source
-        seconds = self._config.cache.idle_timeout
-        if self.is_running(source.resource, JSON if source.encoding == PROTOBUF else PROTOBUF):
-            seconds = min(seconds, _TWIN_IDLE_SECONDS)
-        loop = asyncio.get_running_loop()
-        pooled.idle_timer = loop.call_later(seconds, _stop, pooled, Reason.IDLE)
+    def _idle_seconds(self, pooled: PooledFeed) -> float:
+        source, seconds = pooled.feed.source, self._config.cache.idle_timeout
+        has_twin = self._keeps_twins and self.is_running(source.resource, _other(source.encoding))
+        return min(seconds, _TWIN_IDLE_SECONDS) if has_twin else seconds
+
+    def _json_seconds(self, pooled: PooledFeed) -> float:
+        return self._config.cache.idle_timeout * (1 << min(pooled.returns, _MOST_DOUBLINGS))
 
     def _stop_idle_feeds(self) -> int:
-        idle = [pooled for pooled in self if not pooled.holders]
+        idle = [pooled for pooled in self if not pooled.demand.users]
         for pooled in idle:
             _stop(pooled, Reason.IDLE)
         return len(idle)
@@ -236,11 +296,17 @@ def _stop(pooled: PooledFeed, reason: Reason) -> None:
 
 def _free_if_unused(pooled: PooledFeed) -> None:
     """A feed is part of reference cycles, and a full collection may be hours away."""
-    if not (pooled.holders or pooled.task):
+    if not (pooled.demand.users or pooled.task):
+        pooled.demand.forget()
+        pooled.json_demand.forget()
         cache = pooled.feed.cache
         cache.load(Store(), cache.rv)
         if pooled.feed.has_read_objects:
             asyncio.get_running_loop().call_soon(give_back)
+
+
+def _other(encoding: str) -> str:
+    return JSON if encoding == PROTOBUF else PROTOBUF
 
 
 def _key(resource: Resource, encoding: str) -> _Key:

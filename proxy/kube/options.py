@@ -25,7 +25,7 @@ class ListOptions:
     rv: int | None = None
     """None asks for a consistent read, and 0 for any."""
     opaque_version: bool = False
-    """The resource version is no revision that etcd could have, so only the API server can judge it."""
+    """No revision of etcd is written so. Only the API server can judge it."""
     exact: bool = False
     limit: int = 0
     continued: bool = False

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from proxy.config.model import CacheSettings
 from proxy.filters.filter import Filter
 from proxy.filters.shard import ShardTerm
-from proxy.kube.media import Format, Shape, negotiate
+from proxy.kube.media import PROTOBUF, Format, Shape, negotiate
 from proxy.kube.resource import Origin
 from proxy.kube.status import ApiError, bad_request, too_many_requests, unavailable
 from proxy.reasons import Reason
@@ -31,7 +31,6 @@ class FeedOutlook:
 class Circumstances:
     accept: str
     settings: CacheSettings
-    serves_protobuf: bool = False
     feeds: Mapping[str, FeedOutlook] = field(default_factory=dict)
     """By encoding."""
     others_listing: bool = False
@@ -48,6 +47,8 @@ class Plan:
     """What the proxy writes. None where the API server's own bytes are forwarded."""
     filter: Filter = field(default_factory=Filter)
     """What the proxy applies. A relay leaves field selectors to the API server."""
+    settles: bool = False
+    """The client would rather have protobuf, and takes JSON as that is what the feed has."""
     refusal: ApiError | None = None
     """The answer, unless the API server refuses the caller first, as with a 403 or a 404."""
 
@@ -56,14 +57,18 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
     """Raise where no route could give a correctly filtered answer."""
     wanted = read.selection.filter
     needs_cache = read.options.watch and wanted.needs_previous_state
-    output = _format(read, known, protobuf=known.serves_protobuf and _suits_protobuf(read))
+    best = output = _format(read, known, protobuf=_suits_protobuf(read))
+    in_json = _format(read, known, protobuf=False)
+    no_protobuf = known.feeds.get(PROTOBUF, FeedOutlook()).obstacle
+    if no_protobuf in (Reason.OTHER_ENCODING, Reason.UNREADABLE):
+        output = in_json or best
     feed = known.feeds.get(output.encoding if output else "", FeedOutlook())
     reason = read.undiscovered or _uncacheable(read, output, known.settings)
     reason = reason or known.ruled_out or feed.obstacle
     if not (reason or feed.running or needs_cache):
         reason = _not_worth_a_feed(read, known)
     if not reason:
-        return Plan(Route.CACHE, Reason.CACHEABLE, output, wanted)
+        return Plan(Route.CACHE, Reason.CACHEABLE, output, wanted, settles=output != best)
     if not read.must_filter:
         return Plan(Route.FORWARD, reason)
     if read.undiscovered and (read.options.watch or not read.selection.namespace):
@@ -75,13 +80,14 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
         if reason in _API_SERVER_MAY_OBJECT:
             return Plan(Route.RELAY, reason, refusal=refusal)
         raise refusal
-    # JSON can be written as it is read, so protobuf is relayed only to those who take nothing else.
-    if not (relayed := _format(read, known, protobuf=False) or output):
+    # A list in protobuf states its length first, so a long one would have to be read twice.
+    streams = read.options.watch and no_protobuf is not Reason.UNREADABLE
+    if not (relayed := best if streams else in_json or best):
         raise ApiError(
             406,
             "NotAcceptable",
-            "filtered results are served as application/json. With shardwatch serve --protobuf, "
-            "built-in types are served as protobuf too, unless paused or onChange applies",
+            "filtered results are served as application/json. Built-in types are served as "
+            "protobuf too, unless paused or onChange applies",
         )
     return Plan(Route.RELAY, reason, relayed, wanted.without_fields())
 

@@ -1,6 +1,7 @@
 """A LIST or WATCH goes one way: authorize, understand, plan, serve."""
 
 from collections import Counter
+from functools import partial
 
 from aiohttp import web
 
@@ -32,7 +33,6 @@ class Reads:
         self,
         *,
         config: Config,
-        protobuf: bool,
         reviewer: Reviewer,
         discovery: Discovery,
         pool: Pool,
@@ -40,7 +40,6 @@ class Reads:
         forwarder: Forwarder,
     ) -> None:
         self._config = config
-        self._protobuf = protobuf
         self._reviewer = reviewer
         self._discovery = discovery
         self._pool = pool
@@ -64,11 +63,13 @@ class Reads:
             call.note_route(Route.FORWARD, Reason.UNKNOWN_RESOURCE)
             return await self._forward(call, access, None)
         plan = self._plan(call, read, access.left_to_api_server)
-        if plan.route is Route.CACHE and plan.output:
-            served = await self._from_cache(call, access, read, plan.output)
+        while plan.route is Route.CACHE and (output := plan.output):
+            served = await self._from_cache(call, access, read, output, insists=not plan.settles)
             if not isinstance(served, Reason):
                 return served
-            plan = self._plan(call, read, served)
+            plan = self._plan(call, read, None)  # The type's feed may be in another encoding now.
+            if plan.route is not Route.CACHE or plan.output == output:
+                plan = self._plan(call, read, served)
         return await self._from_upstream(call, access, read, plan)
 
     def _plan(self, call: Call, read: Read, ruled_out: Reason | None) -> Plan:
@@ -79,7 +80,6 @@ class Reads:
         known = Circumstances(
             accept=call.http.headers.get("Accept", ""),
             settings=self._config.cache,
-            serves_protobuf=self._protobuf,
             feeds={encoding: outlook(encoding) for encoding in (JSON, PROTOBUF)},
             others_listing=read.resource in self._one_off_lists,
             ruled_out=ruled_out,
@@ -90,20 +90,21 @@ class Reads:
         return plan
 
     async def _from_cache(
-        self, call: Call, access: Access, read: Read, output: Format
+        self, call: Call, access: Access, read: Read, output: Format, *, insists: bool
     ) -> web.StreamResponse | Reason:
         """Return the response, or why the cache turned out to be unable to give one."""
         options = read.options
+        hold = partial(self._pool.hold, read.resource, output.encoding, insists=insists)
         try:
             if not options.watch:
-                with self._pool.hold(read.resource, output.encoding, seed=0) as pooled:
+                with hold(seed=0) as pooled:
                     await pooled.feed.wait_until_ready()
                     return await serve_list(call, read, output, pooled)
             seed = 0 if options.initial_events else options.rv or 0
             interval = self._config.cache.bookmark_interval
             with (
                 self._watches.admit(call, access, read, Route.CACHE) as watch,
-                self._pool.hold(read.resource, output.encoding, seed=seed) as pooled,
+                hold(seed=seed) as pooled,
                 pooled.paths.admit(access.user_name, read.selection.filter),
             ):
                 await pooled.feed.wait_until_ready(resuming=bool(seed))

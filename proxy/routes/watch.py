@@ -87,7 +87,7 @@ class CachedWatch:
         subscription = self._subscription
         while True:
             while not await self._stream.drained(_PATIENCE_SECONDS):
-                if subscription.ended or subscription.before_history:
+                if subscription.ended or subscription.before_history or self._feed.closed:
                     raise Stalled
             match subscription.state:
                 case State.ENDED:

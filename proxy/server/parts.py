@@ -58,7 +58,7 @@ def assemble(
     """`own` asks in the proxy's name, and `endpoint` says where other replicas reach this one."""
     config = options.config
     reviewer = Reviewer(own)
-    pool = Pool(own.credentials, discovery, config)
+    pool = Pool(own.credentials, discovery, config, keeps_twins=options.protobuf)
     stack.push_async_callback(pool.close)
     gates, definitions = Gates(as_proxy(own)), Definitions(own, options.namespace, config)
     leases = Leases(forwarder, reviewer, gates, definitions)
@@ -66,7 +66,6 @@ def assemble(
     watches = Watches(config, observer.watching)
     reads = Reads(
         config=config,
-        protobuf=options.protobuf,
         reviewer=reviewer,
         discovery=discovery,
         pool=pool,

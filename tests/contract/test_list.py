@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from proxy.kube.media import JSON, PROTOBUF
+from proxy.kube.media import JSON
 from tests.support import objects
 from tests.support.client import metadata_only, version
 
@@ -128,15 +128,6 @@ async def test_content_negotiation(things, both, written):
     await both.refusal(things.path, 406, accept=metadata_only(JSON, "PartialObjectMetadata"))
     yaml = await both.proxied.ask(things.path, accept="application/yaml")
     assert (yaml.route, yaml.headers["Content-Type"]) == ("forward", "application/yaml")
-
-
-async def test_protobuf_comes_from_the_cache_only_with_the_flag(pods, proxied, mode):
-    preferred = await proxied.ask(pods.path, resourceVersion=0, accept=f"{PROTOBUF}, */*")
-    assert preferred.route == "cache"
-    assert preferred.headers["Content-Type"] == (PROTOBUF if mode == "protobuf" else JSON)
-    demanded = await proxied.ask(pods.path, resourceVersion=0, accept=PROTOBUF)
-    assert demanded.headers["Content-Type"] == PROTOBUF
-    assert demanded.route == ("cache" if mode == "protobuf" else "forward")
 
 
 async def test_the_query_is_read_as_go_reads_it(things, both, written):

@@ -166,7 +166,7 @@ async def test_a_client_that_takes_only_protobuf_gets_one_answer_cold_and_warm(
     start_replica, connect, config_maps
 ):
     rv = max(map(version, await in_parallel(config_maps.create, NAMES)))
-    client = connect(await start_replica("--protobuf"))
+    client = connect(await start_replica())
     answers = {}
     for route in ("relay", "cache"):
         pages = await read_pages([client], config_maps.path, accept=PROTOBUF, limit=3, **HALF)

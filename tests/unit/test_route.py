@@ -21,7 +21,7 @@ AGGREGATED = replace(PODS, origin=Origin.AGGREGATED)
 
 
 def plan(
-    raw, *, resource=PODS, accept=JSON, obstacle=None, running=False, protobuf=False, **settings
+    raw, *, resource=PODS, accept=JSON, obstacle=None, running=False, protobuf=None, **settings
 ):
     query = Query(raw)
     options = parse_options(parse_request("GET", "/api/v1/pods", query), query)
@@ -29,8 +29,10 @@ def plan(
     known = Circumstances(
         accept=accept,
         settings=CacheSettings(**settings),
-        serves_protobuf=protobuf,
-        feeds=dict.fromkeys((JSON, PROTOBUF), FeedOutlook(running, obstacle and Reason(obstacle))),
+        feeds={
+            JSON: FeedOutlook(running, obstacle and Reason(obstacle)),
+            PROTOBUF: FeedOutlook(running, (why := protobuf or obstacle) and Reason(why)),
+        },
     )
     return plan_read(Read(resource, options, selection(raw), filtered), known)
 
@@ -73,8 +75,9 @@ def route(raw, **circumstances):
         ("watch=1&paused=exclude", {"resource": SECRETS}, 400),
         ("paused=exclude", {"resource": SECRETS}, "relay not_permitted"),
         ("shard=0-of-2", {"accept": "application/yaml"}, 406),
-        ("shard=0-of-2", {"accept": PROTOBUF}, 406),
-        ("shard=0-of-2", {"accept": PROTOBUF, "protobuf": True}, "relay one_off_list"),
+        ("paused=exclude", {"accept": PROTOBUF}, 406),
+        ("shard=0-of-2", {"accept": PROTOBUF}, "relay one_off_list"),
+        ("watch=1", {"accept": PROTOBUF, "protobuf": "other_encoding"}, "forward other_encoding"),
         ("watch=1&paused=exclude", {"obstacle": "forbidden"}, 429),
         ("watch=1&paused=exclude", {"obstacle": "no_review"}, "ask first, then 429"),
         ("watch=1&paused=exclude", {"obstacle": "gone"}, "ask first, then 429"),
@@ -87,10 +90,19 @@ def test_the_route_table(query, circumstances, expected):
 
 
 @pytest.mark.parametrize(
-    ("query", "encoding"), [("watch=1&shard=0-of-2", PROTOBUF), ("watch=1&paused=mute", JSON)]
+    ("query", "circumstances", "expected"),
+    [
+        ("watch=1&shard=0-of-2", {}, ("cache", PROTOBUF, False)),
+        ("watch=1&paused=mute", {}, ("cache", JSON, False)),
+        ("watch=1", {"protobuf": "other_encoding"}, ("cache", JSON, True)),
+        ("watch=1", {"protobuf": "unreadable"}, ("cache", JSON, True)),
+        ("watch=1&shard=0-of-2", {"resource": SECRETS}, ("relay", PROTOBUF, False)),
+        ("shard=0-of-2", {"resource": SECRETS}, ("relay", JSON, False)),
+    ],
 )
-def test_protobuf_is_planned_only_where_the_filter_can_read_it(query, encoding):
-    assert plan(query, accept=PREFERS_PROTOBUF, protobuf=True).output.encoding == encoding
+def test_what_a_client_that_prefers_protobuf_gets(query, circumstances, expected):
+    chosen = plan(query, accept=PREFERS_PROTOBUF, **circumstances)
+    assert (chosen.route, chosen.output.encoding, chosen.settles) == expected
 
 
 def test_a_relay_leaves_field_selectors_to_the_api_server():

@@ -57,6 +57,18 @@ def test_an_end_during_the_initial_events_is_a_410(rig):
     assert (made.state, made.error.code) == (State.ENDED, 410)
 
 
+def test_a_retired_cache_lets_a_snapshot_and_the_history_be_read_to_their_end(rig):
+    rig.write("a")
+    live, (made, _) = rig.watch(), subscribe(rig)
+    made.start_with(rig.cache.store.candidates(made.filter), end_bookmark=False)
+    rig.write("b")
+    rig.cache.retire()
+    assert (live.ended, made.ended) == (True, False)
+    rig.catch_up(made)
+    assert (made.ended, made.error, made.rv) == (True, None, 2)
+    assert made.sink.events == [("ADDED", "a", 1), ("ADDED", "b", 2)]
+
+
 def test_from_before_the_history_it_replays_and_then_lags(rig):
     rig.cache.load(Store(), 10)
     made, states = subscribe(rig, rv=5)
