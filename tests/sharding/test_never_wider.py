@@ -80,8 +80,10 @@ async def test_secrets_are_relayed_and_never_held(direct, namespace, replica, pr
 
 
 async def test_a_format_that_cannot_be_filtered_is_refused(config_maps, proxied, rv):
-    for accept in ("application/yaml", "application/vnd.kubernetes.protobuf", "application/cbor"):
+    for accept in ("application/yaml", "application/cbor"):
         assert (await proxied.ask(config_maps.path, accept=accept, **HALF)).status == 406
+    only_protobuf = "application/vnd.kubernetes.protobuf"
+    assert (await proxied.ask(config_maps.path, accept=only_protobuf, **HALF)).names == MINE
     fallback = await proxied.ask(config_maps.path, accept="application/yaml, */*", **HALF)
     assert fallback.names == MINE
 
