@@ -26,8 +26,8 @@ from proxy.adopt.injection import (
 from proxy.certificates import LOOPBACK_NAMES, kept_certificate, read_authorities
 from proxy.cli.kubeconfig import SERVICE, parse_https_url, warn
 from proxy.cli.options import ContextName, Kubeconfig, StateDirectory, examples, flag, parsed
-from proxy.config import kube_yaml
 from proxy.config.document import YAML_ERRORS, yaml_error
+from proxy.kube import kube_yaml
 from proxy.kube.status import SetupError
 from proxy.upstream.kubeconfig import find_context
 

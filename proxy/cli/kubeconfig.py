@@ -17,7 +17,6 @@ from proxy.cli.options import (
     flag,
     parsed,
 )
-from proxy.config import kube_yaml
 from proxy.config.load import find_view, load_config
 from proxy.filters.shard import Shard
 from proxy.filters.views import (
@@ -28,6 +27,7 @@ from proxy.filters.views import (
     parse_view_name,
     view_prefix,
 )
+from proxy.kube import kube_yaml
 from proxy.kube.status import SetupError
 from proxy.upstream.kubeconfig import find_context, service_account_user
 from proxy.upstream.kubeconfig_model import Cluster, Context, User

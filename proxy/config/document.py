@@ -5,41 +5,38 @@ same, and YAML's guesses (that `no` is false, or `1.10` a number) play no part.
 """
 
 import difflib
+import json
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 
+from proxy.kube import kube_yaml
+from proxy.kube.kube_yaml import is_merge, is_null
 from proxy.kube.status import SetupError
 
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 2**20
-YAML_ERRORS = (yaml.YAMLError, RecursionError, ValueError, OverflowError)
-"""PyYAML lets the last two out for an impossible escape or date."""
+MAX_VALUES = 50_000
+YAML_ERRORS = (yaml.YAMLError, ValueError)
+"""The second is for bytes that are no text."""
 
-_MERGE = "tag:yaml.org,2002:merge"
-_TAGGED = re.compile(r"(?:&\S+\s+)?!")
-"""Matched against the source, as PyYAML leaves no trace of the tag in `! canary`."""
-_BLANK_REST = re.compile(r"[ \t]*[#\r\n\0]")
-_NULL = "tag:yaml.org,2002:null"
-_START = yaml.Mark("", 0, 0, 0, None, 0)
-
-
-class _Loader(yaml.SafeLoader):
-    """Like Go, it accepts a tab wherever YAML's indentation does not count, as all through JSON."""
-
-    def scan_to_next_token(self) -> None:
-        super().scan_to_next_token()
-        while self.peek() == "\t":
-            ends_the_line = _BLANK_REST.match(self.buffer, self.pointer)
-            if self.allow_simple_key and not (self.flow_level or ends_the_line):
-                return
-            self.forward()
-            super().scan_to_next_token()
+_NOTHING = yaml.ScalarNode(kube_yaml.UNQUOTED, "", yaml.Mark("", 0, 0, 0, None, 0))
+_FOR_LIBYAML: dict[str, str | Callable[[re.Match[str]], str]] = {
+    # Tabs that indent nothing.
+    r"(?m)^[ \t]+(?=[]}#\r\n]|\Z)": lambda blank: " " * len(blank[0]),
+    # No space after the colon in {leases:[a/b]}.
+    r"([{,]\s*[-\w.]+:)(?=[][{},])": r"\1 ",
+    # JSON's escapes for emoji.
+    r"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}": lambda pair: json.loads(
+        f'"{pair[0]}"'
+    ),
+}
+"""What people write, and libyaml would refuse."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,10 +56,9 @@ class Value:
     def scalar(self, parse: Callable[[str], T]) -> T:
         if not isinstance(self.node, yaml.ScalarNode):
             raise self.error("expected a single value, not a list or a mapping")
-        mark = self.node.start_mark
-        if _TAGGED.match(mark.buffer or "", mark.pointer):
+        if self.node.tag not in (kube_yaml.UNQUOTED, kube_yaml.QUOTED):
             raise self.error("YAML reads a value that starts with '!' as a tag; put it in quotes")
-        if self.node.tag == _NULL:
+        if is_null(self.node):
             raise self.error("the value is missing")
         try:
             return parse(self.node.value)
@@ -72,14 +68,14 @@ class Value:
     def items(self) -> list["Value"]:
         """Read a list. A single value stands for a list of one."""
         if not isinstance(self.node, yaml.SequenceNode):
-            return [] if self.node.tag == _NULL else [self]
+            return [] if is_null(self.node) else [self]
         return [
             Value(item, self.source, f"{self.path}[{i}]") for i, item in enumerate(self.node.value)
         ]
 
     def entries(self) -> list[tuple["Value", "Value"]]:
         """Read a mapping as its keys and values, with `<<` merged in."""
-        return list(self._entries(depth=0).values())
+        return list(self._entries().values())
 
     def record(self, readers: Mapping[str, Callable[["Value"], Any]]) -> dict[str, Any]:
         """Read a mapping with known keys into keyword arguments. `x-` keys only hold anchors."""
@@ -91,21 +87,19 @@ class Value:
                 raise key.error(f"unknown key {name!r}; {suggest(name, readers)}")
         return arguments
 
-    def _entries(self, depth: int) -> dict[str, tuple["Value", "Value"]]:
-        if self.node.tag == _NULL:
+    def _entries(self) -> dict[str, tuple["Value", "Value"]]:
+        if is_null(self.node):
             return {}
         if not isinstance(self.node, yaml.MappingNode):
             raise self.error("expected a mapping: `key: value`, with a space after the colon")
-        if depth > 4:
-            raise self.error("merges with `<<` may nest 4 deep")
         own: dict[str, tuple[Value, Value]] = {}
         merged: dict[str, tuple[Value, Value]] = {}
         for key_node, node in self.node.value:
             key = Value(key_node, self.source, self.path)
-            if key_node.tag == _MERGE:
-                sources = Value(node, self.source, self.path).items()
-                for source in dict.fromkeys(item.node for item in sources):
-                    merged = Value(source, self.source, self.path)._entries(depth + 1) | merged
+            if is_merge(key_node):
+                for source in Value(node, self.source).items():
+                    for name, entry in replace(source, path=self.path)._entries().items():
+                        merged.setdefault(name, entry)
             elif (name := key.scalar(str)) in own:
                 first_line = own[name][0].node.start_mark.line + 1
                 raise key.error(f"{name!r} is already on line {first_line}; keep one of the two")
@@ -122,42 +116,46 @@ def read_document(file: Path) -> Value:
         raise SetupError(f"cannot read the config file {file}: {problem.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise SetupError(f"{file}: a config file may have {MAX_FILE_BYTES} bytes")
-    if (document := parse_document(content, str(file))).node.tag == _NULL:
+    if (document := parse_document(content, str(file))).node is _NOTHING:
         raise SetupError(f"{file}: the file is empty; start it with `apiVersion: shardwatch/v1`")
     return document
 
 
-def parse_document(text: bytes | str, source: str) -> Value:
+def parse_document(content: bytes | str, source: str) -> Value:
     """Read one document of YAML or JSON, or raise a SetupError that starts with `source`.
 
     An empty text reads as an empty mapping.
     """
+    text = ""
     try:
-        documents = [node for node in yaml.compose_all(text, _Loader) if node.tag != _NULL]
+        text = (
+            content if isinstance(content, str) else content.decode(json.detect_encoding(content))
+        )
+        for written, readable in _FOR_LIBYAML.items():
+            text = re.sub(written, readable, text)
+        documents = [node for node in kube_yaml.compose_all(text, MAX_VALUES) if not is_null(node)]
     except YAML_ERRORS as problem:
-        raise yaml_error(source, problem) from None
+        raise yaml_error(source, problem, text) from None
     if len(documents) > 1:
         raise Value(documents[1], source).error("a second YAML document; merge it into the first")
-    return Value(documents[0] if documents else yaml.ScalarNode(_NULL, "", _START), source)
+    return Value(documents[0] if documents else _NOTHING, source)
 
 
-def yaml_error(file: Path | str, error: Exception, text: str = "") -> SetupError:
-    """`text` is the file's, for libyaml's errors, which do not carry it."""
-    if isinstance(error, RecursionError):
-        return SetupError(f"{file}: nested too deeply")
-    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
+def yaml_error(file: Path | str, error: Exception, text: str) -> SetupError:
+    """`text` is the file's, in which to look for what cannot be seen."""
+    if not isinstance(error, yaml.MarkedYAMLError):
         return SetupError(f"{file}: not YAML in UTF-8: {str(error).splitlines()[0]}")
-    mark = error.problem_mark
     problem = f"{error.context or ''} {error.problem}".strip()
-    if "'\\t'" in problem:
-        problem += "; use spaces, not tabs"
-    elif "character that cannot start" in problem:  # libyaml names no character.
-        problem += "; indent with spaces, not tabs, and quote a value that starts with @, % or `"
-    elif "undefined alias" in problem or "scanning an alias" in problem or "'@'" in problem:
-        problem += "; put a value that starts with * or @ in quotes"
-    elif (position := (text := mark.buffer or text).find("\N{NO-BREAK SPACE}")) >= 0:
+    if "character that cannot start" in problem or "a tab character" in problem:
+        problem += (
+            "; indent with spaces, not tabs, and put a value that starts with @ or % in quotes"
+        )
+    elif "undefined alias" in problem or "scanning an alias" in problem:
+        problem += "; put a value that starts with * in quotes"
+    elif (position := text.find("\N{NO-BREAK SPACE}")) >= 0:
         problem += f"; line {len(text[: position + 1].splitlines())} has a no-break space"
-    return SetupError(f"{file}:{mark.line + 1}:{mark.column + 1}: {problem}")
+    place = f":{mark.line + 1}:{mark.column + 1}" if (mark := error.problem_mark) else ""
+    return SetupError(f"{file}{place}: {problem}")
 
 
 def suggest(word: str, choices: Collection[str]) -> str:

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from proxy.config import kube_yaml
 from proxy.config.document import YAML_ERRORS, suggest, yaml_error
+from proxy.kube import kube_yaml
 from proxy.kube.status import SetupError
 from proxy.upstream.kubeconfig_model import Cluster, Model, User
 from proxy.upstream.kubeconfig_model import Context as Context

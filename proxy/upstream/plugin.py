@@ -15,8 +15,8 @@ from typing import Any
 import msgspec
 import orjson
 
-from proxy.config import kube_yaml
 from proxy.config.document import YAML_ERRORS
+from proxy.kube import kube_yaml
 from proxy.kube.status import SetupError
 from proxy.upstream.identity import Identity, bearer
 from proxy.upstream.kubeconfig import without_nulls

@@ -6,7 +6,7 @@ What is not edited stays as it was sent, since the API server reads some JSON th
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 import orjson
@@ -14,6 +14,7 @@ import yaml
 from google.protobuf.message import DecodeError
 from msgspec import Raw
 
+from proxy.kube import kube_yaml
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.kube.status import ApiError, bad_request
 from proxy.wire import messages
@@ -29,8 +30,8 @@ _PATCHES = (
     JSON_PATCH,
     _APPLY,
 )
-_MAX_YAML_BYTES = 16 * 1024
-"""PyYAML is slow, and runs on the event loop."""
+_MAX_YAML_VALUES = 2000
+"""YAML is slow to read, and that holds up the event loop."""
 
 _METADATA = {
     "name": (1, str),
@@ -192,27 +193,12 @@ def _raw(value: object) -> Raw:
     return Raw(msgspec.json.encode(value))
 
 
-class _YamlLoader(yaml.SafeLoader):
-    """Keeps times as they were written, and refuses aliases, which can expand without bound."""
-
-    yaml_constructors: ClassVar[dict[Any, Any]] = yaml.SafeLoader.yaml_constructors | {
-        "tag:yaml.org,2002:timestamp": yaml.SafeLoader.construct_yaml_str
-    }
-
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        if self.check_event(yaml.AliasEvent):
-            raise ValueError("it has a YAML alias; write the value out")
-        return super().compose_node(parent, index)
-
-
 def _json(body: bytes, content_type: str) -> bytes:
     if content_type not in (_YAML, _APPLY):
         return body
-    with suppress(msgspec.DecodeError):  # Most clients apply in JSON.
+    with suppress(msgspec.DecodeError, RecursionError):  # Most clients apply in JSON.
         return bytes(msgspec.json.decode(body, type=Raw))
-    if len(body) > _MAX_YAML_BYTES:
-        raise ValueError(f"in YAML it may have {_MAX_YAML_BYTES} bytes; send JSON")
-    return orjson.dumps(yaml.load(body, _YamlLoader))
+    return orjson.dumps(next(kube_yaml.load_all(body, _MAX_YAML_VALUES), None))
 
 
 @contextmanager
@@ -223,4 +209,5 @@ def _as_bad_request() -> Iterator[None]:
         *(ValueError, OverflowError, RecursionError, orjson.JSONEncodeError),
         *(msgspec.DecodeError, DecodeError, yaml.YAMLError),
     ) as problem:
-        raise bad_request(f"shardwatch cannot read the body: {problem}") from None
+        cause = " ".join(str(problem).split())
+        raise bad_request(f"shardwatch cannot read the body: {cause}") from None

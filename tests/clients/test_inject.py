@@ -333,6 +333,7 @@ def test_what_may_still_go_round_the_proxy_is_named(inject, text, words):
         (pod(), ["--workload=a"], "no 'a'. Its workloads: 'pod/a'"),
         (pod() + account(), ["--workload=pod/a"], "cannot inject Pod 'a': automount"),
         (pod(), ["--context=other"], "has no context 'other'"),
+        (f"a: &a {'a' * 9000}\nb: [{'*a,' * 9000}]", [], "too many values"),
         ("just words", [], "not a Kubernetes object"),
         (b"a: \xff", [], "UTF-8"),
         (pod(), ["--server=https://a.test"], "give --certificate-authority"),

@@ -152,7 +152,7 @@ async def test_shardwatch_does_what_kubectl_does(
         (kubeconfigs.file('token: "a\\nb"'), "line break"),
         (kubeconfigs.file(cluster="server: 127.0.0.1:1"), "`server` must be an https://"),
         ("a: " + "[" * 100_000, "nest"),
-        ("a: &a [*a]", "nested too deeply"),
+        ("a: &a [*a]", "undefined alias"),
         ("a: &a [1]\n" + "a: &b [*a,*a,*a,*a]\na: &a [*b,*b,*b,*b]\n" * 20, "too many values"),
         ("#" * 2**24 + "\n", "may have 16777216 bytes"),
     ],

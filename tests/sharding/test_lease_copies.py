@@ -162,7 +162,7 @@ async def test_a_lease_can_be_created_in_yaml(shard, leases):
         ("merge-patch+json", b'{"metadata": {"labels": 1}}', 400),
         ("merge-patch+json", b'{"a":' * 20_000 + b"1" + b"}" * 20_000, 400),
         ("json-patch+json", b"{", 400),
-        ("apply-patch+yaml", b"a: &a [1]\nb: *a", 400),
+        ("apply-patch+yaml", b"a: &a [" + b"1," * 50 + b"]\nb: [" + b"*a," * 50 + b"]", 400),
         ("apply-patch+yaml", b"? [a]\n: \xff", 400),
         ("apply-patch+cbor", b"", 415),
     ],

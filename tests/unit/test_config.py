@@ -123,7 +123,7 @@ def rule(text):
         ("views: {}", ":1:1", "add `apiVersion: shardwatch/v1`"),
         ("apiVersion: shardwatch/v2", ":1:13", "this release reads shardwatch/v1"),
         (HEAD + "view: {}", ":2:1", "did you mean 'views'?"),
-        (HEAD + "limits:\n\tfeeds: 1", ":3:1", "use spaces, not tabs"),
+        (HEAD + "limits:\n\tfeeds: 1", ":3:1", "spaces, not tabs"),
         ("apiVersion:\xa0shardwatch/v1\nviews: {}", ":2:6", "line 1 has a no-break space"),
         (HEAD + "limits: {feeds: 0}", ":2:17", "from 1 up"),
         (HEAD + "limits: {}\nlimits: {}", ":3:1", "already on line 2"),
@@ -143,7 +143,7 @@ def rule(text):
         (rule("labelSelector: !canary"), ":6:24", "put it in quotes"),
         (rule("labelSelector: ! canary"), ":6:24", "put it in quotes"),
         (rule("labelSelector: &a !!canary"), ":6:24", "put it in quotes"),
-        (HEAD + 'x-a: "\\U99999999"', "", "not YAML"),
+        (HEAD + 'x-a: "\\U99999999"', ":2:9", "invalid Unicode"),
         (rule("labelSelector:"), ":6:23", "the value is missing"),
         (rule("labelSelector: a in b"), ":6:24", "expected '('"),
         (rule("onChange: @resize"), ":6:19", "in quotes"),
@@ -162,7 +162,6 @@ def rule(text):
         (HEAD + "views: {a: {users: [x*]}, b: {users: ['*y']}}", ":2:39", "only one view"),
         (HEAD.encode() + b"# \xff", "", "not YAML in UTF-8"),
         pytest.param(HEAD + "#" * 2**20, "", "may have 1048576 bytes", id="too large"),
-        pytest.param(HEAD + "views: " + "[" * 50_000, "", "nested too deeply", id="too deep"),
     ],
 )
 def test_a_mistake_is_reported_with_its_place_and_a_fix(load, content, place, advice):
