@@ -287,9 +287,7 @@ def test_what_is_left_alone_is_named(inject, text, words):
         (pod(container="args: [--kubeconfig=a]"), "has --kubeconfig"),
         (pod("hostNetwork: true"), "dnsPolicy"),
         (
-            pod(
-                container="env: [{name: HTTPS_PROXY, value: a}, {name: NO_PROXY, valueFrom: a}]"
-            ),
+            pod(container="env: [{name: HTTPS_PROXY, value: a}, {name: NO_PROXY, valueFrom: a}]"),
             "has HTTPS_PROXY",
         ),
         (pod(container="envFrom: [{secretRef: {name: b}}]"), "Secret 'b'; if HTTPS_PROXY"),
