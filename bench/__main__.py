@@ -15,8 +15,8 @@ import uvloop
 from rich.console import Console
 
 from bench.clients import DroppedByApiServer
-from bench.rig import Rig, another_api_server
-from bench.scenarios import fan_out, handovers, join, lists, members, replayed, requests, shards
+from bench.rig import PODS, Rig, another_api_server
+from bench.scenarios import bills, fan_out, handovers, lists, members, replayed, requests
 from bench.table import Results, Scenario
 from proxy.kube.status import SetupError
 from proxy.sandbox.api import Api
@@ -29,11 +29,10 @@ _LONGEST_ROUND_SECONDS = 900
 SCENARIOS = {
     each.name: each
     for each in (
-        *(lists.PAGES, lists.WHOLE, requests.SMALL_READS, requests.FORWARDING),
-        *(fan_out.LABELS, fan_out.OWN_COST, fan_out.UNFILTERED, fan_out.BY_NODE),
-        *(shards.SYNC, shards.EVENTS, shards.STAMPEDE, shards.CONTROLLER_MANAGER),
-        *(members.FOOTPRINT, members.BACKLOG, join.JOIN, handovers.LIVE, handovers.RESTART),
-        *(replayed.INGEST, replayed.LARGE, replayed.SATURATION),
+        *(bills.CONTROLLER, bills.AGENTS, bills.SHARDS),
+        *(lists.PAGES, lists.WHOLE, replayed.LARGE, requests.SMALL_READS),
+        *(fan_out.LABELS, fan_out.OWN_COST, fan_out.BY_NODE, fan_out.MEMORY, replayed.SATURATION),
+        *(requests.FORWARDING, members.WRITES, members.BACKLOG, handovers.RESTART),
     )
 }
 
@@ -78,7 +77,7 @@ async def run(cluster: Cluster, second_url: str, arguments: argparse.Namespace) 
     wanted = arguments.rounds or (1 if arguments.short else None)
     credentials = cluster.ca_file, cluster.tokens["admin"]
     async with Api(cluster.url, *credentials) as api, Api(second_url, *credentials) as writer:
-        rig = Rig(cluster, api, writer, short=arguments.short)
+        rig = Rig(cluster, api, writer, pods=arguments.pods, short=arguments.short)
         scenarios = _runnable(rig, results.scenarios)
         progress.log(f"Creating {rig.pods:,} Pods")
         await rig.populate()
@@ -100,6 +99,9 @@ def main() -> None:
     )
     parser.add_argument(
         "--only", nargs="+", choices=SCENARIOS, metavar="NAME", help=", ".join(SCENARIOS)
+    )
+    parser.add_argument(
+        "--pods", type=int, choices=range(1500, 10**5), default=PODS, metavar="N", help="from 1500"
     )
     parser.add_argument("--out", type=Path, default=Path("bench-results"))
     arguments = parser.parse_args()

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from bench.connections import Connection, Dialer, Reply
-from proxy.kube.media import JSON, PROTOBUF
+from proxy.kube.media import JSON
 from proxy.sandbox.api import in_parallel
 from proxy.sandbox.cluster import Cluster
 from proxy.wire.messages import MAGIC, Envelope, Versioned, WatchEvent
@@ -25,28 +25,25 @@ class DroppedByApiServer(Exception):
 
 
 class Watcher(Reply):
-    """Notes the RV of each event in a JSON watch, and when it came."""
+    """Notes the RV of each event in a watch, and when it came."""
 
     def __init__(self, on_event: Callable[[bytes], None] | None) -> None:
+        """`on_event` is given each line of a watch in JSON."""
         super().__init__()
         self.versions: list[int] = []
         self.times: list[float] = []
-        self.bytes = 0
-        self.synced = False
         self._on_event = on_event
         self._unread = b""
 
     def receive(self, data: bytes) -> None:
-        self.bytes += len(data)
-        self._unread = self._read_events(self._unread + data, time.perf_counter())
+        read = self._read_frames if self.in_protobuf else self._read_lines
+        self._unread = read(self._unread + data, time.perf_counter())
 
-    def _read_events(self, data: bytes, now: float) -> bytes:
+    def _read_lines(self, data: bytes, now: float) -> bytes:
         """Return the start of an event that is not whole yet."""
         start = 0
         while end := data.find(b"\n", start) + 1:
-            if data.startswith(b'{"type":"BOOKMARK"', start):
-                self.synced = True
-            elif (at := data.find(_VERSION, start, end)) >= 0:
+            if (at := data.find(_VERSION, start, end)) >= 0:
                 at += len(_VERSION)
                 self.versions.append(int(data[at : data.index(b'"', at)]))
                 self.times.append(now)
@@ -55,15 +52,11 @@ class Watcher(Reply):
             start = end
         return data[start:]
 
-
-class ProtobufWatcher(Watcher):
-    def _read_events(self, data: bytes, now: float) -> bytes:
+    def _read_frames(self, data: bytes, now: float) -> bytes:
         start = 0
         while (end := start + 4 + int.from_bytes(data[start : start + 4])) <= len(data):
             event, start = WatchEvent.FromString(data[start + 4 : end]), end
-            if event.type == "BOOKMARK":
-                self.synced = True
-            elif event.type != "ERROR":
+            if event.type != "ERROR":
                 pod = Versioned.FromString(unwrap(event.object.raw))
                 self.versions.append(int(pod.metadata.resourceVersion))
                 self.times.append(now)
@@ -81,7 +74,7 @@ async def watching(
     requests: Sequence[Request],
     on_event: Callable[[bytes], None] | None = None,
     *,
-    encoding: str = JSON,
+    accept: str = JSON,
     http2: bool = False,
     tokens: Sequence[str] = (),
 ) -> AsyncIterator[list[Watcher]]:
@@ -91,12 +84,12 @@ async def watching(
 
     async def connect(request: Request) -> Watcher:
         port, parameters = request
-        watcher = (ProtobufWatcher if encoding == PROTOBUF else Watcher)(on_event)
+        watcher = Watcher(on_event)
         connections.append(connection := await dialer.connect(port, next(unused_tokens, "")))
-        connection.get(f"/api/v1/pods?watch=1&{urlencode(parameters)}", encoding, watcher)
+        connection.send(watcher, f"/api/v1/pods?watch=1&{urlencode(parameters)}", accept)
         head = await asyncio.wait_for(watcher.head, _PATIENCE_SECONDS)
         cached = head.get("shardwatch-route", "cache").startswith("cache")
-        if not (head[":status"] == "200" and cached and head["content-type"].startswith(encoding)):
+        if head[":status"] != "200" or not cached:
             raise RuntimeError(f"a watch was not served as intended: {head}")
         return watcher
 
@@ -104,13 +97,13 @@ async def watching(
         yield await in_parallel(connect, requests, at_once=100)
     finally:
         for connection in connections:
-            connection.transport.abort()
+            connection.close()
 
 
 @asynccontextmanager
-async def feed_running(cluster: Cluster, port: int, encoding: str) -> AsyncIterator[None]:
+async def feed_running(cluster: Cluster, port: int, accept: str) -> AsyncIterator[None]:
     """Keep a proxy's feed of Pods running, as any informer behind it does."""
-    async with watching(cluster, [(port, {"labelSelector": "absent"})], encoding=encoding):
+    async with watching(cluster, [(port, {"labelSelector": "absent"})], accept=accept):
         yield
 
 
@@ -128,7 +121,7 @@ async def until(done: Callable[[Watcher], bool], watchers: Sequence[Watcher]) ->
 async def check_delivery(watchers: Sequence[Watcher], expected: Sequence[list[int]]) -> int:
     """Wait until each has exactly its versions, in order, and return the number of deliveries."""
     wanted = dict(zip(watchers, expected, strict=True))
-    await until(lambda each: each.versions[-1:] >= wanted[each][-1:], watchers)
+    await until(lambda each: not wanted[each] or wanted[each][-1] in each.versions, watchers)
     if any(watcher.versions != wanted[watcher] for watcher in watchers):
         raise RuntimeError("a watcher lost, repeated or reordered an event")
     return sum(map(len, expected))

@@ -1,6 +1,8 @@
-"""GETs over HTTP/1.1 or HTTP/2, with no task for each: a replica may have 20,000 watchers."""
+"""The measured clients' connections. They offer what Go's do, and need no task each."""
 
 import asyncio
+import gzip
+import re
 import ssl
 from abc import ABC, abstractmethod
 from typing import Any
@@ -10,7 +12,11 @@ from h2.connection import H2Connection
 from h2.events import DataReceived, ResponseReceived, StreamEnded, StreamReset
 from h2.settings import SettingCodes
 
+from proxy.kube.media import JSON, PROTOBUF
+from proxy.kube.status import ApiError
 from proxy.sandbox.cluster import Cluster
+
+PREFERS_PROTOBUF = f"{PROTOBUF}, {JSON}"
 
 # These are Go's defaults. With the protocol's own, the API server would often wait for its client.
 _GO_SETTINGS = {
@@ -19,6 +25,9 @@ _GO_SETTINGS = {
     SettingCodes.MAX_FRAME_SIZE: 2**20,
 }
 _GO_CONNECTION_WINDOW = 2**30
+_MERGE_PATCH = "application/merge-patch+json"
+_CHUNK_START = re.compile(rb"(?:\r\n)?(?:0\r\n|(?P<size>[1-9a-f][0-9a-f]*))\r\n")
+"""With the end of the chunk before it. The last chunk has no size."""
 
 
 class Reply:
@@ -40,12 +49,21 @@ class Reply:
         if not self.ended.done():
             self.ended.set_result(None)
 
+    @property
+    def body(self) -> bytes:
+        sent, coding = b"".join(self.parts), self.head.result().get("content-encoding")
+        return gzip.decompress(sent) if coding == "gzip" else sent
+
+    @property
+    def in_protobuf(self) -> bool:
+        return self.head.result()["content-type"].startswith(PROTOBUF)
+
 
 class Connection(asyncio.Protocol, ABC):
     """Carries one request at a time."""
 
     def __init__(self, token: str) -> None:
-        self._authorization = f"Bearer {token}"
+        self.headers = {"authorization": f"Bearer {token}", "accept-encoding": "gzip"}
         self._reply: Reply | None = None
 
     def connection_made(self, transport: Any) -> None:
@@ -55,54 +73,61 @@ class Connection(asyncio.Protocol, ABC):
         if self._reply:
             self._reply.end()
 
-    def get(self, target: str, accept: str, reply: Reply) -> None:
-        self._reply = reply
-        self.transport.write(self._request(target, accept))
+    def send(self, reply: Reply, target: str, accept: str, patch: bytes = b"") -> None:
+        """Send a GET, or a merge patch if there is one."""
+        self._reply, headers = reply, self.headers | {"accept": accept}
+        if patch:
+            headers |= {"content-type": _MERGE_PATCH, "content-length": str(len(patch))}
+        self.transport.write(self._request("PATCH" if patch else "GET", target, headers, patch))
+
+    async def ask(self, target: str, accept: str = JSON, patch: bytes = b"") -> Reply:
+        self.send(reply := Reply(), target, accept, patch)
+        await reply.ended
+        if (head := await reply.head)[":status"] != "200":
+            raise ApiError.from_status(reply.body, int(head[":status"]))
+        return reply
+
+    def close(self) -> None:
+        self.transport.abort()
 
     @abstractmethod
-    def _request(self, target: str, accept: str) -> bytes: ...
+    def _request(self, method: str, target: str, headers: dict[str, str], body: bytes) -> bytes: ...
 
 
 class _Http1(Connection):
     _unread = b""
-    _length: int | None = None
-    """Of a body that is not chunked."""
+    _chunked = False
+    _left = 0
+    """The bytes that are still to come of a chunk, or of a body that is not chunked."""
 
-    def _request(self, target: str, accept: str) -> bytes:
-        headers = f"Host: localhost\r\nAccept: {accept}\r\nAuthorization: {self._authorization}"
-        return f"GET {target} HTTP/1.1\r\n{headers}\r\n\r\n".encode()
+    def _request(self, method: str, target: str, headers: dict[str, str], body: bytes) -> bytes:
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        return f"{method} {target} HTTP/1.1\r\nhost: localhost\r\n{lines}\r\n".encode() + body
 
     def data_received(self, data: bytes) -> None:
-        reply, data, start = self._reply, self._unread + data, 0
+        reply, data, at = self._reply, self._unread + data, 0
         assert reply
         if not reply.head.done():
-            if (start := data.find(b"\r\n\r\n") + 4) < 4:
+            if (at := data.find(b"\r\n\r\n") + 4) < 4:
                 self._unread = data
                 return
-            status, *lines = data[: start - 4].decode().lower().split("\r\n")
+            status, *lines = data[: at - 4].decode().lower().split("\r\n")
             head = dict(line.split(": ", 1) for line in lines)
             reply.head.set_result(head | {":status": status.split()[1]})
-            self._length = None if "transfer-encoding" in head else int(head["content-length"])
-        if self._length is None:
-            start = self._read_chunks(data, start, reply)
-        elif len(data) - start >= self._length:
-            reply.receive(data[start:])
-            reply.end()
-            start = len(data)
-        self._unread = data[start:]
-
-    def _read_chunks(self, data: bytes, start: int, reply: Reply) -> int:
-        """Return where the first chunk that is not whole yet starts."""
-        while (size_end := data.find(b"\r\n", start)) >= 0:
-            end = size_end + 2 + (size := int(data[start:size_end], 16))
-            if end + 2 > len(data):
-                break
-            if size:
-                reply.receive(data[size_end + 2 : end])
-            else:
+            self._chunked = "transfer-encoding" in head
+            self._left = 0 if self._chunked else int(head["content-length"])
+        while not reply.ended.done():
+            if self._left and at < len(data):
+                reply.receive(part := data[at : at + self._left])
+                at, self._left = at + len(part), self._left - len(part)
+            elif not (self._left or self._chunked):
                 reply.end()
-            start = end + 2
-        return start
+            elif not self._left and (start := _CHUNK_START.match(data, at)):
+                at, self._left = start.end(), int(start["size"] or b"0", 16)
+                self._chunked = bool(self._left)
+            else:
+                break
+        self._unread = data[at:]
 
 
 class _Http2(Connection):
@@ -113,11 +138,12 @@ class _Http2(Connection):
         self._h2.update_settings(dict(_GO_SETTINGS.items()))
         self._h2.increment_flow_control_window(_GO_CONNECTION_WINDOW)
 
-    def _request(self, target: str, accept: str) -> bytes:
-        headers = {":method": "GET", ":scheme": "https", ":authority": "localhost", ":path": target}
-        headers |= {"accept": accept, "authorization": self._authorization}
+    def _request(self, method: str, target: str, headers: dict[str, str], body: bytes) -> bytes:
+        pseudo = {":method": method, ":scheme": "https", ":authority": "localhost", ":path": target}
         stream = self._h2.get_next_available_stream_id()
-        self._h2.send_headers(stream, list(headers.items()), end_stream=True)
+        self._h2.send_headers(stream, list((pseudo | headers).items()), end_stream=not body)
+        if body:
+            self._h2.send_data(stream, body, end_stream=True)
         return self._h2.data_to_send()
 
     def data_received(self, data: bytes) -> None:
@@ -138,11 +164,11 @@ class _Http2(Connection):
 class Dialer:
     """Connects to ports on loopback, by default as the cluster's admin."""
 
-    def __init__(self, cluster: Cluster, *, http2: bool) -> None:
+    def __init__(self, cluster: Cluster, *, http2: bool = False) -> None:
         self._token, self._http2 = cluster.tokens["admin"], http2
         self._tls = ssl.create_default_context(cafile=cluster.ca_file)
-        # Some systems put P-384 first, which Go does not. A handshake then costs seven times more.
-        self._tls.set_ecdh_curve("prime256v1")
+        # Some systems put P-384 first, which Go does not. A handshake then costs ten times more.
+        self._tls.set_ecdh_curve("X25519")
         self._tls.set_alpn_protocols(["h2" if http2 else "http/1.1"])
 
     async def connect(self, port: int, token: str = "") -> Connection:

@@ -41,7 +41,7 @@ class Fleet:
         self.exits: Counter[str] = Counter()
         self.url = ""
         self._rig, self._stack = rig, stack
-        self._tokens: dict[str, str] = {}
+        self.tokens: dict[str, str] = {}
         self._pods = f"/api/v1/namespaces/{self.namespace}/pods"
         self._flags = [
             *flags,
@@ -63,11 +63,10 @@ class Fleet:
             "leases": [f"{self.namespace}/{_LEASE}"],
             "members": {"handover": handover} | ({"delay": "12s"} if self._rig.short else {}),
         }
-        empty = {"resources": {"*": {"labelSelector": "absent"}}}
-        views = {ring.VIEW: view, "empty": empty}
+        views = {ring.VIEW: view}
         config = yaml.safe_dump({"apiVersion": "shardwatch/v1", "views": views})
         for _ in range(count):
-            replica = Replica(cluster, "--protobuf", config=config, namespace=self.namespace)
+            replica = Replica(cluster, config=config, namespace=self.namespace)
             self.replicas.append(self._stack.enter_context(replica))
         self.url = self.replicas[0].url
 
@@ -82,9 +81,9 @@ class Fleet:
                 "boundObjectRef": {"kind": "Pod", "apiVersion": "v1", "name": name, "uid": uid}
             }
             issued = await api.create(f"{accounts}/{_ACCOUNT}/token", {"spec": bound})
-            self._tokens[name] = issued["status"]["token"]
+            self.tokens[name] = issued["status"]["token"]
         for name in names:
-            process = controller_manager(self._rig, self.url, self._tokens[name], *self._flags)
+            process = controller_manager(self._rig, self.url, self.tokens[name], *self._flags)
             self.members[name] = self._stack.enter_context(running(process))
 
     async def divided(self) -> ring.Owners:
@@ -107,7 +106,7 @@ class Fleet:
         """kube-controller-manager never releases its Lease, so send what client-go would."""
         await self.kill(name)
         path = f"{ring.leases_in(self.namespace)}/{_LEASE}"
-        async with self._rig.client_of(self.url, self._tokens[name]) as member:
+        async with self._rig.client_of(self.url, self.tokens[name]) as member:
             lease = await member.get(path)
             lease["spec"] |= {"holderIdentity": "", "leaseDurationSeconds": 1}
             await member.call("PUT", f"{path}-{name}", lease)

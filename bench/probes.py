@@ -1,4 +1,4 @@
-"""Finding out where a ReplicaSet controller is at work, by giving it work all the time."""
+"""Work for a ReplicaSet controller: a backlog, or probes that show where it is at work."""
 
 import asyncio
 import itertools
@@ -8,8 +8,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 import orjson
+from yarl import URL
 
-from bench.clients import DroppedByApiServer
+from bench.clients import DroppedByApiServer, until, watching
 from bench.rig import NAMESPACES, Rig, in_background, namespace_of
 from bench.ring import PATIENCE_SECONDS
 from hashring import hash_name
@@ -21,6 +22,7 @@ TENANTS = sorted(map(namespace_of, range(NAMESPACES)), key=hash_name)
 
 _REST_SECONDS = 0.3
 _OURS = {"work": "sample"}
+_MADE = "work=sample"
 
 
 def replica_set_in(namespace: str) -> str:
@@ -33,7 +35,7 @@ def _collection(namespace: str) -> str:
 
 @asynccontextmanager
 async def replica_sets(rig: Rig, namespaces: Collection[str]) -> AsyncIterator[None]:
-    """Keep a ReplicaSet of no Pods in each namespace."""
+    """Keep a ReplicaSet of no Pods in each namespace. Its Pods, if it gets any, go with it."""
     template = {"metadata": {"labels": _OURS}, "spec": sample_pod("sample")["spec"]}
     spec = {"replicas": 0, "selector": {"matchLabels": _OURS}, "template": template}
     body = {"metadata": {"name": "sample"}, "spec": spec}
@@ -42,6 +44,38 @@ async def replica_sets(rig: Rig, namespaces: Collection[str]) -> AsyncIterator[N
         yield
     finally:
         await in_parallel(rig.writer.delete, map(replica_set_in, namespaces))
+        pods = (f"/api/v1/namespaces/{each}/pods" for each in namespaces)
+        await in_parallel(partial(rig.writer.delete, labelSelector=_MADE), pods)
+
+
+async def all_observed(rig: Rig) -> None:
+    """Wait until the controller has handled each ReplicaSet as it is now."""
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while any(
+            each["status"].get("observedGeneration") != each["metadata"]["generation"]
+            for each in (await rig.writer.get("/apis/apps/v1/replicasets"))["items"]
+        ):
+            await asyncio.sleep(0.5)
+
+
+async def scale_up(rig: Rig, namespaces: Collection[str], replicas: int) -> float:
+    """Return the seconds until the last Pod has been made."""
+    wanted, made = replicas * len(namespaces), []
+
+    def note(line: bytes) -> None:
+        if orjson.loads(line)["type"] == "ADDED":
+            made.append(time.perf_counter())
+
+    start = {"labelSelector": _MADE, "resourceVersion": await rig.writer.revision()}
+    async with watching(rig.cluster, [(URL(rig.writer.url).port or 0, start)], note) as watchers:
+        started, change = time.perf_counter(), {"spec": {"replicas": replicas}}
+        paths = map(replica_set_in, sorted(namespaces))
+        await in_parallel(partial(rig.writer.patch, body=change), paths)
+        await until(lambda _: len(made) >= wanted, watchers)
+        await all_observed(rig)
+    if len(made) != wanted:
+        raise RuntimeError(f"the controller made {len(made)} Pods for {wanted}")
+    return made[-1] - started
 
 
 class Probes:

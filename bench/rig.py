@@ -15,19 +15,18 @@ from typing import Any, TypeVar
 import psutil
 import uvloop
 
-from proxy.kube.media import JSON, PROTOBUF
 from proxy.sandbox.api import Api, in_parallel
 from proxy.sandbox.cluster import Cluster
 from proxy.sandbox.pods import sample_pod
 from proxy.sandbox.process import Process, answers, free_port
-from proxy.sandbox.replica import Replica
 from proxy.sandbox.rights import EVERYWHERE, Right
 
 T = TypeVar("T")
 
 EVENTS_A_SECOND = 80
 GROUPS = 16
-NODES = 500
+PODS = 10_000
+NODES = 100
 NAMESPACES = 100
 TEAM_SIZE = 60
 """How many Pods share one value of the label `team`."""
@@ -79,7 +78,7 @@ async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]
 
 
 class Rig:
-    def __init__(self, cluster: Cluster, api: Api, writer: Api, *, short: bool) -> None:
+    def __init__(self, cluster: Cluster, api: Api, writer: Api, *, pods: int, short: bool) -> None:
         """`api` is a client of the API server that is measured, and `writer` of the second one.
 
         A write costs an API server a hundred times what a delivery does. If one server did both,
@@ -90,7 +89,7 @@ class Rig:
         self.writer = writer
         self.short = short
         self.round = 0
-        self.pods = self.scaled(10_000)
+        self.pods = self.scaled(pods)
         self.uids: list[str] = []
         self.mishaps: list[str] = []
         """A sentence for each measurement that was repeated or dropped."""
@@ -116,9 +115,6 @@ class Rig:
 
     def client_of(self, url: str, token: str = "") -> Api:
         return Api(url, self.cluster.ca_file, token or self.cluster.tokens["admin"])
-
-    def proxy(self, encoding: str = JSON, config: str = "") -> Replica:
-        return Replica(self.cluster, *["--protobuf"] * (encoding == PROTOBUF), config=config)
 
     async def agent_tokens(self, count: int) -> list[str]:
         """As the Pods of a DaemonSet have: one account, but each token needs its own reviews."""
@@ -154,9 +150,9 @@ class Rig:
 
         return await asyncio.to_thread(uvloop.run, churn())
 
-    async def collect_garbage(self, server: Api | None = None) -> None:
+    async def collect_garbage(self) -> None:
         """One collection of the API server's heap costs as much as thousands of deliveries."""
-        await (await (server or self.api).open("/debug/pprof/heap", gc=1)).read()
+        await (await self.api.open("/debug/pprof/heap", gc=1)).read()
 
     @contextmanager
     def program(self, name: str, *arguments: object) -> Iterator[tuple[Process, int]]:

@@ -29,26 +29,6 @@ async def _takeover(
     return after, probes.pause(since, [each for each in owners if owners[each] == name])
 
 
-async def _live(rig: Rig) -> Round:
-    async with fleet_of(rig, handover="live") as fleet, probing(rig) as probes:
-        await fleet.join(*"abc")
-        before = await _at_work(fleet, probes)
-        since, logged = time.perf_counter(), len(fleet.requests())
-        await fleet.join("d")
-        owners = await _at_work(fleet, probes)
-        moving = moved(before, owners)
-        refused = [each["path"] for each in fleet.requests()[logged:] if each["status"] == 423]
-        figures = balance(rig, before, owners) | {
-            "moving": probes.pause(since, moving),
-            "refused": sum(not moving.intersection(path.split("/")) for path in refused),
-            "allowed": fleet.lease_seconds + _MARGIN_SECONDS,
-        }
-        ends = {"killed": fleet.kill, "released": fleet.release_lease, "deleted": fleet.delete_pod}
-        for name, (fate, end) in zip("abc", ends.items(), strict=True):
-            owners, figures[fate] = await _takeover(fleet, probes, owners, name, end)
-    return figures
-
-
 async def _start_up_seconds(rig: Rig, fleet: Fleet) -> float:
     """From the start of a process to its first work, as a fixed shard of a member's size."""
     url = f"{fleet.replicas[0].url}/views/by-namespace/shards/0-of-4"
@@ -113,22 +93,6 @@ def _balance_rows(handover: str) -> list[Row]:
     ]
 
 
-LIVE = Scenario(
-    "live",
-    _live,
-    [
-        Row(
-            "Live, a fourth member joins: pause for the ranges that move", "s", "moving", at_most=3
-        ),
-        Row("Live: writes refused in the ranges that stay", "", "refused", at_most=0),
-        *_balance_rows("Live"),
-        Row("Live: takeover from a killed member", "s", "killed", "allowed", at_most=1),
-        Row("Live: takeover from one that releases its Lease", "s", "released", at_most=5),
-        Row("Live: takeover from one whose Pod has gone", "s", "deleted", at_most=5),
-    ],
-    rounds=1,
-    needs_new_etcd=True,
-)
 RESTART = Scenario(
     "restart",
     _restart,

@@ -1,124 +1,102 @@
-"""What members buy: a smaller share of the memory and CPU each, and a backlog done sooner."""
+"""What a member's writes cost the proxy, and how much sooner members work off a backlog."""
 
-import asyncio
-import time
-from contextlib import ExitStack
+import itertools
+from collections import defaultdict
+from contextlib import ExitStack, closing
 from functools import partial
 
-import orjson
-
-from bench.clients import until, watching
-from bench.fleet import controller_manager, fleet_of
-from bench.probes import TENANTS, replica_set_in, replica_sets
-from bench.rig import Rig, cpu_seconds, megabytes, running
-from bench.ring import PATIENCE_SECONDS
+from bench.connections import Connection, Dialer
+from bench.fleet import fleet_of
+from bench.probes import TENANTS, all_observed, replica_sets, scale_up
+from bench.rig import Meter, Rig
+from bench.scenarios.requests import take_turn
 from bench.table import Round, Row, Scenario
 from proxy.sandbox.api import in_parallel
-from proxy.sandbox.process import Process
 
-_CONTROLLERS = "--controllers=deployment,replicaset,job,endpointslice"
 _RATE_LIMIT = ("--kube-api-qps=10", "--kube-api-burst=3")
 """Low, so that it limits four members before two cores do, and a burst gives them little free."""
 _PODS_A_TENANT = 3
-_MADE = "work=sample"
-_SIZES = {1: "one member", 2: "two", 4: "four"}
+_AT_ONCE = 8
+_TURNS = 8
+_WAYS = {"first": (0,), "second": (1,), "both": (0, 1)}
+"""The replicas over which the writers' connections are spread."""
 
 
-async def synced(*managers: Process) -> None:
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        for manager in managers:
-            while '"Caches are synced" controller="ReplicaSet"' not in manager.log.read_text():
-                await asyncio.sleep(0.05)
-
-
-async def _footprint(rig: Rig) -> Round:
-    """All six start together and follow the same updates, so they meet the same conditions."""
-    admin = rig.cluster.tokens["admin"]
-    async with fleet_of(rig, _CONTROLLERS) as fleet:
+async def _writes(rig: Rig) -> Round:
+    """The tokens of two working members patch ConfigMaps, which nothing watches."""
+    cpu, dialer = defaultdict[tuple[str, str, int], float](float), Dialer(rig.cluster)
+    async with fleet_of(rig, proxies=2) as fleet:
+        await fleet.join(*"ab")
+        owners = await fleet.divided()
+        tenants = TENANTS[:: len(TENANTS) // _AT_ONCE][:_AT_ONCE]
+        collections = [f"/api/v1/namespaces/{each}/configmaps" for each in tenants]
+        body = {"metadata": {"name": fleet.namespace}}
+        await in_parallel(partial(rig.writer.create, body=body), collections)
+        paths = [f"{each}/{fleet.namespace}" for each in collections]
+        tokens = {
+            "member": [fleet.tokens[owners[each]] for each in tenants],
+            "forwarded": [rig.cluster.tokens["admin"]] * _AT_ONCE,
+        }
         with ExitStack() as stack:
-            await fleet.join(*"abcd")
-            idle, unsharded = (
-                stack.enter_context(running(controller_manager(rig, url, admin, _CONTROLLERS)))
-                for url in (f"{fleet.url}/views/empty", rig.cluster.url)
-            )
-            await fleet.divided()
-            await synced(idle, unsharded, *fleet.members.values())
-            await rig.churn(events=1000)
-            figures: Round = {}
-            for name, read in (("memory", megabytes), ("CPU", cpu_seconds)):
-                figures |= {
-                    f"idle, {name}": read(idle),
-                    f"unsharded, {name}": read(unsharded) - read(idle),
-                    f"member, {name}": max(map(read, fleet.members.values())) - read(idle),
-                }
-    return figures
+            senders: dict[tuple[str, str], list[tuple[Connection, str]]] = {}
+            for who, way in itertools.product(tokens, _WAYS):
+                ports = itertools.cycle(fleet.replicas[each].port for each in _WAYS[way])
+                made = [await dialer.connect(next(ports), token) for token in tokens[who]]
+                held = [stack.enter_context(closing(each)) for each in made]
+                senders[who, way] = list(zip(held, paths, strict=True))
+                await take_turn(senders[who, way], patch=True, count=3)
+            del senders["forwarded", "both"]
+            for _, (who, way) in itertools.product(range(turns := rig.scaled(_TURNS)), senders):
+                meters = [Meter(each.process) for each in fleet.replicas]
+                sent = len(await take_turn(senders[who, way], patch=True))
+                for replica, meter in enumerate(meters):
+                    cpu[who, way, replica] += 1e6 * meter.total / (sent * turns)
+    return {
+        **{f"{who}, {way}": cpu[who, way, 0] + cpu[who, way, 1] for who, way in senders},
+        "the busier of two": max(cpu["member", "both", 0], cpu["member", "both", 1]),
+        "one": (cpu["member", "first", 0] + cpu["member", "second", 1]) / 2,
+    }
 
 
 async def _work_off(rig: Rig, count: int) -> float:
     tenants = TENANTS[:: 12 if rig.short else 2]
-    wanted, scale_up = _PODS_A_TENANT * len(tenants), {"spec": {"replicas": _PODS_A_TENANT}}
-    made: list[float] = []
-
-    def note(line: bytes) -> None:
-        if orjson.loads(line)["type"] == "ADDED":
-            made.append(time.perf_counter())
-
-    try:
-        async with replica_sets(rig, tenants), fleet_of(rig, *_RATE_LIMIT) as fleet:
-            await fleet.join(*"abcd"[:count])
-            await fleet.divided()
-            await _all_observed(rig)
-            request = rig.cluster.port, {"labelSelector": _MADE}
-            async with watching(rig.cluster, [request], note) as watchers:
-                started = time.perf_counter()
-                paths = map(replica_set_in, sorted(tenants))
-                await in_parallel(partial(rig.writer.patch, body=scale_up), paths)
-                await until(lambda _: len(made) >= wanted, watchers)
-                await _all_observed(rig)
-            if len(made) != wanted:
-                raise RuntimeError(f"{count} members made {len(made)} Pods for {wanted}")
-            return made[-1] - started
-    finally:
-        pods = (f"/api/v1/namespaces/{each}/pods" for each in tenants)
-        await in_parallel(partial(rig.writer.delete, labelSelector=_MADE), pods)
-
-
-async def _all_observed(rig: Rig) -> None:
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        while any(
-            each["status"].get("observedGeneration") != each["metadata"]["generation"]
-            for each in (await rig.writer.get("/apis/apps/v1/replicasets"))["items"]
-        ):
-            await asyncio.sleep(0.3)
+    async with replica_sets(rig, tenants), fleet_of(rig, *_RATE_LIMIT) as fleet:
+        await fleet.join(*"abcd"[:count])
+        await fleet.divided()
+        await all_observed(rig)
+        return await scale_up(rig, tenants, _PODS_A_TENANT)
 
 
 async def _backlog(rig: Rig) -> Round:
-    return {_SIZES[count]: await _work_off(rig, count) for count in rig.in_turn(list(_SIZES))}
+    sizes = rig.in_turn([("one member", 1), ("four", 4)])
+    return {name: await _work_off(rig, count) for name, count in sizes}
 
 
-FOOTPRINT = Scenario(
-    "footprint",
-    _footprint,
+WRITES = Scenario(
+    "member-writes",
+    _writes,
     [
+        *(
+            Row(
+                f"A member's write through the {way} replica: both replicas' CPU",
+                *("µs", f"member, {way}", f"forwarded, {way}"),
+                at_most=1.15,
+            )
+            for way in ("first", "second")
+        ),
         Row(
-            f"Four members of kube-controller-manager: the largest one's {name} above idle",
-            *(unit, f"member, {name}", f"unsharded, {name}"),
-            at_most=1.3 / 4,
-        )
-        for name, unit in (("memory", "MB"), ("CPU", "s"))
+            "Members' writes through two replicas: the busier one's CPU, over one replica's",
+            *("µs", "the busier of two", "one"),
+            at_most=0.6,
+        ),
     ],
+    rounds=1,
+    needs_new_etcd=True,
 )
 BACKLOG = Scenario(
     "backlog",
     _backlog,
-    [
-        Row(
-            f"{size.title()} members work off a backlog of 150 Pods: time",
-            *("s", "one member", size),
-            charted_as=f"A backlog, {size} members instead of one: time",
-        )
-        for size in ("two", "four")
-    ],
+    [Row("Four members work off a backlog of 150 Pods: time", "s", "one member", "four")],
     rounds=1,
     needs_new_etcd=True,
 )

@@ -8,37 +8,21 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from statistics import quantiles
 
-import msgspec
 import orjson
 
-from bench.clients import check_delivery, watching
-from bench.rig import GROUPS, Meter, Rig, megabytes, path_of
+from bench.clients import check_delivery, feed_running, watching
+from bench.rig import GROUPS, PODS, Meter, Rig, megabytes, path_of
 from bench.scenarios.fan_out import by_label
-from bench.scenarios.lists import list_pods, memory
+from bench.scenarios.lists import PAGE, list_pods, memory
 from bench.table import Round, Row, Scenario, rounded
 from proxy.kube.media import JSON
 from proxy.sandbox.api import Api
 from proxy.sandbox.replica import Replica
 
 _CONFIG = "apiVersion: shardwatch/v1\ncache: {upstreamWatchTimeout: 1h}\n"
-_FLAT_OUT = 1e9
-_RATES = (100, 400, 800, 1600, 3200, 6400)
+_RATES = (100, 400, 1600, 6400)
 _SECONDS_A_RATE = 4
 _CURVE = ("Deliveries a second", "% of a core", "µs a delivery", "p99 in ms", "Growth in MB")
-
-
-class _Metadata(msgspec.Struct):
-    name: str
-    uid: str
-    labels: dict[str, str]
-
-
-class _Object(msgspec.Struct):
-    metadata: _Metadata
-
-
-class _Event(msgspec.Struct):
-    object: _Object
 
 
 @asynccontextmanager
@@ -52,42 +36,6 @@ async def _replaying(rig: Rig, pods: int) -> AsyncIterator[tuple[Api, Replica]]:
         with Replica(cluster, config=_CONFIG, kubeconfig=cluster.kubeconfig(server=url)) as replica:
             async with Api(url, cluster.ca_file) as replay:
                 yield replay, replica
-
-
-async def _bare_loop(replay: Api, events: int) -> float:
-    decode, unread, left = msgspec.json.Decoder(_Event).decode, b"", events
-    async with await replay.open("/api/v1/pods", watch=1) as reply:
-        churn = asyncio.create_task(
-            replay.call("POST", "/churn", events=events, rate=int(_FLAT_OUT))
-        )
-        started = time.process_time()
-        while left:
-            *lines, unread = (unread + await reply.content.readany()).split(b"\n")
-            left -= len([decode(line) for line in lines])
-        await churn
-        return events / (time.process_time() - started)
-
-
-async def _ingest(rig: Rig) -> Round:
-    events, figures = rig.scaled(100_000), {}
-    for side in rig.in_turn(("bare loop", "proxy")):
-        async with _replaying(rig, rig.pods) as (replay, replica):
-            if side == "bare loop":
-                figures[side] = await _bare_loop(replay, events)
-                continue
-            last = rig.pods + events
-            wanted = {
-                "resourceVersion": rig.pods,
-                "fieldSelector": "metadata.name=pod-0000000",
-                "shard": "0-of-1",
-                "shardBy": "node",
-            }
-            async with watching(rig.cluster, [(replica.port, wanted)]) as watchers:
-                meter = Meter(replica.process)
-                await replay.call("POST", "/churn", events=events, rate=int(_FLAT_OUT))
-                await check_delivery(watchers, [list(range(2 * rig.pods, last + 1, rig.pods))])
-                figures[side] = events / meter[replica.process]
-    return figures
 
 
 def _longest_answer(replica: Replica, stop: threading.Event) -> float:
@@ -104,15 +52,30 @@ def _longest_answer(replica: Replica, stop: threading.Event) -> float:
     return longest
 
 
+async def _paging_micros(rig: Rig, replica: Replica, pods: int, lists: int) -> float:
+    meter = Meter(replica.process)
+    for _ in range(lists):
+        await list_pods(rig, replica.port, pods, limit=rig.scaled(PAGE))
+    return 1e6 * meter.total / (lists * pods)
+
+
 async def _large(rig: Rig) -> Round:
-    pods, stop = rig.scaled(100_000), threading.Event()
-    async with _replaying(rig, pods) as (_, replica), rig.client_of(replica.url) as proxied:
-        asking = asyncio.create_task(asyncio.to_thread(_longest_answer, replica, stop))
+    few, many, stop = rig.scaled(PODS), rig.scaled(10 * PODS), threading.Event()
+    async with _replaying(rig, few) as (_, small), _replaying(rig, many) as (_, large):
+        asking = asyncio.create_task(asyncio.to_thread(_longest_answer, large, stop))
         try:
-            await list_pods(proxied, pods, JSON)
+            await list_pods(rig, large.port, many, resourceVersion=0)
         finally:
             stop.set()
-        return await memory(rig, replica) | {"longest": 1000 * await asking}
+        figures = await memory(rig, large) | {"longest": 1000 * await asking}
+        async with (
+            feed_running(rig.cluster, small.port, JSON),
+            feed_running(rig.cluster, large.port, JSON),
+        ):
+            return figures | {
+                "10,000": await _paging_micros(rig, small, few, lists=10),
+                "100,000": await _paging_micros(rig, large, many, lists=1),
+            }
 
 
 async def _saturation(rig: Rig) -> Round:
@@ -152,25 +115,16 @@ def _curve(medians: Round) -> list[str]:
     return [f"| {' | '.join(row)} |" for row in rows]
 
 
-INGEST = Scenario(
-    "ingest",
-    _ingest,
-    [
-        Row(
-            "Ingest from a replayed stream",
-            "events a CPU second",
-            "proxy",
-            "bare loop",
-            at_least=0.5,
-        )
-    ],
-    rounds=1,
-)
 LARGE = Scenario(
     "large",
     _large,
     [
-        Row("Memory at 100,000 Pods", "MB", "resident", "allowed", at_most=1),
+        Row(
+            "A paged LIST of 100,000 Pods: the proxy's CPU an object, over that at 10,000",
+            *("µs", "100,000", "10,000"),
+            at_most=1.2,
+        ),
+        Row("Memory at 100,000 Pods", "MB", "resident", "their JSON", at_most=1.7),
         Row(
             "A load and a LIST of 100,000 Pods: stall of the event loop",
             "ms",

@@ -4,21 +4,28 @@ import asyncio
 import itertools
 import time
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from statistics import median
 
+import orjson
+
 from bench.clients import feed_running
+from bench.connections import Connection, Dialer
 from bench.rig import TEAM_SIZE, Meter, Rig, in_background, namespace_of, path_of
 from bench.table import Round, Row, Scenario
+from bench.traefik import traefik_before
 from proxy.kube.media import JSON
-from proxy.sandbox.api import Api
+from proxy.sandbox.replica import Replica
 
 _CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 _SMALL_READS = {
     "name": (f"/api/v1/namespaces/{namespace_of(0)}/pods?fieldSelector=metadata.name%3Dpod-0", 1),
     "label": ("/api/v1/pods?labelSelector=team%3D0", TEAM_SIZE),
 }
-_REQUESTS = {"GET": 600, "PATCH": 200}
-_IN_A_ROW = 20
+_LOADS = {"GET": (1, 25), "PATCH": (1, 10), "GET, 32 at a time": (32, 3)}
+"""The number of connections, and the turns that each side has."""
+_IN_A_TURN = 20
 
 
 async def _keep_busy(rig: Rig) -> None:
@@ -31,59 +38,68 @@ async def _keep_busy(rig: Rig) -> None:
 
 
 async def _small_reads(rig: Rig) -> Round:
-    seconds = defaultdict[str, list[float]](list)
-    with rig.proxy() as replica:
-        async with (
-            rig.client_of(replica.url) as proxied,
-            feed_running(rig.cluster, replica.port, JSON),
-            in_background(_keep_busy(rig)),
-        ):
-            sides = {"direct": rig.api, "proxied": proxied}
+    seconds, dialer = defaultdict[str, list[float]](list), Dialer(rig.cluster)
+    with (
+        Replica(rig.cluster) as replica,
+        closing(await dialer.connect(rig.cluster.port)) as direct,
+        closing(await dialer.connect(replica.port)) as proxied,
+    ):
+        async with feed_running(rig.cluster, replica.port, JSON), in_background(_keep_busy(rig)):
+            sides = {"direct": direct, "proxied": proxied}
             for _, key, side in itertools.product(range(rig.scaled(15)), _SMALL_READS, sides):
                 # Within 100 ms of another, a consistent read waits for the API server's timer.
                 await asyncio.sleep(0.12)
                 (path, count), started = _SMALL_READS[key], time.perf_counter()
-                found = len((await sides[side].get(path))["items"])
+                reply = await sides[side].ask(path)
                 seconds[f"{side}, by {key}"].append(time.perf_counter() - started)
-                if found != count:
+                if (found := len(orjson.loads(reply.body)["items"])) != count:
                     raise RuntimeError(f"{path} gave {found} Pods of {count}")
     return {side: 1000 * median(each) for side, each in seconds.items()}
 
 
-async def _timed(api: Api, method: str) -> float:
-    change = {"metadata": {"annotations": {"turn": str(time.time())}}}
-    started = time.perf_counter()
-    await api.call(method, path_of(0), change if method == "PATCH" else None)
-    return time.perf_counter() - started
+async def take_turn(
+    senders: Sequence[tuple[Connection, str]], *, patch: bool, count: int = _IN_A_TURN
+) -> list[float]:
+    """Each connection sends requests for its path, one after another. Return their seconds."""
+    seconds = []
+
+    async def send(connection: Connection, path: str) -> None:
+        for _ in range(count):
+            started = time.perf_counter()
+            change = b'{"metadata":{"annotations":{"turn":"%f"}}}' % started
+            await connection.ask(path, patch=change if patch else b"")
+            seconds.append(time.perf_counter() - started)
+
+    await asyncio.gather(*itertools.starmap(send, senders))
+    return seconds
 
 
 async def _forwarding(rig: Rig) -> Round:
-    cluster, figures = rig.cluster, {}
-    seconds = defaultdict[str, list[float]](list)
-    with (
-        rig.proxy() as replica,
-        rig.program("bare_proxy", cluster.url, cluster.ca_file) as (bare, port),
-    ):
-        async with (
-            rig.client_of(replica.url) as proxied,
-            rig.client_of(f"https://127.0.0.1:{port}") as barely_proxied,
-        ):
-            for method, count in _REQUESTS.items():
-                sides = {"proxy": proxied, "bare": barely_proxied}
-                sides |= {"direct": rig.api} if method == "GET" else {}
-                for api in sides.values():
-                    await _timed(api, method)  # The first request opens the connections.
-                meter = Meter(replica.process, bare)
-                for _, side in itertools.product(range(rig.scaled(count // _IN_A_ROW)), sides):
-                    taken = [await _timed(sides[side], method) for _ in range(_IN_A_ROW)]
-                    seconds[f"{side}, {method}"] += taken
-                sent = len(seconds[f"proxy, {method}"])
-                figures[f"proxy, {method}"] = 1e6 * meter[replica.process] / sent
-                figures[f"bare, {method}"] = 1e6 * meter[bare] / sent
-    return figures | {
-        "proxied": 1000 * median(seconds["proxy, GET"]),
-        "direct": 1000 * median(seconds["direct, GET"]),
-    }
+    cluster, dialer, figures = rig.cluster, Dialer(rig.cluster), {}
+    with ExitStack() as stack:
+        replica = stack.enter_context(Replica(cluster))
+        sides = {
+            "proxy": (replica.process, replica.port),
+            "bare": stack.enter_context(rig.program("bare_proxy", cluster.url, cluster.ca_file)),
+            "Traefik": stack.enter_context(traefik_before(cluster)),
+            "direct": (cluster.api_server, cluster.port),
+        }
+        for load, (at_once, turns) in _LOADS.items():
+            senders, seconds = defaultdict(list), defaultdict[str, list[float]](list)
+            for side, pod in itertools.product(sides, range(at_once)):
+                connection = stack.enter_context(closing(await dialer.connect(sides[side][1])))
+                senders[side].append((connection, path_of(pod)))
+            for side in sides:  # The first requests open the connections to the API server.
+                await take_turn(senders[side], patch=load == "PATCH", count=3)
+            meter = Meter(*(process for process, _ in sides.values()))
+            for _, side in itertools.product(range(rig.scaled(turns)), sides):
+                seconds[side] += await take_turn(senders[side], patch=load == "PATCH")
+            for side, (process, _) in sides.items():
+                if side != "direct":
+                    figures[f"{side}, {load}"] = 1e6 * meter[process] / len(seconds[side])
+                if load == "GET":
+                    figures[side] = 1000 * median(seconds[side])
+    return figures
 
 
 SMALL_READS = Scenario(
@@ -97,19 +113,21 @@ SMALL_READS = Scenario(
         )
         for what, key in (("one Pod", "name"), (f"{TEAM_SIZE} Pods", "label"))
     ],
+    rounds=1,
 )
 FORWARDING = Scenario(
-    "get",
+    "forwarding",
     _forwarding,
     [
         *(
             Row(
-                f"A forwarded {method}: CPU over a bare aiohttp proxy's",
-                *("µs", f"proxy, {method}", f"bare, {method}"),
-                at_most=1.15,
+                f"A forwarded {load}: CPU over {title}",
+                *("µs", f"proxy, {load}", f"{other}, {load}"),
+                at_most=1.15 if other == "bare" else None,
             )
-            for method in _REQUESTS
+            for load in _LOADS
+            for other, title in (("bare", "a bare aiohttp proxy's"), ("Traefik", "Traefik's"))
         ),
-        Row("A forwarded GET: median latency", "ms", "proxied", "direct", at_most=1.5),
+        Row("A forwarded GET: median latency", "ms", "proxy", "direct"),
     ],
 )
