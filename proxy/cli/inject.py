@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
+from yarl import URL
 
 from proxy.adopt.injection import (
     OPT_OUT,
@@ -168,13 +169,18 @@ def _with_cluster_ca(target: Target, kubeconfig: Path | None, name: str | None) 
     return replace(target, authorities=target.authorities + missing)
 
 
-def _target(server: str, ca_file: Path | None, state_directory: Path | None) -> Target:
+def parse_server(server: str) -> URL:
     url = parsed("server", parse_https_url, server)
     if url.path != "/" or url.query_string or url.user:
         raise SetupError(
             "--server: a Pod's in-cluster configuration holds only a host and a port. "
             "To give it a view, list its ServiceAccount in that view's `users`"
         )
+    return url
+
+
+def _target(server: str, ca_file: Path | None, state_directory: Path | None) -> Target:
+    url = parse_server(server)
     if not ca_file and url.host not in LOOPBACK_NAMES:
         raise SetupError(
             f"give --certificate-authority, the CA of {server}. To get the chart's, run: kubectl "
