@@ -1,18 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests mostly wait for Leases, so there are more workers than a small machine has cores.
+# GOGC trades the API servers' memory for CPU.
+PYTEST := GOGC=400 $(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder --ignore=tests/e2e
 # The tests start hundreds of proxies, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test soak check bench
+.PHONY: demo test e2e e2e-cluster e2e-local soak check bench
 
 # make demo ARGS=--keep
 demo: .venv/sandbox.installed
 	@$(BIN)/shardwatch demo $(ARGS)
 
-# Many tests mostly wait for Leases, so there are more workers than a small machine has cores.
-# GOGC trades the API servers' memory for CPU.
 test: .venv/dev.installed
-	GOGC=400 $(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not e2e" $(ARGS)
+
+e2e: e2e-cluster e2e-local
+
+# KUBECONFIG=FILE make e2e IMAGE=NAME:TAG. tests/e2e/__init__.py says what the cluster needs.
+e2e-cluster: .venv/dev.installed
+	$(BIN)/pytest tests/e2e $(if $(SHORT),-m short) $(ARGS)
+
+# Packaging and the long tests, which start their own API servers.
+e2e-local: .venv/dev.installed
+	$(PYTEST) -m e2e $(ARGS)
 
 # make soak ARGS="--duration=1h --seed=7"
 soak: .venv/dev.installed

@@ -1,0 +1,124 @@
+"""A steady stream of Jobs, and what became of each by the API server's own watch.
+
+No Pod here is ever scheduled, so each Job must get exactly one, which keeps its finalizer for as
+long as the Job exists. A second worker makes another, and one that takes a live Job for deleted
+strips the finalizer.
+"""
+
+import asyncio
+import itertools
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from hashring import hash_name
+from tests.e2e.cluster import until
+from tests.support.objects import unique
+
+PERIOD = 3
+"""Seconds between a namespace's Jobs. Neighbours in the hash space take turns."""
+_KEPT = 3
+"""A namespace's newest Jobs. Its first stays too, and so meets every handover."""
+_GOLDEN = 0.618
+
+
+@dataclass
+class _Job:
+    sent: float
+    answered: float = 0
+    deleted: bool = False
+    pods: set = field(default_factory=set)
+
+
+class Ledger:
+    def __init__(self, api, tenants):
+        self._api, self._run = api, unique("run")
+        self._jobs = defaultdict(dict)
+        self._living, self._stripped = set(), set()
+        self._stopping = False
+        api.follow("/api/v1/pods", f"ledger={self._run}", self._note)
+        self._streams = [
+            api.start(self._stream(tenant, place * _GOLDEN % 1 * PERIOD))
+            for place, tenant in enumerate(sorted(tenants, key=hash_name))
+        ]
+        self._tenants = tenants
+
+    def __len__(self):
+        return sum(map(len, self._jobs.values()))
+
+    def all_work(self, seconds=120):
+        """Wait until each namespace has had a Pod for a Job that was made after this moment."""
+        now = time.monotonic()
+
+        def every_namespace_is_served():
+            return all(any(j.sent > now and j.answered for j in self._of(t)) for t in self._tenants)
+
+        until(every_namespace_is_served, seconds, pause=0.1)
+
+    def pause(self, since):
+        """The longest that a Job waited for its Pod. Work may have stopped a little earlier."""
+        self.all_work()
+        jobs = [job for tenant in self._tenants for job in self._of(tenant)]
+        return max(job.answered - max(job.sent, since) for job in jobs if job.answered > since)
+
+    def close(self):
+        self._stopping = True
+        until(lambda: all(each.done() for each in self._streams))
+        self._api.wait(self._delete_all())
+        until(lambda: not self._living)
+        jobs = {name: job for each in self._jobs.values() for name, job in each.items()}
+        assert {name: job.pods for name, job in jobs.items() if len(job.pods) != 1} == {}
+        assert self._stripped == set()
+
+    def _of(self, tenant):
+        return list(self._jobs[tenant].values())
+
+    async def _stream(self, tenant, offset):
+        begun, recent = time.monotonic() + offset, deque()
+        for number in itertools.count():
+            await asyncio.sleep((begun - time.monotonic()) % PERIOD)
+            if self._stopping:
+                return
+            name = f"{self._run}-{tenant}-{number}"
+            job = self._jobs[tenant][name] = _Job(time.monotonic())
+            await self._api.ask("POST", _jobs(tenant), self._manifest(name), done=[409])
+            while not job.answered:
+                await asyncio.sleep(0.1)
+            recent += [name] * bool(number)
+            if len(recent) > _KEPT:
+                await self._delete(tenant, recent.popleft())
+
+    async def _delete_all(self):
+        for tenant, jobs in self._jobs.items():
+            for name in [name for name, job in jobs.items() if not job.deleted]:
+                await self._delete(tenant, name)
+
+    async def _delete(self, tenant, name):
+        self._jobs[tenant][name].deleted = True
+        path = f"{_jobs(tenant)}/{name}?propagationPolicy=Background"
+        await self._api.ask("DELETE", path, done=[404])
+
+    def _manifest(self, name):
+        pod = {
+            "schedulerName": "none",
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "containers": [{"name": "never-run", "image": "none"}],
+        }
+        template = {"metadata": {"labels": {"ledger": self._run}}, "spec": pod}
+        # The cluster's own Job controller leaves these alone. Ours are told to ignore the field.
+        spec = {"managedBy": "example.com/members", "template": template}
+        return {"metadata": {"name": name}, "spec": spec}
+
+    def _note(self, event_type, pod):
+        metadata = pod["metadata"]
+        job = self._jobs[metadata["namespace"]][metadata["labels"]["job-name"]]
+        job.pods.add(metadata["name"])
+        job.answered = job.answered or time.monotonic()
+        (self._living.discard if event_type == "DELETED" else self._living.add)(metadata["uid"])
+        if not job.deleted and (event_type == "DELETED" or not metadata.get("finalizers")):
+            self._stripped.add(metadata["name"])
+
+
+def _jobs(namespace):
+    return f"/apis/batch/v1/namespaces/{namespace}/jobs"

@@ -1,0 +1,199 @@
+"""A controller's Deployment, and all that happens to its Pods."""
+
+import base64
+import json
+import sys
+import time
+from dataclasses import dataclass
+
+from proxy.adopt.view import default_view
+from tests.e2e.cluster import OURS, call, until
+from tests.e2e.nodes import MOUNT, SHARED, VOLUME
+
+NAMESPACE = "e2e-controllers"
+_RBAC = "rbac.authorization.k8s.io"
+_CALM_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Program:
+    command: list[str]
+    rights: dict[str, str]
+    """Verbs by `resource.group`, in all namespaces."""
+    leases: tuple[str, ...] = ()
+
+
+JOB_CONTROLLER = Program(
+    [
+        f"{SHARED}/kube-controller-manager",
+        "--controllers=job-controller",
+        "--feature-gates=JobManagedBy=false",
+        "--secure-port=0",
+        "--kube-api-qps=200",
+        "--kube-api-burst=200",
+        f"--leader-elect-resource-namespace={NAMESPACE}",
+        "--leader-elect-resource-name=jobs",
+    ],
+    {
+        "jobs.batch": "get list watch",
+        "jobs/status.batch": "update",
+        "jobs/finalizers.batch": "update",
+        "pods": "list watch create patch delete",
+        "events": "create patch",
+    },
+    ("jobs",),
+)
+KOPF = Program(
+    ["python", "-m", "kopf", "run", "--standalone", "--all-namespaces", f"{SHARED}/timers.py"],
+    {
+        "configmaps": "get list watch patch",
+        "namespaces": "list watch",
+        "customresourcedefinitions.apiextensions.k8s.io": "list watch",
+        "events": "create",
+    },
+)
+BUCKETS = Program(
+    ["python", f"{SHARED}/buckets.py"],
+    {"configmaps": "list watch"},
+    ("bucket-0", "bucket-1", "bucket-2"),
+)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts up to a moment. Subtract an earlier one."""
+
+    time: float
+    evictions: int
+    restarts: int
+
+    def __sub__(self, earlier):
+        evictions, restarts = self.evictions - earlier.evictions, self.restarts - earlier.restarts
+        return Tally(self.time - earlier.time, evictions, restarts)
+
+
+class Team:
+    def __init__(self, kube, api, release, name, directory):
+        self._kube, self._release, self._directory = kube, release, directory
+        self.name, self.view = name, f"{NAMESPACE}.{name}"
+        self.pods, self.evicted, self.restarts = {}, set(), {}
+        self._states, self._shares, self._ring = {}, {}, None
+        api.follow(f"/api/v1/namespaces/{NAMESPACE}/pods", f"app={name}", self._note)
+
+    def deploy(self, program, image, replicas, *, injected=True, annotated=True):
+        manifests = self._manifests(program, image, replicas)
+        if annotated and injected:
+            view = json.dumps(default_view(NAMESPACE, leases=program.leases))
+            manifests[-1]["spec"]["template"]["metadata"]["annotations"] = {
+                "shardwatch.io/view": view
+            }
+        text = json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests})
+        if injected:
+            (ca := self._directory / "ca.crt").write_bytes(base64.b64decode(self._release.ca()))
+            inject = sys.executable, "-m", "proxy", "inject", f"--certificate-authority={ca}"
+            text = call(*inject, stdin=text)
+        self._kube("apply", "--filename=-", stdin=text)
+
+    def remove(self):
+        for name in list(self.pods):
+            log = self._kube("logs", name, f"-n{NAMESPACE}", "--ignore-errors")
+            (self._directory / f"{name}.log").write_text(log)
+        self._kube("delete", "deployment", self.name, f"-n{NAMESPACE}", "--ignore-not-found")
+        until(lambda: not self.pods)
+        self._kube("delete", "leases", "--all", f"-n{NAMESPACE}")
+
+    def scale(self, replicas):
+        say(f"scale to {replicas}")
+        self._kube("scale", "deployment", self.name, f"-n{NAMESPACE}", f"--replicas={replicas}")
+
+    def roll(self):
+        say("roll out")
+        self._kube("rollout", "restart", "deployment", self.name, f"-n{NAMESPACE}")
+        self._kube("rollout", "status", "deployment", self.name, f"-n{NAMESPACE}", "--timeout=120s")
+
+    def tally(self):
+        return Tally(time.monotonic(), len(self.evicted), sum(self.restarts.values()))
+
+    def shares(self):
+        """The ranges of each working member. Those of one process must never change."""
+        rings = (ring for status in self._release.statuses() for ring in status.get("rings", ()))
+        ring = next((each for each in rings if each["view"] == self.view), {"members": []})
+        working = {m["name"]: m["ranges"] for m in ring["members"] if m["phase"] == "working"}
+        summary = [(m["name"][-5:], m["phase"]) for m in ring["members"]], ring.get("waits")
+        if summary != self._ring:
+            say(f"status: {summary}, unowned {ring.get('unownedRatio')}")
+        self._ring = summary
+        for name, ranges in working.items():
+            process = name, self.restarts.get(name, 0)
+            assert self._shares.setdefault(process, ranges) == ranges != [], process
+        return working if ring.get("unownedRatio") == 0 else {}
+
+    def settle(self, replicas, seconds=120):
+        """Wait until just this many Pods have shared all the work for a moment."""
+        since, last = 0, None
+
+        def all_pods_are_working_members():
+            nonlocal since, last
+            if (shares := self.shares()) != last:
+                since, last = time.monotonic(), shares
+            calm = time.monotonic() > since + _CALM_SECONDS
+            return calm and len(shares) == replicas and shares.keys() == self.pods.keys() and shares
+
+        return until(all_pods_are_working_members, seconds, pause=1)
+
+    def _note(self, event_type, pod):
+        name, status = pod["metadata"]["name"], pod["status"]
+        [container] = status.get("containerStatuses", [{"restartCount": 0, "state": {}}])
+        self.restarts[name] = max(container["restartCount"], self.restarts.get(name, 0))
+        if any(c.get("reason") == "EvictionByEvictionAPI" for c in status.get("conditions", ())):
+            self.evicted.add(name)
+        self.pods[name] = pod
+        if event_type == "DELETED":
+            del self.pods[name]
+        flags = {
+            "evicted": name in self.evicted,
+            "terminating": "deletionTimestamp" in pod["metadata"],
+            "removed": event_type == "DELETED",
+        }
+        state = [*container["state"], *(flag for flag in flags if flags[flag]), self.restarts[name]]
+        if self._states.get(name) != state:
+            say(f"Pod {name[-5:]}: {state}")
+        self._states[name] = state
+
+    def _manifests(self, program, image, replicas):
+        metadata = {"name": self.name, "namespace": NAMESPACE, "labels": OURS}
+        account = {"kind": "ServiceAccount", "name": self.name, "namespace": NAMESPACE}
+        manifests = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}]
+        electing = {"leases.coordination.k8s.io": "get create update"}
+        for kind, rights in (("ClusterRole", program.rights), ("Role", electing)):
+            common = {"apiVersion": f"{_RBAC}/v1", "metadata": metadata}
+            role = {"apiGroup": _RBAC, "kind": kind, "name": self.name}
+            manifests += [
+                common | {"kind": kind, "rules": [_rule(*each) for each in rights.items()]},
+                common | {"kind": f"{kind}Binding", "roleRef": role, "subjects": [account]},
+            ]
+        variables = {"PYTHONPATH": f"{SHARED}/site", "JOURNAL": f"{SHARED}/{self.name}"}
+        container = {
+            "name": "controller",
+            "image": image,
+            "command": program.command,
+            "env": [{"name": name, "value": value} for name, value in variables.items()],
+            "securityContext": {"runAsUser": 0},
+            "volumeMounts": [MOUNT],
+        }
+        pod = {"serviceAccountName": self.name, "containers": [container], "volumes": [VOLUME]}
+        labels = {"app": self.name}
+        spec = {"replicas": replicas, "selector": {"matchLabels": labels}}
+        spec["template"] = {"metadata": {"labels": labels}, "spec": pod}
+        deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata}
+        return [*manifests, deployment | {"spec": spec}]
+
+
+def _rule(resource, verbs):
+    plural, _, group = resource.partition(".")
+    return {"apiGroups": [group], "resources": [plural], "verbs": verbs.split()}
+
+
+def say(text):
+    """Add to the timeline that pytest shows with a failure."""
+    print(f"{time.strftime('%H:%M:%S', time.gmtime())}.{int(time.time() % 1 * 10)} {text}")
