@@ -11,17 +11,13 @@ from proxy.cache.group import Group, GroupKey, Traffic, encode_large, group_key
 from proxy.cache.history import Deletion, History
 from proxy.cache.index import GroupIndex
 from proxy.cache.pace import Pace
-from proxy.cache.store import Store, patched
-from proxy.filters.filter import Filter
+from proxy.cache.store import Store
 from proxy.kube.record import Change, Event, EventType, Record
 from proxy.kube.status import ApiError
 from proxy.wire.codec import WireError
 
 if TYPE_CHECKING:
     from proxy.cache.subscription import Subscription
-
-_LONGEST_REWIND = 10_000
-"""Undoing more changes than this for one page would stall the event loop."""
 
 
 class Timer(Protocol):
@@ -85,14 +81,6 @@ class Cache:
             self._schedule(group)
             yield
         self.history.trim(now)
-
-    def snapshot_at(self, rv: int, wanted: Filter, after_key: str = "") -> list[Record] | None:
-        """Return what `Store.candidates` gave at an RV, or None if the history cannot tell."""
-        history = self.history
-        if not history.floor <= rv <= self.rv or history.count_after(rv) > _LONGEST_REWIND:
-            return None
-        then = {key: state for key, state in history.states_at(rv).items() if key > after_key}
-        return patched(self.store.candidates(wanted, after_key), then)
 
     def add(self, subscription: "Subscription") -> None:
         self._subscriptions[subscription] = None

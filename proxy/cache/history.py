@@ -75,10 +75,11 @@ class History:
     def count_after(self, rv: int) -> int:
         return len(self._changes) - bisect_right(self._changes, rv, key=_rv)
 
-    def states_at(self, rv: int) -> dict[str, Record | None]:
-        """For each object that has changed since an RV: what it was then, if it existed."""
+    def states_at(self, rv: int, after_key: str, last_key: str | None) -> dict[str, Record | None]:
+        """For each object between two keys that has changed since an RV: what it was then."""
         states: dict[str, Record | None] = {}
         for change in reversed(self.after(rv, len(self._changes))):
-            if record := change.old or change.new:
+            record = change.old or change.new
+            if record and after_key < record.key <= (last_key or record.key):
                 states[record.key] = change.stored if isinstance(change, Deletion) else change.old
         return states

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from operator import attrgetter
+from sys import maxsize
 
 from proxy.filters.filter import Filter
 from proxy.kube.record import Record, object_key
@@ -48,20 +49,27 @@ class Store:
             self._unindex(old)
         return old
 
-    def candidates(self, wanted: Filter, after_key: str = "") -> list[Record]:
-        """Return a snapshot, in key order, that holds at least all that the filter matches."""
+    def candidates(self, wanted: Filter, after_key: str = "", most: int = maxsize) -> list[Record]:
+        """Return the first `most` of a snapshot, in key order, with all that the filter matches."""
         namespace, name = wanted.namespace, wanted.name
         if namespace and name:
             record = self.get(object_key(namespace, name))
             return [record] if record and record.key > after_key else []
         if node := wanted.node:
             on_node = self._by_node.get(node, {}).values()
-            return sorted((record for record in on_node if record.key > after_key), key=_key)
-        start, end = bisect_right(self._records, after_key, key=_key), len(self._records)
-        if namespace:
-            # "0" follows "/", so these two bound every key in the namespace.
-            start, end = max(start, self._find(namespace + "/")[0]), self._find(namespace + "0")[0]
-        return self._records[start:end]
+            return sorted((record for record in on_node if record.key > after_key), key=_key)[:most]
+        start, end = self._span(namespace or "", after_key)
+        return self._records[start : min(end, start + most)]
+
+    def count(self, namespace: str, after_key: str) -> int:
+        return len(range(*self._span(namespace, after_key)))
+
+    def _span(self, namespace: str, after_key: str) -> tuple[int, int]:
+        start = bisect_right(self._records, after_key, key=_key)
+        if not namespace:
+            return start, len(self._records)
+        # "0" follows "/", so these two bound every key in the namespace.
+        return max(start, self._find(namespace + "/")[0]), self._find(namespace + "0")[0]
 
     def _find(self, key: str) -> tuple[int, Record | None]:
         records = self._records
@@ -76,19 +84,3 @@ class Store:
             del on_node[record.key]
             if not on_node:
                 del self._by_node[node]
-
-
-def patched(records: list[Record], states: dict[str, Record | None]) -> list[Record]:
-    """Return a snapshot with some objects replaced, added or, for None, left out."""
-    if not states:
-        return records
-    result: list[Record] = []
-    start = 0
-    for key in sorted(states):
-        position = bisect_left(records, key, start, key=_key)
-        result += records[start:position]
-        start = position + (position < len(records) and records[position].key == key)
-        if state := states[key]:
-            result.append(state)
-    result += records[start:]
-    return result

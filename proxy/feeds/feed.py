@@ -23,6 +23,7 @@ from proxy.reasons import Reason
 from proxy.upstream.client import Unreachable
 from proxy.upstream.discovery import Discovery
 from proxy.upstream.reading import BOOKMARK_SECONDS, exactly
+from proxy.waiting import Pulse
 
 _TURN_SECONDS = 0.005
 _READY_SECONDS = 10
@@ -64,7 +65,7 @@ class Feed:
         """The revision at which a feed that is catching up becomes current."""
         self._awaited: list[int] = []
         self._bookmark_due = False
-        self._progress = asyncio.Event()
+        self._progress = Pulse()
         self._interruption: asyncio.Timeout | None = None
 
     @property
@@ -296,19 +297,14 @@ class Feed:
 
     def _take(self, step: Step) -> None:
         self.state = after(self.state, step)
-        self._progress.set()
-        self._progress.clear()
+        self._progress.beat()
 
     def _interrupt(self) -> None:
         if self._interruption and not self._interruption.expired():
             self._interruption.reschedule(0)
 
     async def _within(self, seconds: float, condition: Callable[[], bool]) -> bool:
-        if not (self.closed or condition()):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    while not (self.closed or condition()):
-                        await self._progress.wait()
+        await self._progress.until(lambda: self.closed or condition(), seconds)
         if self.closed:
             raise NoFeed(self.closed)
         return condition()

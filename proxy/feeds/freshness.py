@@ -27,7 +27,7 @@ from proxy.kube.status import ApiError, too_large_version, too_many_requests
 from proxy.reasons import Reason
 from proxy.upstream.memo import Memo
 from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE
-from proxy.waiting import shared_task
+from proxy.waiting import FreshAnswer, give_way, shared_task
 from proxy.wire.codec import WireError
 
 _IN_FLIGHT_SECONDS = 0.02
@@ -53,8 +53,7 @@ class Snapshot:
 class Freshness:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._unsent_probe: asyncio.Task[int] | None = None
-        self._one_probe_at_a_time = asyncio.Lock()
+        self._probe = FreshAnswer[int]()
         self._probers = 0
         self._crowded_until = 0.0
         self._consistent_reads = 0
@@ -88,12 +87,11 @@ class Freshness:
         """Return the cluster's revision, by a probe that is sent after this call."""
         if self._probers:
             self._crowded_until = time.monotonic() + 2 * _CROWD_SECONDS
-        if not self._unsent_probe:
-            self._unsent_probe = shared_task(self._probe())
+        gather_for = _CROWD_SECONDS if time.monotonic() < self._crowded_until else 0
         self._probers += 1
         try:
             with _as_own_failure():
-                return await asyncio.shield(self._unsent_probe)
+                return await self._probe.get(self._feed.probe, gather_for=gather_for)
         finally:
             self._probers -= 1
 
@@ -105,13 +103,6 @@ class Freshness:
             if not (self._bookmarks_come and await asyncio.shield(trial)):
                 return False
         return True
-
-    async def _probe(self) -> int:
-        if time.monotonic() < self._crowded_until:
-            await asyncio.sleep(_CROWD_SECONDS)
-        async with self._one_probe_at_a_time:
-            self._unsent_probe = None
-            return await self._feed.probe()
 
     async def _consistent(self, selection: Selection, paged: bool) -> Snapshot:
         overlaps = self._consistent_reads > 0
@@ -141,7 +132,7 @@ class Freshness:
         count = size = 0
         for start in range(0, len(candidates), _RECORDS_A_TURN):
             if start:
-                await asyncio.sleep(0)
+                await give_way()
             matching = upstream.select(candidates[start : start + _RECORDS_A_TURN])
             count += len(matching)
             size += sum(len(record.body) for record in matching)

@@ -2,26 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from itertools import islice
 
 from proxy.cache.store import Store
 from proxy.feeds.memory import Memory, NoRoom
-from proxy.feeds.source import Source
+from proxy.feeds.source import Source, own_pager
 from proxy.feeds.states import THROTTLES_WAITED_OUT, throttle_delay
 from proxy.kube.record import Record
 from proxy.kube.status import ApiError
-from proxy.upstream.client import LIST_SECONDS, Parameters
-from proxy.upstream.reading import PAGE_SIZE, next_page
+from proxy.upstream.client import Parameters
+from proxy.upstream.reading import next_page
 
-_USUAL_PAGE_BYTES = 4 * 2**20
-_LARGEST_PAGE_BYTES = 3 * _USUAL_PAGE_BYTES
-"""A page is held whole, and 500 objects can be 500 MB. So large objects come in shorter pages."""
 _HARMLESS_BYTES = 2**20
-_RECORDS_A_TURN = 50
-
-
-class _PageTooLarge(Exception):
-    pass
 
 
 class Listing:
@@ -46,32 +37,21 @@ class Listing:
         self._namespace = namespace
         self._parameters = parameters
         self._metadata_only = metadata_only
-        self._limit = PAGE_SIZE
+        self._pager = own_pager()
 
     async def read_page(self) -> list[Record]:
         """Read the next page without stalling the event loop."""
-        while True:
-            try:
-                page = await self._source.page(
-                    self._namespace,
-                    {**self._parameters, "limit": self._limit},
-                    seconds=LIST_SECONDS,
-                    on_progress=self._check_size,
-                    metadata_only=self._metadata_only,
-                )
-                break
-            except _PageTooLarge:
-                self._limit = max(self._limit // 16, 1)
-        records: list[Record] = []
-        while decoded := list(islice(page.records, _RECORDS_A_TURN)):
-            records += decoded
-            await asyncio.sleep(0)
-        if size := sum(len(record.body) for record in records):
-            self._limit = min(max(_USUAL_PAGE_BYTES * len(records) // size, 1), PAGE_SIZE)
-        self.bytes += size
+        page = await self._source.page(
+            self._namespace,
+            self._parameters,
+            self._pager,
+            metadata_only=self._metadata_only,
+            on_progress=self._check_size,
+        )
+        self.bytes += sum(len(record.body) for record in page.records)
         self.rv, self.done = int(page.meta.version), not page.meta.next_page
         self._parameters = next_page(self._parameters, page.meta.next_page)
-        return records
+        return page.records
 
     async def pages(self) -> AsyncIterator[list[Record]]:
         """Yield the remaining pages, and wait out brief throttling."""
@@ -88,8 +68,6 @@ class Listing:
                 yield records
 
     def _check_size(self, size: int) -> None:
-        if size > _LARGEST_PAGE_BYTES and self._limit > 1:
-            raise _PageTooLarge
         if size > _HARMLESS_BYTES and self.memory.near_limit:  # Many feeds may load at once.
             raise NoRoom(self.bytes + size)
 

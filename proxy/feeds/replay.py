@@ -8,7 +8,6 @@ update, since a watch does not say.
 import asyncio
 import re
 import time
-from contextlib import suppress
 
 from proxy import logs
 from proxy.cache.cache import Cache
@@ -21,7 +20,7 @@ from proxy.feeds.states import Failures, State, Step
 from proxy.kube.record import Change, EventType, Record
 from proxy.kube.status import ApiError
 from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE, exactly
-from proxy.waiting import shared_task
+from proxy.waiting import Pulse, shared_task
 from proxy.wire.codec import WireError
 
 _HISTORY_BYTES = 32 * 2**20
@@ -62,14 +61,12 @@ class Replay:
         self._to_look_up: set[str] = set()
         self._listed = False
         self._task: asyncio.Task[None] | None = None
-        self._progress = asyncio.Event()
+        self._progress = Pulse()
 
     async def fetch_more(self) -> None:
         if not self._task or self._task.done():
             self._task = shared_task(self._run())
-        with suppress(TimeoutError):
-            async with asyncio.timeout(1):  # Meanwhile the subscription may have ended.
-                await self._progress.wait()
+        await self._progress.next(1)  # Meanwhile the subscription may have ended.
 
     def pause(self) -> None:
         if self._task:
@@ -81,7 +78,7 @@ class Replay:
         self.pause()
         if self.linger:
             self.linger.cancel()
-        self._announce()
+        self._progress.beat()
 
     def explain(self, rv: int) -> str:
         if self._too_old:
@@ -99,7 +96,7 @@ class Replay:
                     # etcd. A whole replay is sent that event, and otherwise waits for the next.
                     self.too_narrow = self.stopped = self.scope is not None
                     seconds = _LATER_WATCH_SECONDS
-                    self._announce()
+                    self._progress.beat()
                 await asyncio.sleep(_PAUSE_SECONDS)
             except ApiError as error:
                 response = failures.respond(
@@ -118,7 +115,7 @@ class Replay:
             self._too_old, self.serves_from = True, max(int(match[1]), self.rv + 1)
         else:
             logs.info("cannot replay", resource=self._source.resource.name, error=problem)
-        self._announce()
+        self._progress.beat()
 
     async def _watch(self, seconds: int) -> None:
         namespace, selectors = self.scope or ("", ())
@@ -128,7 +125,7 @@ class Replay:
                 await self._take(events)
                 self._heard_at = time.monotonic()
                 self.history.trim(now=0)
-                self._announce()
+                self._progress.beat()
                 if self.rv >= self._cache.history.floor:
                     return
                 await asyncio.sleep(0)
@@ -159,7 +156,3 @@ class Replay:
         self._latest = await Load(listing, similar=current).finish()
         self._listed = True
         return self._latest.get(record.key)
-
-    def _announce(self) -> None:
-        self._progress.set()
-        self._progress.clear()

@@ -17,6 +17,7 @@ from proxy.feeds.replay import Replay, Scope
 from proxy.feeds.source import Source
 from proxy.filters.criteria import Selection
 from proxy.kube.status import expired
+from proxy.waiting import give_way
 
 _MAX_NARROW, _MAX_REPLAYS = 2, 6
 _START_GAP_SECONDS = 0.25
@@ -78,7 +79,7 @@ class Replays:
                 if subscription.rv < replay.rv:
                     subscription.replay(replay.history, up_to=replay.rv)
                     await drain()
-                    await asyncio.sleep(0)
+                    await give_way()
                 elif replay.stopped:
                     if subscription.rv < replay.serves_from:
                         _expire(subscription, replay.explain(subscription.rv))

@@ -1,17 +1,20 @@
 """LIST and WATCH of one resource type under the proxy's identity, as records."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 
 from proxy import metrics
+from proxy.feeds.pager import Pager, WholePage
 from proxy.kube.fields import name_selector
 from proxy.kube.record import EventType, Record
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.upstream.client import QUICK_SECONDS, Client, Parameters, breaks_as_unreachable
-from proxy.upstream.reading import batches, exactly
-from proxy.wire.codec import Frame, Page, WireError
+from proxy.upstream.reading import PAGE_SIZE, batches, exactly
+from proxy.wire.codec import Frame, WireError
 from proxy.wire.formats import reader_for
 
 _OVERDUE_SECONDS = 3
@@ -19,6 +22,15 @@ _OVERDUE_SECONDS = 3
 _AS_METADATA = ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 Events = list[tuple[EventType, Record]]
+
+
+def own_pager() -> Pager:
+    return Pager(usual_bytes=4 * 2**20, first_size=PAGE_SIZE, pause=partial(asyncio.sleep, 0))
+
+
+def just_before(record: Record) -> Parameters:
+    """For a LIST of an object as it was before the write that made this record."""
+    return {**exactly(int(record.version) - 1), "fieldSelector": name_selector(record.name)}
 
 
 class Source:
@@ -34,26 +46,16 @@ class Source:
         self,
         namespace: str,
         parameters: Parameters,
+        pager: Pager,
         *,
-        seconds: float = QUICK_SECONDS,
-        on_progress: Callable[[int], None] = lambda _: None,
         metadata_only: bool = False,
-    ) -> Page:
-        """Read one page. `on_progress` gets the bytes read so far, and may raise to give up."""
-        path = self.resource.path(namespace)
+        **options: Any,
+    ) -> WholePage:
+        """Read one page. `options` are those of `Pager.read`."""
         accept = self.encoding + (_AS_METADATA if metadata_only else "")
-        chunks, size = [], 0
-        with breaks_as_unreachable():
-            async with (
-                asyncio.timeout(seconds),
-                self._client.open(path, parameters, accept=accept) as reply,
-            ):
-                async for chunk in reply.content.iter_any():
-                    chunks.append(chunk)
-                    size += len(chunk)
-                    on_progress(size)
-        self.warnings = reply.headers.getall("Warning", [])
-        page = self._reader.page(b"".join(chunks))
+        ask = partial(self._client.open, self.resource.path(namespace), accept=accept)
+        page = await pager.read(ask, self._reader.page, parameters, **options)
+        self.warnings = page.warnings
         if not page.meta.version.isdecimal():  # Any JSON object would pass for an empty list.
             raise WireError("the reply to a LIST has no numeric resourceVersion")
         return page
@@ -61,13 +63,15 @@ class Source:
     async def probe(self) -> int:
         """Return the cluster's revision. No write that has finished is later."""
         metrics.PROBES.labels(self.resource.name).inc()
-        return int((await self.page("", {"limit": 1})).meta.version)
+        page = await self.page("", {}, own_pager(), most=1, seconds=QUICK_SECONDS)
+        return int(page.meta.version)
 
     async def state_before(self, record: Record) -> Record | None:
         """Fetch what an object was just before the write that made this record."""
-        by_name = {"fieldSelector": name_selector(record.name)}
-        page = await self.page(record.namespace, {**exactly(int(record.version) - 1), **by_name})
-        return next(page.records, None)
+        page = await self.page(
+            record.namespace, just_before(record), own_pager(), seconds=QUICK_SECONDS
+        )
+        return next(iter(page.records), None)
 
     @asynccontextmanager
     async def watch(

@@ -1,10 +1,11 @@
 """A LIST from the cache, whole or a page at a time."""
 
-import asyncio
+from sys import maxsize
 
 from aiohttp import web
 
-from proxy.feeds.freshness import Snapshot
+from proxy.cache.past import count_at, stretch_at
+from proxy.feeds.feed import Feed, NoFeed
 from proxy.feeds.pool import PooledFeed
 from proxy.filters.criteria import Selection
 from proxy.filters.fields import NamespaceTerm
@@ -14,8 +15,9 @@ from proxy.kube.paging import ContinueToken
 from proxy.kube.record import Record, object_key
 from proxy.reasons import Reason
 from proxy.routes.call import Call
+from proxy.routes.list_body import ListBody
 from proxy.routes.read import Read
-from proxy.routes.stream import Stream
+from proxy.waiting import give_way
 from proxy.wire.codec import ListMeta
 from proxy.wire.formats import writer_for
 
@@ -23,47 +25,58 @@ _RECORDS_A_TURN = 512
 _IN_FLIGHT_SECONDS = 0.02
 """Another replica's token may name an event that is still on its way to this one."""
 
+_Found = tuple[int, list[Record], int]
+"""The RV, the matches up to at least one past the limit, and the number of candidates."""
+
 
 async def serve_list(
     call: Call, read: Read, output: Format, pooled: PooledFeed
-) -> web.StreamResponse | Reason:
-    """Return the response, or why the API server must give this page."""
-    snapshot = await _snapshot(call, read, pooled)
-    if not snapshot:
-        return Reason.CONTINUE
-    selection, limit = read.selection, read.options.limit
-    records = await _select(selection.filter, snapshot.candidates, limit)
-    meta = ListMeta(str(snapshot.rv), shard_selector=selection.filter.shard_selector)
-    if limit and len(records) > limit:
+) -> web.StreamResponse:
+    """Raise NoFeed if the API server must give this page."""
+    selection, limit = read.selection, read.options.limit or maxsize
+    if token := read.options.token:
+        rv, records, count = await _later_page(pooled.feed, selection, token, limit)
+    else:
+        rv, records, count = await _first_page(call, read, pooled, limit)
+    meta = ListMeta(str(rv), shard_selector=selection.filter.shard_selector)
+    if len(records) > limit:
         del records[limit:]
         last = records[-1]
-        meta.next_page = str(
-            ContinueToken(snapshot.rv, last.name if selection.namespace else last.key)
-        )
+        meta.next_page = str(ContinueToken(rv, last.name if selection.namespace else last.key))
         if _selects_all(selection):
-            meta.remaining = len(snapshot.candidates) - limit
+            meta.remaining = count - limit
     if read.supervisor:
-        read.supervisor.listed(snapshot.rv)
-    del snapshot  # A client that reads slowly should pin only what it is sent.
-    stream = Stream(call, output.content_type(watch=False), read.supervisor)
-    await stream.begin(pooled.feed.source.warnings)
-    await stream.write_all(writer_for(read.resource, output).list(meta, records))
-    pooled.feed.cache.traffic.bytes_out += stream.bytes
-    return stream.response
+        read.supervisor.listed(rv)
+    body = ListBody(call, read, output)
+    body.warnings = pooled.feed.source.warnings
+    await body.write(writer_for(read.resource, output).list(meta, records))
+    pooled.feed.cache.traffic.bytes_out += body.bytes
+    return await body.finish()
 
 
-async def _snapshot(call: Call, read: Read, pooled: PooledFeed) -> Snapshot | None:
-    """Return what is left of the snapshot that the request names, if the history still has it."""
-    feed, options, selection = pooled.feed, read.options, read.selection
-    if not (token := options.token):
-        return await pooled.freshness.snapshot(
-            selection, options.rv, arrived=call.arrived, paged=bool(options.limit)
-        )
-    if not (await feed.reach(token.rv, seconds=_IN_FLIGHT_SECONDS) and feed.ready):
-        return None
-    after_key = object_key(selection.namespace, token.last_key)
-    candidates = feed.cache.snapshot_at(token.rv, selection.filter, after_key)
-    return None if candidates is None else Snapshot(candidates, token.rv)
+async def _first_page(call: Call, read: Read, pooled: PooledFeed, limit: int) -> _Found:
+    snapshot = await pooled.freshness.snapshot(
+        read.selection, read.options.rv, arrived=call.arrived, paged=bool(read.options.limit)
+    )
+    records = await _select(read.selection.filter, snapshot.candidates, limit)
+    return snapshot.rv, records, len(snapshot.candidates)
+
+
+async def _later_page(feed: Feed, selection: Selection, token: ContinueToken, limit: int) -> _Found:
+    """Take stretches of the token's snapshot, each twice the last, until the page is full."""
+    await feed.reach(token.rv, seconds=_IN_FLIGHT_SECONDS)
+    key: str | None = object_key(selection.namespace, token.last_key)
+    records: list[Record] = []
+    size, count = limit + 1, 0
+    while key is not None and len(records) <= limit:
+        stretch = feed.ready and stretch_at(feed.cache, token.rv, selection.filter, key, size)
+        if not stretch:
+            raise NoFeed(Reason.CONTINUE)
+        if _selects_all(selection):
+            count = count or count_at(feed.cache, token.rv, selection.namespace, key)
+        records += await _select(selection.filter, stretch.candidates, limit - len(records))
+        key, size = stretch.last_key, max(2 * size, _RECORDS_A_TURN)
+    return token.rv, records, count
 
 
 def _selects_all(selection: Selection) -> bool:
@@ -77,8 +90,8 @@ async def _select(wanted: Filter, candidates: list[Record], limit: int) -> list[
     selected: list[Record] = []
     for start in range(0, len(candidates), _RECORDS_A_TURN):
         if start:
-            await asyncio.sleep(0)
+            await give_way()
         selected += wanted.select(candidates[start : start + _RECORDS_A_TURN])
-        if limit and len(selected) > limit:
+        if len(selected) > limit:
             break
     return selected

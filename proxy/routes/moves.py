@@ -3,7 +3,7 @@
 The API server's events lack the previous state, so the watch remembers what its client holds.
 """
 
-from proxy.kube.fields import name_selector
+from proxy.feeds.source import just_before
 from proxy.kube.record import EventType, Record
 from proxy.routes.relay import Relay
 from proxy.upstream.reading import exactly
@@ -39,6 +39,5 @@ class Moves:
 
     async def state_before(self, record: Record) -> Record:
         """An object that leaves is DELETED in its last visible state, as the API server does it."""
-        by_name = {**exactly(int(record.version) - 1), "fieldSelector": name_selector(record.name)}
         path = self._relay.read.resource.path(record.namespace)
-        return next(iter((await self._relay.page(by_name, path)).records), record)
+        return next(iter((await self._relay.page(just_before(record), path)).records), record)

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
-from itertools import islice
+from contextlib import asynccontextmanager
+from functools import partial
 from urllib.parse import urlencode
 
 import aiohttp
 from cachetools import LRUCache
 
 from hashring import shard_range
+from proxy.feeds.pager import Pager, WholePage
 from proxy.filters.filter import Filter
 from proxy.filters.parameters import OWN_PARAMETERS
 from proxy.filters.paused import PausedTerm
@@ -29,25 +30,14 @@ from proxy.upstream.client import (
     failure,
 )
 from proxy.upstream.reading import PAGE_SIZE, next_page
-from proxy.wire.codec import ListMeta
+from proxy.waiting import give_way
 from proxy.wire.protobuf_reader import read_status
 from proxy.wire.relayed import relay_codec
 
-_USUAL_PAGE_BYTES = 2**20
-_LARGEST_PAGE_BYTES = 3 * _USUAL_PAGE_BYTES
-"""A client that stops reading pins one page, so large objects are asked for a few at a time."""
-_FIRST_PAGE_SIZE = 100
-_RECORDS_A_TURN = 100
 _RETRIES = 3
 
-_page_sizes = LRUCache[str, int](1024)
-"""By resource: how many objects filled the usual page when it was last listed."""
-
-
-@dataclass(frozen=True, slots=True)
-class RelayedPage:
-    meta: ListMeta
-    records: list[Record]
+_pagers = LRUCache[str, Pager](1024)
+"""By resource, so that a LIST starts with the length of page that suited the last."""
 
 
 class Relay:
@@ -69,7 +59,6 @@ class Relay:
             **self.codec.parameters,
             "pretty": "false",
         }
-        self.warnings: list[str] = []
         self._forwarder = forwarder
 
     def shows(self, record: Record) -> bool:
@@ -88,31 +77,20 @@ class Relay:
         # It is no object but, say, a metric. Only its own server knows what selectors mean for it.
         return all(term.matches(record) for term in self.filter.of_type(PausedTerm))
 
-    async def page(self, parameters: Parameters, path: str = "", *, most: int = 0) -> RelayedPage:
+    async def page(self, parameters: Parameters, path: str = "", *, most: int = 0) -> WholePage:
         """Read one page, not yet filtered, of `most` objects or as many as are cheap to hold."""
-        name = self.read.resource.name
-        size = min(_page_sizes.get(name, _FIRST_PAGE_SIZE), most or PAGE_SIZE)
-        while (body := await self._body_unless_large(parameters, path, size)) is None:
-            if parameters.get("resourceVersion") == "0":
-                # The API server's cache ignores `limit` there. The latest snapshot will do too.
-                parameters = next_page(parameters, str(parameters.get("continue", "")))
-            else:
-                size = _page_sizes[name] = max(size // 8, 1)
-        page = self.codec.page(body)
+        if not (pager := _pagers.get(name := self.read.resource.name)):
+            # A client that stops reading pins one page.
+            pager = _pagers[name] = Pager(usual_bytes=2**20, first_size=100, pause=give_way)
+        ask = partial(self._opened, path)
+        page = await pager.read(ask, self.codec.page, parameters, most=most or PAGE_SIZE)
         if not self.read.selection.namespace and (selected := self.filter.namespace):
             page.meta.next_page = with_namespace(page.meta.next_page, selected)
-        records: list[Record] = []
-        while decoded := [*islice(page.records, _RECORDS_A_TURN)]:
-            records += decoded
-            if len(decoded) == _RECORDS_A_TURN:
-                await asyncio.sleep(0)
-        if records:
-            _page_sizes[name] = min(_USUAL_PAGE_BYTES * len(records) // len(body) + 1, PAGE_SIZE)
-        return RelayedPage(page.meta, records)
+        return page
 
     async def pages(
         self, parameters: Parameters, path: str = "", *, room: Callable[[], int] = lambda: 0
-    ) -> AsyncIterator[RelayedPage]:
+    ) -> AsyncIterator[WholePage]:
         """Read a LIST to its end. `room` says before each page how long that may be."""
         page = await self.page(parameters, path, most=room())
         yield page
@@ -125,7 +103,7 @@ class Relay:
         """Send a GET as the caller, by default for the path that it asked for."""
         return await _get(self.call, self._forwarder, path, parameters, self.codec.accept)
 
-    async def _later_page(self, parameters: Parameters, path: str, most: int) -> RelayedPage:
+    async def _later_page(self, parameters: Parameters, path: str, most: int) -> WholePage:
         """The response has begun, so the client can no longer be told to try again."""
         for _ in range(_RETRIES):
             try:
@@ -136,22 +114,12 @@ class Relay:
                 await asyncio.sleep(min(error.retry_after or 1, QUICK_SECONDS))
         return await self.page(parameters, path, most=most)
 
-    async def _body_unless_large(
-        self, parameters: Parameters, path: str, size: int
-    ) -> bytes | None:
-        can_be_shorter = size > 1 or parameters.get("resourceVersion") == "0"
-        chunks, length = [], 0
-        with breaks_as_unreachable():
-            async with (
-                asyncio.timeout(LIST_SECONDS),
-                await self.ask({**parameters, "limit": size}, path) as reply,
-            ):
-                self.warnings = reply.headers.getall("Warning", [])
-                async for chunk in reply.content.iter_any():
-                    chunks.append(chunk)
-                    if (length := length + len(chunk)) > _LARGEST_PAGE_BYTES and can_be_shorter:
-                        return None
-        return b"".join(chunks)
+    @asynccontextmanager
+    async def _opened(
+        self, path: str, parameters: Parameters
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with await self.ask(parameters, path) as reply:
+            yield reply
 
 
 async def raise_if_refused(call: Call, forwarder: Forwarder) -> None:

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from aiohttp import web
 
+from proxy.feeds.pager import WholePage
 from proxy.kube.record import Record
-from proxy.routes.relay import Relay, RelayedPage
-from proxy.routes.stream import Stream
+from proxy.routes.list_body import ListBody
+from proxy.routes.relay import Relay
 from proxy.upstream.reading import exactly
 from proxy.wire.codec import ListMeta, WireError
 
@@ -20,7 +21,7 @@ class RelayedList:
     def __init__(self, relay: Relay) -> None:
         self._relay, self._codec = relay, relay.codec
         self._options, self._supervisor = relay.read.options, relay.read.supervisor
-        self._stream = Stream(relay.call, relay.output.content_type(watch=False), self._supervisor)
+        self._body = ListBody(relay.call, relay.read, relay.output)
         self._parameters = relay.parameters.copy()
         names_rv = self._options.rv and "resourceVersion" in self._parameters
         if names_rv and not (self._options.exact or self._options.continued):
@@ -32,17 +33,18 @@ class RelayedList:
     async def serve(self) -> web.StreamResponse:
         async with aclosing(self._filtered_pages()) as pages:
             first = await anext(pages)
+            self._body.warnings = first.warnings
             if self._finished:
                 await self._begin(first.meta, self._codec.measure(first.records))
-                await self._stream.write_all(self._codec.items(first.records))
-                await self._stream.write_all([self._codec.list_end(None)])
+                await self._body.write(self._codec.items(first.records))
+                await self._body.write([self._codec.list_end(None)])
             elif self._codec.states_length:
                 await self._measure_then_send(first, pages)
             else:
                 await self._send_as_read(first, pages)
-        return self._stream.response
+        return await self._body.finish()
 
-    async def _filtered_pages(self) -> AsyncGenerator[RelayedPage, None]:
+    async def _filtered_pages(self) -> AsyncGenerator[WholePage, None]:
         """Ask for as many objects as there is room for, so that the last token is the right one."""
         relay, limit, requests = self._relay, self._options.limit, 0
         room = (lambda: limit - self._matches) if limit else (lambda: 0)
@@ -56,17 +58,15 @@ class RelayedList:
             if self._finished:
                 return
 
-    async def _send_as_read(self, page: RelayedPage, later: AsyncIterator[RelayedPage]) -> None:
+    async def _send_as_read(self, page: WholePage, later: AsyncIterator[WholePage]) -> None:
         """The metadata goes last, as only the last page gives the continue token."""
         await self._begin(page.meta, None)
-        await self._stream.write_all(self._codec.items(page.records))
+        await self._body.write(self._codec.items(page.records))
         async for page in later:
-            await self._stream.write_all(self._codec.items(page.records))
-        await self._stream.write_all([self._codec.list_end(page.meta)])
+            await self._body.write(self._codec.items(page.records))
+        await self._body.write([self._codec.list_end(page.meta)])
 
-    async def _measure_then_send(
-        self, page: RelayedPage, later: AsyncIterator[RelayedPage]
-    ) -> None:
+    async def _measure_then_send(self, page: WholePage, later: AsyncIterator[WholePage]) -> None:
         """Protobuf states a list's length first, so a long list is read twice from one snapshot."""
         length = self._codec.measure(page.records)
         async for page in later:
@@ -77,7 +77,7 @@ class RelayedList:
         async for page in self._relay.pages(self._parameters | pinned):
             self._keep_matches(page.records)
             del page.records[unsent:]
-            await self._stream.write_all(self._codec.items(page.records))
+            await self._body.write(self._codec.items(page.records))
             length -= self._codec.measure(page.records)
             if not (unsent := unsent - len(page.records)):
                 break
@@ -88,8 +88,8 @@ class RelayedList:
         """`length` is that of all the items, if it is known, and then `meta` is final."""
         if self._supervisor and meta.version.isdecimal():
             self._supervisor.listed(int(meta.version))
-        await self._stream.begin(self._relay.warnings)
-        self._stream.write(self._codec.list_start(None if length is None else meta, length or 0))
+        start = self._codec.list_start(None if length is None else meta, length or 0)
+        await self._body.write([start])
 
     def _keep_matches(self, records: list[Record]) -> None:
         records[:] = filter(self._relay.shows, records)

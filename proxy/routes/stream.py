@@ -47,7 +47,6 @@ class Stream:
             headers={"Content-Type": content_type, "Cache-Control": "no-cache, private"}
         )
         self.framing: Framing = http_chunks if call.http.version >= (1, 1) else unchunked
-        self.bytes = 0
         self._call = call
         self._protocol = call.http.protocol
         self._supervisor = supervisor
@@ -81,26 +80,7 @@ class Stream:
 
     def write(self, *pieces: bytes) -> bool:
         """In a watch, each piece must be one event."""
-        self.bytes += sum(map(len, pieces))
         return self.send(self.framing(pieces))
-
-    async def write_all(self, pieces: Iterable[bytes]) -> None:
-        """Write as fast as the client reads, and let the event loop run between pieces.
-
-        A large piece is framed a slice at a time, so that a stalled client pins no copy of it.
-        """
-        unsent = b""
-        for piece in pieces:
-            rest = memoryview(piece)
-            while (room := MAX_WRITE - len(unsent)) <= len(rest):
-                if not self.write(unsent, rest[:room]):  # type: ignore[arg-type]
-                    await self.drain()
-                unsent, rest = b"", rest[room:]
-            unsent += rest
-            if len(piece) != 1:  # A separator took no time to make.
-                await asyncio.sleep(0)
-        self.write(unsent)
-        await self.drain()
 
     async def drain(self, patience: float = STALL_SECONDS) -> None:
         if not await self.drained(patience):

@@ -5,7 +5,7 @@ The handler sleeps while the subscription is live, since the feed then writes to
 
 import asyncio
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from aiohttp import web
 
@@ -21,6 +21,7 @@ from proxy.routes.steering import CannotSteer, advance_to
 from proxy.routes.stream import Stalled
 from proxy.routes.watches import OpenWatch
 from proxy.routes.websocket import watch_stream
+from proxy.waiting import Pulse, give_way
 from proxy.wire.formats import writer_for
 
 _PATIENCE_SECONDS = 5
@@ -40,7 +41,7 @@ class CachedWatch:
         self._bookmark_interval = bookmark_interval
         self._stream = watch_stream(call, output, read.supervisor)
         self._writer = writer_for(read.resource, output)
-        self._state_changed = asyncio.Event()
+        self._state_changed = Pulse()
         self._sent_with_snapshot = 0
 
     async def serve(self, watch: OpenWatch) -> web.StreamResponse:
@@ -75,7 +76,12 @@ class CachedWatch:
             raise NoFeed(self._feed.closed)
         wanted = self._read.selection.filter
         subscription = Subscription(
-            self._feed.cache, wanted, self._writer, self._stream, rv=rv, wake=self._wake
+            self._feed.cache,
+            wanted,
+            self._writer,
+            self._stream,
+            rv=rv,
+            wake=self._state_changed.beat,
         )
         if snapshot:
             subscription.start_with(snapshot.candidates, end_bookmark=options.end_bookmark)
@@ -100,17 +106,13 @@ class CachedWatch:
                 case State.INITIAL_EVENTS:
                     subscription.advance()
                     self._sent_with_snapshot = subscription.sent_rv
-                    await asyncio.sleep(0)
+                    await give_way()
                 case State.LAGGING:
                     subscription.advance()
-                    await asyncio.sleep(0)
+                    await give_way()
 
     async def _rest(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._until_bookmark()):
-                await self._state_changed.wait()
-                return
-        if not self.quiet:
+        if not (await self._state_changed.next(self._until_bookmark()) or self.quiet):
             self._subscription.send_bookmark()
 
     def _until_bookmark(self) -> float | None:
@@ -120,10 +122,6 @@ class CachedWatch:
         phase = hash(self._subscription.filter) % 1000 / 1000 * self._bookmark_interval
         now = asyncio.get_running_loop().time()
         return 0.01 + (phase - now - 0.01) % self._bookmark_interval
-
-    def _wake(self) -> None:
-        self._state_changed.set()
-        self._state_changed.clear()
 
     # What follows is `Steerable`.
 
@@ -172,5 +170,5 @@ class CachedWatch:
         while not self._subscription.ended:
             if condition(self._subscription.state):
                 return
-            await self._state_changed.wait()
+            await self._state_changed.next()
         raise CannotSteer

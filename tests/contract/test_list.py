@@ -1,8 +1,9 @@
 import asyncio
+from secrets import token_hex
 
 import pytest
 
-from proxy.kube.media import JSON
+from proxy.kube.media import JSON, PROTOBUF
 from tests.support import objects
 from tests.support.client import metadata_only, version
 
@@ -213,3 +214,26 @@ async def test_an_aggregated_api_is_never_cached(scripted, start_replica, connec
         reply = await proxied.ask(f"{root}/things", resourceVersion=0, **filters)
         assert (reply.route, reply.reason, reply.body) == (route, "aggregated", things)
     assert scripted.count(f"{root}/things$", own=True) == 0
+
+
+@pytest.mark.parametrize("route", ["cache", "relay"])
+async def test_a_list_is_gzipped_just_when_the_api_server_does_it(
+    direct, proxied, namespace, route, mode
+):
+    things = (objects.config_maps if route == "cache" else objects.secrets_in)(direct, namespace)
+    direct.accept = proxied.accept = PROTOBUF if mode == "protobuf" else JSON
+    await proxied.ask(things.path, resourceVersion=0)
+    whole = {"shard": "0-of-1", "shardBy": "name"}
+    for name, size, long in (("a", 120_000, False), ("b", 20_000, True), ("c", 250_000, True)):
+        made = await things.create(name, metadata={"annotations": {"a": token_hex(size // 2)}})
+        for coding in ("gzip", "br , gzip", "identity", "gzip;q=1", "GZIP", "*"):
+            options = {"headers": {"Accept-Encoding": coding}, "resourceVersion": version(made)}
+            ours = await proxied.ask(things.path, **options, **whole)
+            theirs = await direct.ask(things.path, **options)
+            assert (ours.route, ours.items) == (route, theirs.items)
+            gzipped = long and coding.endswith("gzip")
+            for reply in (ours, theirs):
+                said = reply.headers.get("Content-Encoding"), reply.headers.get("Vary")
+                assert said == (("gzip", "Accept-Encoding") if gzipped else (None, None))
+    watch = await proxied.watch(things.path, headers={"Accept-Encoding": "gzip"}, **whole)
+    assert "Content-Encoding" not in (await watch.count(3)).headers

@@ -180,3 +180,16 @@ async def test_a_client_that_takes_only_protobuf_gets_one_answer_cold_and_warm(
     )
     assert (refused.status, refused.headers["Content-Type"]) == (400, JSON)
     assert "spec.x" in refused.message
+
+
+async def test_writes_in_another_namespace_do_not_change_the_count(config_maps, direct, proxied):
+    await direct.create_namespace(later := f"{config_maps.namespace}z")
+    elsewhere = config_maps.within(later)
+    await elsewhere.create("a")
+    rv = max(map(version, await in_parallel(config_maps.create, NAMES)))
+    await caught_up([proxied], config_maps.path, rv)
+    not_older = {"resourceVersion": rv, "resourceVersionMatch": "NotOlderThan"}
+    token = {"continue": token_of(await proxied.ask(config_maps.path, limit=2, **not_older))}
+    await caught_up([proxied], config_maps.path, version(await elsewhere.touch("a")))
+    second = await proxied.ask(config_maps.path, limit=2, **token)
+    assert (second.route, paging_of(second)[1]) == ("cache", len(NAMES) - 4)

@@ -74,7 +74,8 @@ async def test_a_relay_that_has_begun_waits_out_throttling_and_never_ends_short(
     start_replica, scripted, connect, config_maps
 ):
     names = [f"small-{number:03}" for number in range(120)]
-    await in_parallel(config_maps.create, names)
+    # A reply begins once it is long enough for gzip, which half of the first page must be.
+    await in_parallel(lambda name: config_maps.create(name, data={"a": "x" * 6000}), names)
     later_pages = {"path": "/configmaps$", "query": {"continue": True}}
     throttle = scripted.answer(429, times=1, **later_pages)
     client = connect(await start_replica(server=scripted.url))

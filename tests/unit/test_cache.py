@@ -11,6 +11,7 @@ from proxy.cache.cache import Cache
 from proxy.cache.group import Group, Traffic
 from proxy.cache.history import History
 from proxy.cache.pace import Pace
+from proxy.cache.past import count_at, stretch_at
 from proxy.cache.subscription import State, Subscription
 from proxy.filters.jsonpath import JsonPath
 from proxy.kube.media import JSON, Format, Shape
@@ -275,16 +276,21 @@ def test_the_indexes_never_hide_a_match(wishes, writes):
     st.one_of(st.just(""), words),
     st.one_of(st.just(""), st.builds("{}/{}".format, words, words)),
     st.lists(st.tuples(words, words, words, st.booleans()), max_size=25),
+    st.integers(1, 10),
 )
-def test_any_recent_snapshot_is_rebuilt_exactly(query, namespace, after_key, writes):
+def test_any_recent_snapshot_is_rebuilt_exactly(query, namespace, after_key, writes, size):
     rig, wanted, snapshots = Rig(), selection(query, namespace).filter, {0: []}
     for name, within, value, deletes in writes:
         kind = Type.DELETED if deletes and rig.cache.store.get(f"{within}/{name}") else Type.ADDED
         rig.write(name, kind, namespace=within, labels={"app": value}, spec={"nodeName": value})
         snapshots[rig.cache.rv] = wanted.select(rig.cache.store.candidates(wanted))
     for rv, records in snapshots.items():
-        rebuilt = wanted.select(rig.cache.snapshot_at(rv, wanted, after_key))
+        rebuilt, key = [], after_key
+        while key is not None:
+            stretch = stretch_at(rig.cache, rv, wanted, key, size)
+            rebuilt, key = rebuilt + wanted.select(stretch.candidates), stretch.last_key
         assert rebuilt == [record for record in records if record.key > after_key]
+        assert query or count_at(rig.cache, rv, namespace, after_key) == len(rebuilt)
 
 
 def test_no_snapshot_is_given_from_outside_the_history():
@@ -292,6 +298,8 @@ def test_no_snapshot_is_given_from_outside_the_history():
     for _ in range(20):
         rig.write("x")
     floor = rig.cache.history.floor
-    assert [each.version for each in rig.cache.snapshot_at(floor, everything)] == [str(floor)]
-    assert rig.cache.snapshot_at(floor - 1, everything) is None
-    assert rig.cache.snapshot_at(21, everything) is None
+    before, oldest, ahead = [
+        stretch_at(rig.cache, rv, everything, "", 10) for rv in (floor - 1, floor, 21)
+    ]
+    assert (before, ahead) == (None, None)
+    assert [each.version for each in oldest.candidates] == [str(floor)]
