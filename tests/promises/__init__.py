@@ -1,15 +1,26 @@
 """What users rely on: programs written against a release, and what they stored with it.
 
-The files in tests/stored were written by release 0.1.0, or describe it. They are never edited to
-make a test pass.
+The files in tests/stored were written by release 0.1.0, or describe it, and those in its folder
+0.2.0 by that one. They are never edited to make a test pass.
 """
 
 from pathlib import Path
 
 import orjson
+import pytest
 
 STORED = Path(__file__).parents[1] / "stored"
+RELEASES = {"0.1.0": STORED, "0.2.0": STORED / "0.2.0"}
 
 
-def stored(name):
-    return orjson.loads((STORED / name).read_bytes())
+def stored(release, name):
+    return orjson.loads((RELEASES[release] / name).read_bytes())
+
+
+def entries(name, section):
+    """For `parametrize`: each release's keys and values in one section of a file."""
+    return [
+        pytest.param(key, value, id=f"{release} {key}")
+        for release in RELEASES
+        for key, value in stored(release, name)[section].items()
+    ]

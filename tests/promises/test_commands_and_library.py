@@ -9,11 +9,8 @@ import yaml
 
 import hashring
 from proxy.cli.main import app
-from tests.promises import STORED, stored
+from tests.promises import RELEASES, STORED, entries, stored
 from tests.support.commands import shardwatch
-
-RELEASE = stored("commands.json")
-LIBRARY = stored("hashring.json")
 
 
 def describe(parameter):
@@ -35,9 +32,9 @@ def parameters(command):
     return {name: describe(each) for name, each in (flags | arguments).items()}
 
 
-@pytest.mark.parametrize("command", RELEASE["parameters"])
-def test_a_command_takes_what_it_took_and_demands_no_more(command):
-    now, then = parameters(command), RELEASE["parameters"][command]
+@pytest.mark.parametrize(("command", "then"), entries("commands.json", "parameters"))
+def test_a_command_takes_what_it_took_and_demands_no_more(command, then):
+    now = parameters(command)
     for name, old in then.items():
         kept = ("variable", "default", "takesValue")
         assert [now[name][key] for key in kept] == [old[key] for key in kept], name
@@ -55,26 +52,28 @@ def includes(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("line", RELEASE["output"])
-async def test_a_command_prints_what_it_printed(line):
+@pytest.mark.parametrize(("line", "output"), entries("commands.json", "output"))
+async def test_a_command_prints_what_it_printed(line, output):
     printed = (await shardwatch(*line.format(stored=STORED).split())).ok
     if line.startswith("ranges"):
-        assert printed == RELEASE["output"][line]
+        assert printed == output
     else:
-        now, then = (list(yaml.safe_load_all(each)) for each in (printed, RELEASE["output"][line]))
+        now, then = (list(yaml.safe_load_all(each)) for each in (printed, output))
         assert includes(now, then), printed
 
 
-@pytest.mark.parametrize("name", LIBRARY["signatures"])
-def test_hashring_takes_the_arguments_that_it_took(name):
-    old, signature = LIBRARY["signatures"][name], inspect.signature(attrgetter(name)(hashring))
+@pytest.mark.parametrize(("name", "old"), entries("hashring.json", "signatures"))
+def test_hashring_takes_the_arguments_that_it_took(name, old):
+    signature = inspect.signature(attrgetter(name)(hashring))
     assert list(signature.parameters)[: len(old)] == old
     signature.bind(*old)
     signature.bind(**dict.fromkeys(old))
 
 
-def test_hashring_gives_the_answers_that_it_gave():
+@pytest.mark.parametrize("release", RELEASES)
+def test_hashring_gives_the_answers_that_it_gave(release):
     """A changed hash or bound would move objects between the shards of a running set."""
-    assert set(hashring.__all__) >= set(LIBRARY["names"])
-    answers = {text: repr(eval(text, dict(vars(hashring)))) for text in LIBRARY["answers"]}
-    assert answers == LIBRARY["answers"]
+    library = stored(release, "hashring.json")
+    assert set(hashring.__all__) >= set(library["names"])
+    answers = {text: repr(eval(text, dict(vars(hashring)))) for text in library["answers"]}
+    assert answers == library["answers"]

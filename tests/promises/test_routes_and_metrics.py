@@ -4,18 +4,20 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.reasons import Reason
-from tests.promises import stored
+from tests.promises import RELEASES, stored
 from tests.support import objects
 from tests.support.client import TABLE
 from tests.support.commands import log_lines
 from tests.support.waiting import eventually
 
-RELEASE = stored("serving.json")
+WITHDRAWN = {"coordinator", "shardwatch_handover_relists_total"}
+"""The changelog names these. Nothing can cause them any more."""
 HALF = {"shard": "0-of-2"}
 
 
-def test_every_reason_keeps_its_name():
-    assert set(RELEASE["reasons"]) <= set(Reason)
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_reason_keeps_its_name(release):
+    assert set(stored(release, "serving.json")["reasons"]) - WITHDRAWN <= set(Reason)
 
 
 async def test_requests_take_the_routes_that_they_took(proxied, pods, namespace):
@@ -46,6 +48,8 @@ async def test_requests_take_the_routes_that_they_took(proxied, pods, namespace)
 async def busy(scripted, start_replica, connect, direct, namespace, fresh_type, metric):
     """A replica that has had cause to count everything."""
     views = {"v": {"extends": "by-namespace", "leases": [f"{namespace}/leader"]}}
+    views["m"] = {"extends": "by-namespace", "leases": [f"{namespace}/members"]}
+    views["v"]["shards"] = 2
     replica = await start_replica(server=scripted.url, views=views)
     client, leases = connect(replica), objects.leases(direct, namespace)
     await client.watch(objects.pods(direct, namespace).path, **HALF)
@@ -68,6 +72,16 @@ async def busy(scripted, start_replica, connect, direct, namespace, fresh_type, 
         claim = {"holderIdentity": "me", "leaseDurationSeconds": 15}
         await client.ask(path, method="POST", body={"metadata": {"name": "leader"}, "spec": claim})
         await client.ask(f"{path}/unlisted")
+
+    async def member_leads():
+        body = {"metadata": {"name": "members"}, "spec": claim}
+        return (await member.ask(leases.path, method="POST", body=body)).status
+
+    member = connect(replica, prefix="/views/m/members/a")
+    await eventually(member_leads, equals=201)
+    await member.watch(fresh_type.path)
+    outsider = connect(replica, prefix="/views/m/members/b")
+    assert (await outsider.ask(f"{fresh_type.path}/a", method="DELETE")).status == 423
     return replica
 
 
@@ -104,6 +118,9 @@ def fields(value, path=""):
 
 async def test_metrics_status_and_access_log_keep_their_names_types_and_labels(busy, direct):
     now = await observe(busy, direct)
-    assert {name: now["metrics"].get(name) for name in RELEASE["metrics"]} == RELEASE["metrics"]
-    for document in ("status", "accessLog"):
-        assert set(RELEASE[document]) - set(now[document]) == set()
+    for release in RELEASES:
+        then = stored(release, "serving.json")
+        promised = {name: then["metrics"][name] for name in then["metrics"].keys() - WITHDRAWN}
+        assert {name: now["metrics"].get(name) for name in promised} == promised
+        for document in ("status", "accessLog"):
+            assert set(then[document]) - set(now[document]) == set()

@@ -9,9 +9,10 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from proxy.config.load import load_config
 from proxy.sandbox.process import answers, free_port
 from proxy.sandbox.replica import Replica
-from tests.promises import STORED, stored
+from tests.promises import RELEASES, STORED, stored
 from tests.support import objects
 from tests.support.client import Client, name
 from tests.support.commands import SHARDWATCH, kubectl_for, run, shardwatch, start, stop
@@ -25,7 +26,8 @@ def worthless_key():
     """The key file of the stored certificate. Its secret is the number 1, so it guards nothing.
 
     The release made the pair with that number in place of a random one, and with a lifetime from
-    2020 to 2120, so that no private key is committed and no clock makes the test fail.
+    2020 to 2120, so that no private key is committed and no clock makes the test fail. 0.2.0
+    writes the same files.
     """
     pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
     key = ec.derive_private_key(1, ec.SECP256R1())
@@ -77,11 +79,11 @@ async def test_a_config_of_the_first_format_serves_its_views(
         assert (await connect(replica, prefix=f"/views/{prefix}").ask(pods.path)).names == names
 
 
-@pytest.fixture
-async def leases(direct, namespace):
+@pytest.fixture(params=RELEASES)
+async def leases(request, direct, namespace):
     """The gate `leader`, and the Leases of two shards of the view `workloads` that lead."""
     collection = objects.leases(direct, namespace)
-    for lease in stored("leases.json"):
+    for lease in stored(request.param, "leases.json"):
         await direct.create(collection.path, lease)
     return collection
 
@@ -110,3 +112,28 @@ async def test_shards_that_led_under_the_release_lead_on_and_keep_others_out(
     after = {name(each): each["spec"] for each in await leases.items()}
     assert after["leader"].pop("renewTime") != before["leader"].pop("renewTime")
     assert after == before
+
+
+def test_a_config_with_the_keys_of_members_opens_whole():
+    config = load_config(RELEASES["0.2.0"] / "config.yaml")
+    restarting, live, fixed = (config.views[each] for each in ("restarting", "live", "fixed"))
+    assert live.names("system:serviceaccount:operators:any")
+    assert (restarting.takes_members, live.takes_members, fixed.shards) == (True, True, 4)
+    members = restarting.members
+    assert (members.timeout, members.delay, members.settle) == (20, 60, 0.25)
+    assert (config.cache.verify_interval, config.limits.memory_bytes) == (300, 2**30)
+
+
+async def test_a_view_that_the_last_release_defined_is_not_taken_for_edited(
+    start_replica, connect, direct, proxy_namespace, config_maps
+):
+    await direct.create_namespace(proxy_namespace)
+    own = objects.leases(direct, proxy_namespace)
+    await direct.create(own.path, stored("0.2.0", "definition.json"))
+    since = await direct.revision()
+    await config_maps.create("a", {"colour": "blue"})
+    replica = await start_replica(
+        views={"blue": {"resources": {"configmaps": {"labelSelector": "colour=blue"}}}}
+    )
+    watch = await connect(replica, prefix="/views/blue").follow(config_maps.path, since)
+    await watch.until(lambda: watch.summary == [("ADDED", "a")])
