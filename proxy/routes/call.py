@@ -33,6 +33,8 @@ class Outcome:
     route: Route | None = None
     reason: Reason | None = None
     response: web.StreamResponse | None = None
+    may_have_acted: bool = False
+    """The caller's own write was sent on, and not refused."""
     strayed: bool = False
     """A member's write was fenced, and no handover explains that."""
 

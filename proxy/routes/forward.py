@@ -10,11 +10,20 @@ from multidict import CIMultiDict, MultiMapping
 
 from proxy.auth.identity import subprotocols
 from proxy.kube.media import JSON
+from proxy.kube.query import parse_int64
 from proxy.kube.status import ApiError, bad_request, unavailable
 from proxy.routes.call import Call
 from proxy.routes.stream import STALL_SECONDS, Stalled
 from proxy.routes.tunnel import tunnel
-from proxy.upstream.client import Client, Unreachable, breaks_as_unreachable, failure
+from proxy.upstream.client import (
+    LIST_SECONDS,
+    QUICK_SECONDS,
+    Client,
+    Unreachable,
+    breaks_as_unreachable,
+    failure,
+    is_repeatable,
+)
 
 # Header names are spelled here as str.title() spells them.
 _HOP_BY_HOP = {
@@ -30,7 +39,9 @@ _ABOUT_THE_CALLERS_MESSAGE = (
     *("Accept-Encoding", "Content-Length", "Content-Encoding", "Sec-WebSocket-Extensions"),
     *("Sec-WebSocket-Key", "Sec-WebSocket-Protocol", "Sec-WebSocket-Version"),
 )
-_CANNOT_IMPERSONATE = b"cannot impersonate resource"
+_CANNOT_IMPERSONATE = b'" cannot impersonate'
+_LONG_RUNNING = ("attach", "exec", "log", "portforward", "proxy")
+"""The subresources for which the API server sets itself no deadline."""
 _SHORT_BODY_BYTES = 64 * 1024
 
 
@@ -51,19 +62,55 @@ class Forwarder:
         self, call: Call, method: str, target: str, headers: CIMultiDict[str], body: Any = None
     ) -> aiohttp.ClientResponse:
         """Send a request as the caller. `headers` must come from `caller_headers`."""
-        impersonates = call.caller.certified is not None
-        reply = await self._client.send(method, target, headers, body, as_proxy=impersonates)
-        if impersonates and reply.status == 401 and not call.info.is_proxied:
-            reply.close()
-            raise unavailable("the API server refused shardwatch's own credentials")
-        if impersonates and _is_short_refusal(reply):
-            with breaks_as_unreachable():
-                if _CANNOT_IMPERSONATE in await reply.read():
+        outcome, impersonates = call.outcome, call.caller.certified is not None
+        is_callers_own = method == call.http.method and target == call.target
+        acts = is_callers_own and not outcome.may_have_acted and not is_repeatable(method, headers)
+        outcome.may_have_acted |= acts
+        try:
+            async with asyncio.timeout(None if _is_long_running(call) else LIST_SECONDS):
+                reply = await self._client.send(
+                    method, target, headers, body, as_proxy=impersonates
+                )
+        except TimeoutError as problem:
+            raise Unreachable(problem) from problem
+        except Unreachable as error:
+            if acts and error.unsent:
+                outcome.may_have_acted = False
+            raise
+        if acts and reply.status in (401, 403):
+            outcome.may_have_acted = False
+        if impersonates and reply.status in (401, 403):
+            try:
+                await self._raise_if_proxy_was_refused(call, reply)
+            except BaseException:
+                reply.close()
+                raise
+        return reply
+
+    async def _raise_if_proxy_was_refused(self, call: Call, reply: aiohttp.ClientResponse) -> None:
+        """The refusal of an impersonated request may be the proxy's, and not the caller's."""
+        if reply.status == 401:
+            if not call.info.is_proxied:
+                raise unavailable("the API server refused shardwatch's own credentials")
+            return
+        with breaks_as_unreachable():
+            async with asyncio.timeout(QUICK_SECONDS):
+                # A right to impersonate may hold for some requests only, so both signs count.
+                says_so = _is_short_refusal(reply) and _CANNOT_IMPERSONATE in await reply.read()
+                if says_so or not await self._may_impersonate(call):
                     raise unavailable(
                         "shardwatch may not impersonate the user of this client certificate: "
                         "grant it `impersonate` on users, groups and serviceaccounts"
                     )
-        return reply
+
+    async def _may_impersonate(self, call: Call) -> bool:
+        """Ask as the caller for what every user may have."""
+        headers = own_request_headers(call)
+        reply = await self._client.send("GET", "/version", headers, None, as_proxy=True)
+        await reply.read()
+        if not reply.ok and reply.status != 403:
+            raise unavailable("shardwatch cannot tell whether it or the caller was refused")
+        return reply.ok
 
     async def pass_on(self, call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
         """Give the client the API server's reply as it is."""
@@ -80,7 +127,7 @@ class Forwarder:
                     raise await failure(reply)
                 if _is_short_refusal(reply):  # `send` may have read it already.
                     return web.Response(status=403, headers=headers, body=await reply.read())
-            start = await _read_ahead(call, reply)
+            start = await _read_ahead(call, reply.content)
             if reply.content.at_eof():
                 return web.Response(status=reply.status, headers=headers, body=start)
             response = web.StreamResponse(status=reply.status, headers=headers)
@@ -93,9 +140,14 @@ class Forwarder:
             reply.release()
 
     def explained(self, call: Call, error: ApiError) -> ApiError:
-        """A certificate that was never asked for leaves its owner anonymous, and puzzled."""
+        """Return an error of the proxy's as this caller must hear it."""
+        if call.outcome.may_have_acted and (error.retry_after or error.code == 429):
+            # Invited to, client-go would send even a create again.
+            message = f"{error.message}; the request may have been carried out"
+            return ApiError(503, "ServiceUnavailable", message)
         if not self._lacks_certificate(call, error.code):
             return error
+        # A certificate that was never asked for leaves its owner anonymous, and puzzled.
         hint = "if you use a client certificate, start shardwatch serve with --client-certs"
         return ApiError(error.code, error.reason, f"{error.message} ({hint})", error.details)
 
@@ -146,12 +198,13 @@ async def _request_body(request: web.BaseRequest) -> bytes | aiohttp.StreamReade
     return await request.content.read() if is_short else request.content
 
 
-async def _read_ahead(call: Call, reply: aiohttp.ClientResponse) -> bytes:
+async def _read_ahead(call: Call, content: aiohttp.StreamReader) -> bytes:
     """TLS writes are dear, so a short reply is read whole and goes out in one."""
-    content, start = reply.content, b""
-    if not _is_long_running(call) or reply.content_length is not None:
-        while not content.at_eof() and len(start) < _SHORT_BODY_BYTES:
-            start += await content.read(_SHORT_BODY_BYTES)
+    start = content.read_nowait(_SHORT_BODY_BYTES)
+    if not (content.at_eof() or _may_trickle(call)):
+        async with asyncio.timeout(LIST_SECONDS):
+            while not content.at_eof() and len(start) < _SHORT_BODY_BYTES:
+                start += await content.read(_SHORT_BODY_BYTES)
     return start
 
 
@@ -160,9 +213,24 @@ def _is_short_refusal(reply: aiohttp.ClientResponse) -> bool:
 
 
 def _is_long_running(call: Call) -> bool:
-    """Watches and subresources, such as logs, may send a little and then wait."""
+    """The API server answers all else within a minute, and begins a watch at once."""
     info = call.info
-    return not info.plural or bool(info.subresource) or info.verb == "watch"
+    return info.subresource in _LONG_RUNNING if info.plural else call.path.startswith("/debug/")
+
+
+def _may_trickle(call: Call) -> bool:
+    """Whether the reply may send a little and then wait, as an extension's subresource can."""
+    info = call.info
+    is_stream = info.verb == "get" and (info.subresource or not info.plural)
+    return bool(is_stream) or info.verb == "watch" or _is_long_running(call)
+
+
+def _longest_silence(call: Call) -> float | None:
+    """A load balancer can keep a connection open after the API server behind it has died."""
+    if call.info.verb == "watch":
+        seconds = parse_int64(call.query.get("timeoutSeconds")) or 0
+        return seconds + QUICK_SECONDS if seconds > 0 else None
+    return None if _is_long_running(call) else LIST_SECONDS
 
 
 def _is_text(value: str) -> bool:
@@ -180,17 +248,20 @@ async def _copy(
     call: Call, start: bytes, reply: aiohttp.ClientResponse, response: web.StreamResponse
 ) -> None:
     # A person may well leave logs unread in a pager, but a LIST is read at once or never.
-    patience = None if _is_long_running(call) else STALL_SECONDS
+    patience = None if _may_trickle(call) else STALL_SECONDS
+    longest_silence = _longest_silence(call)
     data, between_lines = start, True
     try:
-        while data or (data := await reply.content.read(_SHORT_BODY_BYTES)):
-            between_lines = data.endswith(b"\n")
-            try:
-                async with asyncio.timeout(patience):
-                    await response.write(data)
-            except TimeoutError:
-                raise Stalled from None
-            data = b""
+        while data or not reply.content.at_eof():
+            if data:
+                between_lines = data.endswith(b"\n")
+                try:
+                    async with asyncio.timeout(patience):
+                        await response.write(data)
+                except TimeoutError:
+                    raise Stalled from None
+            async with asyncio.timeout(longest_silence):
+                data = await reply.content.read(_SHORT_BODY_BYTES)
     except asyncio.CancelledError:
         if not between_lines:  # A watch that is stopped must not seem to end in half an event.
             call.abort()

@@ -29,7 +29,7 @@ from proxy.upstream.client import (
     Client,
     Unreachable,
 )
-from proxy.upstream.connections import enable_keepalive, report_loop_error
+from proxy.upstream.connections import report_loop_error
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
 
@@ -147,5 +147,4 @@ def _bind(address: Address, flag: str) -> socket.socket:
             os.strerror(problem.errno) if problem.errno and problem.errno > 0 else "no such host"
         )
         raise SetupError(f"cannot listen on {address}: {cause}; change it with {flag}") from None
-    enable_keepalive(listener)  # Accepted connections inherit it.
     return listener

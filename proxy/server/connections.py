@@ -17,6 +17,7 @@ from proxy import metrics
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError
 from proxy.upstream.client import MAX_HEADER_BYTES, MAX_HEADERS
+from proxy.upstream.liveness import PeerCheck, enable_keepalive
 
 HANDSHAKE_SECONDS = 20
 FIRST_REQUEST_SECONDS = 30
@@ -62,6 +63,7 @@ class Connections:
         stack.push_async_callback(runner.cleanup)
         server = runner.server
         assert server
+        enable_keepalive(listener)  # Accepted connections inherit it.
         accepting = await asyncio.get_running_loop().create_server(
             lambda: _Connection(server, self),
             sock=listener,
@@ -81,7 +83,7 @@ class Connections:
 
 
 class _Connection(web.RequestHandler):
-    __slots__ = ("_all", "_body", "_first_request", "_header_bytes", "_refused")
+    __slots__ = ("_all", "_body", "_first_request", "_header_bytes", "_peer_check", "_refused")
 
     def __init__(self, server: web.Server, connections: Connections) -> None:
         super().__init__(
@@ -103,9 +105,12 @@ class _Connection(web.RequestHandler):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._first_request = self._loop.call_later(FIRST_REQUEST_SECONDS, self.abort)
+        assert self.transport
+        self._peer_check = PeerCheck(self.transport)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._first_request.cancel()
+        self._peer_check.stop()
         self._count_header_bytes(-self._header_bytes)
         self._all.stalled_since.pop(self, None)
         super().connection_lost(exc)

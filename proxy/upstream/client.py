@@ -28,6 +28,11 @@ MAX_HEADER_BYTES = 2**20
 MAX_HEADERS = 2048
 
 _UNWANTED_DEFAULTS = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
+_NOT_CONNECTED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.ConnectionTimeoutError,
+)
 
 
 class Unreachable(ApiError):
@@ -35,6 +40,7 @@ class Unreachable(ApiError):
 
     def __init__(self, cause: BaseException, *, safe_to_retry: bool = True) -> None:
         self.cause = str(cause) or ("timed out" if isinstance(cause, TimeoutError) else "cut off")
+        self.unsent = isinstance(cause, _NOT_CONNECTED)
         super().__init__(
             503,
             "ServiceUnavailable",
@@ -103,7 +109,7 @@ class Client:
                 ssl=credentials.own_tls if as_proxy else credentials.caller_tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy_url,
-                middlewares=() if method == "GET" else (never_resend,),
+                middlewares=() if is_repeatable(method, headers) else (never_resend,),
             )
         if as_proxy and reply.status == 401:
             await credentials.refresh(rejected=True)
@@ -152,6 +158,11 @@ async def failure(reply: aiohttp.ClientResponse) -> ApiError:
     return error
 
 
+def is_repeatable(method: str, headers: Mapping[str, str]) -> bool:
+    """A GET that upgrades its connection may run a command."""
+    return method in ("GET", "HEAD") and "Upgrade" not in headers
+
+
 async def never_resend(
     request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
@@ -159,5 +170,5 @@ async def never_resend(
     try:
         return await handler(request)
     except aiohttp.ClientError as problem:
-        unsent = isinstance(problem, aiohttp.ClientConnectorError)
+        unsent = isinstance(problem, _NOT_CONNECTED)
         raise Unreachable(problem, safe_to_retry=unsent) from problem

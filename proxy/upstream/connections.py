@@ -16,6 +16,8 @@ from aiohttp.client_proto import ResponseHandler
 from python_socks.async_.asyncio import Proxy
 from yarl import URL
 
+from proxy.upstream.liveness import PeerCheck, enable_keepalive
+
 
 def keep_unread_bytes(transport: asyncio.BaseTransport) -> None:
     """Make a paused TLS transport stop reading its socket as soon as it holds a byte.
@@ -24,14 +26,6 @@ def keep_unread_bytes(transport: asyncio.BaseTransport) -> None:
     """
     if set_limits := getattr(transport, "set_read_buffer_limits", None):
         set_limits(high=1, low=0)
-
-
-def enable_keepalive(connection: socket.socket) -> None:
-    """Notice a vanished peer in about a minute, where Linux's default takes two hours."""
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
-        if hasattr(socket, name):
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -52,12 +46,19 @@ class _Protocol(ResponseHandler):
     """
 
     lowest_transport: asyncio.Transport
+    _peer_check: PeerCheck | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         keep_unread_bytes(transport)
         assert self.transport is not None
         self.lowest_transport = self.transport
+        self._peer_check = PeerCheck(self.transport)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if self._peer_check:
+            self._peer_check.stop()
+        super().connection_lost(exc)
 
     def pause_reading(self) -> None:
         if self.is_connected():

@@ -1,7 +1,19 @@
 """A TCP link on loopback that a test can cut or stall, or spread over several servers."""
 
 import asyncio
+import ctypes
+import socket
+import struct
 from contextlib import suppress
+
+_SO_ATTACH_FILTER = 26
+_KEEP_NO_BYTES = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))
+
+
+def go_deaf(transport):
+    """Make the kernel discard all that comes for this one socket, as a dead machine would."""
+    program = struct.pack("HP", 1, ctypes.addressof(_KEEP_NO_BYTES))
+    transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
 
 
 class Link:
@@ -28,6 +40,13 @@ class Link:
     def stall(self):
         """Open connections lose all that is sent from now on, and never close."""
         self._flowing = dict.fromkeys(self._flowing, False)
+
+    def die(self):
+        """Like `stall`, but they do not even acknowledge it. New connections work."""
+        self.stall()
+        for writer in self._flowing:
+            if not writer.is_closing():
+                go_deaf(writer.transport)
 
     async def _join(self, reader, writer):
         self._accepted += 1
