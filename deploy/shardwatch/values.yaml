@@ -29,7 +29,7 @@ config: {}
 # them up: it grants these rights itself.
 memberNamespaces: []
 
-# Serve protobuf to clients that prefer it. Turn it on for kube-controller-manager.
+# Keep a second copy of a type in protobuf, for Go clients, while others watch it in JSON.
 protobuf: false
 
 # Accept the cluster's client certificates. The proxy may then impersonate anyone.
