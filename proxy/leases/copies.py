@@ -1,19 +1,23 @@
 """A leader for each seat: renaming a view's Leases, and stopping a set that does not lead."""
 
+import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from aiohttp import ClientResponse, web
 from cachetools import LRUCache
 
 from proxy import metrics
+from proxy.auth.identity import Caller
 from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.filters.shard import Shard
 from proxy.filters.views import UNSHARDED, View
 from proxy.kube.media import JSON
 from proxy.kube.request import RequestInfo
-from proxy.kube.status import ApiError, unavailable
+from proxy.kube.status import ApiError, bad_request, unavailable
 from proxy.leases.elections import (
     CANDIDATES,
     LEASES,
@@ -21,11 +25,12 @@ from proxy.leases.elections import (
     SharedLocks,
     check_candidate,
     needs_leadership,
+    refuse_old_lock,
 )
-from proxy.leases.gate import OtherSetLeads
+from proxy.leases.gate import MAX_LEASE_SECONDS, Gate, OtherSetLeads
 from proxy.leases.gates import Gates
 from proxy.leases.redirect import path_of, redirected
-from proxy.leases.requests import Document, as_caller, document_from
+from proxy.leases.requests import Document, LeaseRequest, as_caller, document_from
 from proxy.leases.seat import Claim, Seat
 from proxy.reasons import Reason
 from proxy.routes.access import authorize
@@ -34,7 +39,9 @@ from proxy.routes.forward import Forwarder, caller_headers, own_request_headers
 from proxy.views.definitions import Definitions
 from proxy.wire import lease as wire
 
-_MAX_CLAIMS = 65536
+_MAX_COPIES = 16384
+_REVIEW_SECONDS = 1
+"""A review is the proxy's own request, and may be kept waiting where the caller's is not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +59,14 @@ class LeaseWrite:
     seconds: int
 
 
+class _LastWrite(NamedTuple):
+    """The last write of a copy that the API server accepted through this replica."""
+
+    caller: Caller
+    shard: Shard | None
+    expires: float
+
+
 class Leases:
     """A write takes three steps: `read_write`, `hold_gate`, `send`. The rest goes to `pass_on`."""
 
@@ -67,13 +82,19 @@ class Leases:
         self._reviewer = reviewer
         self._definitions = definitions
         self._shared_locks = SharedLocks()
-        self._claims_end = LRUCache[tuple[str, Shard, str, str], float](_MAX_CLAIMS)
+        self._last_writes = LRUCache[tuple[str, str, str], _LastWrite](_MAX_COPIES)
+        """By the view's name, and the namespace and name of the copy."""
 
     def leaders(self) -> dict[tuple[str, Shard], float]:
-        """By view and fixed shard, the seconds left of the claims that this replica confirmed."""
+        """By view and fixed shard, the seconds left of the Leases that this replica renewed."""
         now = time.monotonic()
-        by_end = sorted(self._claims_end.items(), key=lambda claim: claim[1])
-        return {(view, shard): end - now for (view, shard, _, _), end in by_end if end > now}
+        return {
+            (view, last.shard): last.expires - now
+            for (view, _, _), last in sorted(
+                self._last_writes.items(), key=lambda each: each[1].expires
+            )
+            if last.shard and last.expires > now
+        }
 
     async def forward(self, call: Call, seat: Seat) -> web.StreamResponse:
         """Forward a request that is no LIST or WATCH."""
@@ -90,33 +111,83 @@ class Leases:
 
     async def read_write(self, call: Call, seat: Seat) -> LeaseWrite | None:
         """None unless the call creates, updates or patches one of the seat's Leases for real."""
+        await refuse_old_lock(call, seat)
         if "dryRun" in call.query or not (original := await _lease_written(call, seat)):
             return None
         call, body = await _onto_copy(call, seat, original)
         content_type = _content_type(call)
-        if call.info.verb == "patch":
-            # Only the API server knows what each kind of patch leaves behind.
+        lease = None if content_type == wire.JSON_PATCH else wire.read_lease(body, content_type)
+        if not lease or (call.info.verb == "patch" and not (lease.holder and lease.seconds)):
+            # Only the API server knows what such a patch leaves behind.
             patched = await self._rehearse(call, body)
             lease = wire.lease_facts(patched)
             if content_type == wire.JSON_PATCH:
                 body = wire.with_marks_restored(body, patched, _copy(seat, original))
-        else:
-            lease = wire.read_lease(body, content_type)
-            if not await self._authorized(call):
-                await self._rehearse(call, body)
+        elif not await self._is_authorized(call, seat, original):
+            await self._rehearse(call, body)
+        if lease.holder and lease.seconds > MAX_LEASE_SECONDS:
+            raise bad_request(
+                f"the Lease {original} asks for {lease.seconds} s, and the limit is "
+                f"{MAX_LEASE_SECONDS} s; lower --leader-elect-lease-duration, or the like"
+            )
         seconds = max(lease.seconds, 1)
         return LeaseWrite(call, seat, body, call.info.namespace, original, lease.holder, seconds)
 
     async def hold_gate(self, write: LeaseWrite) -> None:
-        """Keep every other set out for as long as this write asks to lead, or raise 409."""
-        if not write.holder:
-            return  # A leader that steps down leaves the gate alone: the other seats still lead.
-        gate, request = (
-            self._gates.get(write.namespace, write.lease),
-            as_caller(self._forwarder, write.call),
-        )
+        """Return once the seat's set holds the gate, or raise 409."""
+        if write.holder:  # One that steps down leaves the gate alone: the other seats still lead.
+            with self._at_gate(write) as (gate, request):
+                await gate.take(write.seat.holder, write.seconds, request)
+
+    async def send(self, write: LeaseWrite) -> web.StreamResponse:
+        """The status is below 400 only if the write has landed, and the gate outlasts it."""
+        call, seat, sent = write.call, write.seat, time.monotonic()
+        key = _key(call, seat, write.lease)
+        async with await self._send(call, write.body) as reply:
+            if reply.ok and write.holder:
+                with self._at_gate(write) as (gate, request):
+                    await gate.outlast(seat.holder, write.seconds, request, sent=sent)
+                expires = time.monotonic() + write.seconds
+                self._last_writes[key] = _LastWrite(call.caller, seat.shard, expires)
+            elif reply.ok:
+                self._last_writes.pop(key, None)
+            return await self._forwarder.pass_on(call, reply)
+
+    async def pass_on(self, call: Call, seat: Seat) -> web.StreamResponse:
+        """Forward a request that is no LIST or WATCH, and that `read_write` did not take."""
+        info = call.info
+        if original := await _lease_written(call, seat):  # A dry run.
+            call, body = await _onto_copy(call, seat, original)
+            return await self._forwarder.pass_on(call, await self._send(call, body))
+        if info.resource == LEASES:
+            return await self._forward_lease(call, seat)
+        if info.resource == CANDIDATES and info.verb == "create" and seat.view.leases:
+            body = await call.http.read()
+            check_candidate(seat, info.namespace, wire.candidates_lease(body, _content_type(call)))
+        elif info.resource in PEERINGS and info.verb == "patch":
+            await authorize(call, self._reviewer)
+            self._shared_locks.check_peering(seat, info)
+        elif needs_leadership(info) and _is_fenced(info, seat.view):
+            await self._fence(call, seat)
+        return await self._forwarder.forward(call)
+
+    async def _forward_lease(self, call: Call, seat: Seat) -> web.StreamResponse:
+        info = call.info
+        if info.subresource or not info.name:
+            return await self._forwarder.forward(call)
+        if original := seat.original_of(info.namespace, info.name):
+            return await self._forwarder.forward(_aimed_at_copy(call, seat, original))
+        response = await self._forwarder.forward(call)
+        if response.status in (200, 404):
+            self._shared_locks.warn_of_lease(seat, info)
+        return response
+
+    @contextmanager
+    def _at_gate(self, write: LeaseWrite) -> Iterator[tuple[Gate, LeaseRequest]]:
+        """Turn a failure at the gate into an answer that a candidate understands."""
+        gate = self._gates.get(write.namespace, write.lease)
         try:
-            await gate.hold(write.seat.holder, write.seconds, request)
+            yield gate, as_caller(self._forwarder, write.call)
         except OtherSetLeads:
             metrics.LEASE_REFUSALS.labels(write.seat.view.name).inc()
             raise
@@ -133,51 +204,6 @@ class Leases:
                 raise
             raise unavailable(f"shardwatch could not hold the Lease {gate}: {error}") from error
 
-    async def send(self, write: LeaseWrite) -> web.StreamResponse:
-        """The status is below 400 only if the write has landed, with the gate still held."""
-        call, seat = write.call, write.seat
-        async with await self._send(call, write.body) as reply:
-            if reply.ok:
-                await self.hold_gate(write)  # The claim starts now, however slow the write was.
-                if seat.shard:
-                    end = time.monotonic() + write.seconds if write.holder else 0
-                    self._claims_end[seat.view.name, seat.shard, write.namespace, write.lease] = end
-            return await self._forwarder.pass_on(call, reply)
-
-    async def pass_on(self, call: Call, seat: Seat) -> web.StreamResponse:
-        """Forward a request that is no LIST or WATCH, and that `read_write` did not take."""
-        info = call.info
-        if original := await _lease_written(call, seat):  # A dry run.
-            return await self._forward_body(*await _onto_copy(call, seat, original))
-        if info.resource == LEASES:
-            return await self._forward_lease(call, seat)
-        if info.resource == CANDIDATES and info.verb == "create" and seat.view.leases:
-            body = await call.http.read()
-            check_candidate(seat, info.namespace, wire.candidates_lease(body, _content_type(call)))
-            return await self._forward_body(call, body)
-        if info.resource in PEERINGS and info.verb == "patch":
-            await authorize(call, self._reviewer)
-            self._shared_locks.check_peering(seat, info)
-        elif needs_leadership(info) and _is_fenced(info, seat.view):
-            await self._fence(call, seat)
-        return await self._forwarder.forward(call)
-
-    async def _forward_lease(self, call: Call, seat: Seat) -> web.StreamResponse:
-        info = call.info
-        if info.verb == "create":
-            return await self._forward_body(call, await call.http.read())
-        if info.subresource or not info.name:
-            return await self._forwarder.forward(call)
-        if original := seat.original_of(info.namespace, info.name):
-            return await self._forwarder.forward(_aimed_at_copy(call, seat, original))
-        response = await self._forwarder.forward(call)
-        if response.status in (200, 404):
-            self._shared_locks.warn_of_lease(seat, info)
-        return response
-
-    async def _forward_body(self, call: Call, body: bytes) -> web.StreamResponse:
-        return await self._forwarder.pass_on(call, await self._send(call, body))
-
     async def _send(self, call: Call, body: bytes) -> ClientResponse:
         headers = caller_headers(call, {"Content-Length": None})
         return await self._forwarder.send(call, call.http.method, call.target, headers, body)
@@ -191,21 +217,33 @@ class Leases:
             self._forwarder.send(call, call.http.method, target, headers, body)
         )
 
-    async def _authorized(self, call: Call) -> bool:
+    async def _is_authorized(self, call: Call, seat: Seat, original: str) -> bool:
         """Refuse a caller before it costs the gate a request. False if that is left undecided."""
+        last = self._last_writes.get(_key(call, seat, original))
+        if last and last.caller == call.caller and time.monotonic() < last.expires:
+            return True  # So a renewal needs no request in the proxy's own name.
         try:
-            return (await authorize(call, self._reviewer)).authorized
+            async with asyncio.timeout(_REVIEW_SECONDS):
+                return (await authorize(call, self._reviewer)).authorized
+        except TimeoutError:
+            return False
         except ApiError as error:
             if error.code in (401, 403):
                 raise
-            return False  # A renewal must not fail because a review did.
+            return False
 
     async def _fence(self, call: Call, seat: Seat) -> None:
         """A leader that was frozen acts on for some seconds after it thaws. Refuse its writes."""
         if self._gates.surely_leads(seat):
             return
-        with suppress(CannotReview):
-            call.outcome.user = await self._reviewer.authenticate(call.caller)
+        try:
+            async with asyncio.timeout(_REVIEW_SECONDS):
+                call.outcome.user = await self._reviewer.recognize(call.caller)
+        except (CannotReview, TimeoutError):
+            pass
+        except ApiError as error:
+            if error.code == 401:  # A stranger learns nothing of the gate.
+                raise
         for gate in await self._gates.held_by_rivals(seat):
             info = call.info
             namespaced = info.namespace and info.resource != "namespaces"
@@ -223,8 +261,8 @@ async def _lease_written(call: Call, seat: Seat) -> str | None:
     info = call.info
     if info.resource != LEASES or info.subresource:
         return None
-    if info.verb == "create" and any(where == info.namespace for where, _ in seat.view.leases):
-        name = wire.read_lease(await call.http.read(), _content_type(call)).name
+    if info.verb == "create" and seat.elects_in(info.namespace):
+        name = wire.name_in(await call.http.read(), _content_type(call))
         return seat.original_of(info.namespace, name)
     return seat.original_of(info.namespace, info.name) if info.verb in ("update", "patch") else None
 
@@ -237,6 +275,10 @@ async def _onto_copy(call: Call, seat: Seat, original: str) -> tuple[Call, bytes
 def _aimed_at_copy(call: Call, seat: Seat, original: str) -> Call:
     call.note_route(Route.FORWARD, Reason.LEASE)
     return redirected(call, path_of(call, seat.copy_name(original))) if call.info.name else call
+
+
+def _key(call: Call, seat: Seat, original: str) -> tuple[str, str, str]:
+    return seat.view.name, call.info.namespace, seat.copy_name(original)
 
 
 def _copy(seat: Seat, original: str) -> wire.Copy:

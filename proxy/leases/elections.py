@@ -9,6 +9,8 @@ from proxy import logs, metrics
 from proxy.kube.request import RequestInfo
 from proxy.kube.status import bad_request
 from proxy.leases.seat import Seat
+from proxy.routes.call import Call
+from proxy.wire import lease as wire
 
 LEASES = "leases.coordination.k8s.io"
 CANDIDATES = "leasecandidates.coordination.k8s.io"
@@ -23,6 +25,8 @@ _WRITES = ("create", "update", "patch", "delete", "deletecollection")
 _EVENTS = ("events", "events.events.k8s.io")
 _REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 _STORING_NOTHING = ("token", "exec", "attach", "portforward", "proxy")
+_OLD_LOCKS = ("configmaps", "endpoints")
+_OLD_LOCK_ANNOTATION = b"control-plane.alpha.kubernetes.io/leader"
 _KOPF_DEFAULT_PEERING = "default"
 
 _Lock = tuple[str, str, str, str]
@@ -86,6 +90,23 @@ def check_candidate(seat: Seat, namespace: str, lease: str) -> None:
             f"the view {seat.view.name} renames the Lease {namespace}/{lease}, which coordinated "
             "leader election does not allow for; start the controller with "
             "--feature-gates=CoordinatedLeaderElection=false"
+        )
+
+
+async def refuse_old_lock(call: Call, seat: Seat) -> None:
+    """Older controllers keep their lock in a ConfigMap or Endpoints too, which is not renamed."""
+    info = call.info
+    writes = info.verb in ("create", "update", "patch")
+    if not (writes and info.resource in _OLD_LOCKS and seat.elects_in(info.namespace)):
+        return
+    if _OLD_LOCK_ANNOTATION not in (body := await call.http.read()):
+        return
+    name = info.name or wire.name_in(body, call.http.content_type)
+    if seat.view.lists_lease(info.namespace, name):
+        raise bad_request(
+            f"the view {seat.view.name} gives each shard or member its own Lease, but this "
+            f"controller elects with {info.plural}/{name}, which all would share; start it with "
+            "--leader-elect-resource-lock=leases, or set LeaderElectionResourceLock to leases"
         )
 
 

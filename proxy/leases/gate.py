@@ -4,30 +4,40 @@ The gate is the Lease that the controller asked for, held as `shardwatch/VIEW/of
 all N shards. Replicas agree on it by compare-and-swap, and what they remember only saves requests.
 
 No clock is compared with another. A foreign holder has expired when this replica has itself seen
-the Lease unchanged for its whole duration. That duration is the shards' own plus the time for
-which a renewal is reused, so it outlasts every claim that was confirmed under it.
+the Lease unchanged for its whole duration. That duration is a shard's own plus a margin, so an
+earlier write of the gate covers a shard's renewal, and the next one runs beside it. A shard thus
+waits for one write, as it would without the proxy.
 """
 
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from proxy.kube.status import ApiError, conflict
 from proxy.leases.requests import Document, LeaseRequest, leases_path
-from proxy.waiting import shared_task
+from proxy.waiting import FreshAnswer, Pulse, shared_task
 
 OWNERSHIP_ANNOTATION = "shardwatch.io/ownership"
 """A holder's identity and its digest. Other writers keep annotations, so it may be a past one's."""
+HOLDER_PREFIX = "shardwatch/"
 
-REUSE_SECONDS = 1
+MAX_LEASE_SECONDS = 600
+"""A client that vanishes keeps every other set out for as long as it last asked."""
+_MAX_MARGIN_SECONDS = 5
+_REUSE_SECONDS = 1
 """Shards that renew within this time of each other share one write of the gate."""
 _REFUSAL_REUSE = 1 / 20
-"""For this part of a rival's duration, up to REUSE_SECONDS, one read serves every refusal."""
+"""For this part of a rival's duration, up to _REUSE_SECONDS, one read serves every refusal."""
 _ATTEMPTS = 8
+
+
+def _margin(seconds: int) -> int:
+    """How long client-go waits for one write: 5 s, for its usual Lease of 15 s."""
+    return min(math.ceil(seconds / 3), _MAX_MARGIN_SECONDS)
 
 
 class Holder(NamedTuple):
@@ -53,8 +63,12 @@ class _Sighting:
     """This version was written no earlier than this, if that is known."""
 
     @property
+    def most_seconds_left(self) -> float:
+        return self.first_seen + self.seconds - time.monotonic()
+
+    @property
     def expired(self) -> bool:
-        return not self.holder.identity or time.monotonic() > self.first_seen + self.seconds
+        return not self.holder.identity or self.most_seconds_left < 0
 
 
 class OtherSetLeads(ApiError):
@@ -78,10 +92,10 @@ class Gate:
         self.namespace = namespace
         self.name = name
         self._path = f"{leases_path(namespace)}/{name}"
-        # Each set has a lock of its own, so the leaders never wait behind those who are refused.
-        self._turns = WeakValueDictionary[Holder, asyncio.Lock]()
-        self._one_look_at_a_time = asyncio.Lock()
-        self._next_look: asyncio.Task[None] | None = None
+        # Each set has its own, so the leaders never wait behind those who are refused.
+        self._renewals: dict[Holder, asyncio.Task[None]] = {}
+        self._news = Pulse()
+        self._looks = FreshAnswer[Document | None]()
         self._sighting: _Sighting | None = None
         self._last_asked = -math.inf
 
@@ -90,57 +104,97 @@ class Gate:
 
     @property
     def leader(self) -> Holder | None:
-        """Who held the gate when it was last seen, unless that claim has run out."""
+        """Who held the gate when it was last seen, unless its time has run out."""
         return self._sighting.holder if self._sighting and not self._sighting.expired else None
 
-    async def hold(self, holder: Holder, shard_seconds: int, request: LeaseRequest) -> None:
-        """Return once no other holder can have the gate for `shard_seconds`, or raise 409."""
-        if self.is_held_by(holder, for_another=shard_seconds):
-            return None
-        turn = self._turns.setdefault(holder, asyncio.Lock())
-        async with turn:
-            for _ in range(_ATTEMPTS):
-                if self.is_held_by(holder, for_another=shard_seconds):
-                    return None
-                lease = None if self._just_saw_rival(holder) else await self._read(request)
-                if self.is_held_by(holder, for_another=shard_seconds):
-                    return None  # Another replica has just renewed it.
-                if self.is_held_by_rival(holder):
-                    raise OtherSetLeads(self, holder)
-                try:
-                    return await self._write(lease, holder, shard_seconds + REUSE_SECONDS, request)
-                except ApiError as error:
-                    changed_meanwhile = error.code == 409 or (lease and error.code == 404)
-                    if not changed_meanwhile:
-                        raise
-        raise conflict(f"the Lease {self} kept changing; try again")
+    async def take(self, holder: Holder, seconds: int, request: LeaseRequest) -> None:
+        """Return once the gate is this holder's, or raise 409. Its renewal may still be running."""
+        now, margin = time.monotonic(), _margin(seconds)
 
-    def is_held_by(self, holder: Holder, *, for_another: float = 0) -> bool:
+        def taken() -> bool:
+            just_seen = self.leader == holder and self._last_asked >= now - margin
+            return just_seen or self.is_held_by(holder)
+
+        await self._renew_until(taken, holder, seconds, request)
+        if not self._is_fresh(holder, seconds, now):
+            self._start_renewal(holder, seconds, request)
+
+    async def outlast(
+        self, holder: Holder, seconds: int, request: LeaseRequest, *, sent: float
+    ) -> None:
+        """Return once no other holder can have the gate while a shard's write lasts, or raise 409.
+
+        It lasts from when it was sent, but its client counts from the answer, which may be late.
+        """
+        end = max(sent, time.monotonic() - _margin(seconds)) + seconds
+        await self._renew_until(lambda: self._held_until(holder) >= end, holder, seconds, request)
+
+    def is_held_by(self, holder: Holder) -> bool:
         """Whether that is certain without asking."""
-        seen = self._sighting
-        if not seen or seen.holder != holder:
-            return False
-        return seen.written_after + seen.seconds >= time.monotonic() + for_another
+        return self._held_until(holder) >= time.monotonic()
 
     def is_held_by_rival(self, holder: Holder) -> bool:
         return bool(self.leader and not self.leader.is_same_set(holder))
 
+    def was_last_held_by(self, holder: Holder) -> bool:
+        return bool(self._sighting and self._sighting.holder.is_same_set(holder))
+
     async def look(self, holder: Holder, request: LeaseRequest) -> None:
         """Make `leader` current enough to judge this holder. All who wait share one read."""
-        if self.is_held_by(holder) or self._just_saw_rival(holder):
-            return
-        if not self._next_look:
-            self._next_look = shared_task(self._look(request))
-        await asyncio.shield(self._next_look)
+        if not (self.is_held_by(holder) or self._just_saw_rival(holder)):
+            await self._looks.get(lambda: self._read(request))
 
-    async def _look(self, request: LeaseRequest) -> None:
-        async with self._one_look_at_a_time:
-            self._next_look = None
-            await self._read(request)
+    async def _renew_until(
+        self, enough: Callable[[], bool], holder: Holder, seconds: int, request: LeaseRequest
+    ) -> None:
+        """Another caller's renewal serves too, but its failure is not this caller's."""
+        while not enough():
+            if self._just_saw_rival(holder):
+                raise OtherSetLeads(self, holder)
+            own = self._start_renewal(holder, seconds, request)
+            renewal = self._renewals[holder]
+            await self._news.until(lambda: enough() or renewal.done())  # noqa: B023
+            if own and not enough():
+                return renewal.result()
+        return None
+
+    def _start_renewal(self, holder: Holder, seconds: int, request: LeaseRequest) -> bool:
+        """False if one is running. It goes on if its caller gives up, who may then try again."""
+        if holder in self._renewals:
+            return False
+        self._renewals[holder] = shared_task(self._renew(holder, seconds, request))
+        return True
+
+    async def _renew(self, holder: Holder, seconds: int, request: LeaseRequest) -> None:
+        began = time.monotonic()
+        try:
+            for _ in range(_ATTEMPTS):
+                lease = await self._read(request)
+                if self._is_fresh(holder, seconds, began):
+                    return None  # Another replica has just renewed it.
+                if self.is_held_by_rival(holder):
+                    raise OtherSetLeads(self, holder)
+                try:
+                    return await self._write(lease, holder, seconds + _margin(seconds), request)
+                except ApiError as error:
+                    changed_meanwhile = error.code == 409 or (lease and error.code == 404)
+                    if not changed_meanwhile:
+                        raise
+            raise conflict(f"the Lease {self} kept changing; try again")
+        finally:
+            del self._renewals[holder]
+            self._news.beat()
+
+    def _held_until(self, holder: Holder) -> float:
+        seen = self._sighting
+        return seen.written_after + seen.seconds if seen and seen.holder == holder else -math.inf
+
+    def _is_fresh(self, holder: Holder, seconds: int, at: float) -> bool:
+        return self._held_until(holder) >= at - _REUSE_SECONDS + seconds + _margin(seconds)
 
     def _just_saw_rival(self, holder: Holder) -> bool:
         seconds = (
-            min(self._sighting.seconds * _REFUSAL_REUSE, REUSE_SECONDS) if self._sighting else 0
+            min(self._sighting.seconds * _REFUSAL_REUSE, _REUSE_SECONDS) if self._sighting else 0
         )
         return self.is_held_by_rival(holder) and time.monotonic() < self._last_asked + seconds
 
@@ -151,7 +205,7 @@ class Gate:
         except ApiError as error:
             if error.code != 404:
                 raise
-            # Deleting the Lease does not end the claims that were confirmed under it.
+            # Deleting the Lease does not end the shards' own.
             seen = self._sighting
             if seen and seen.version and not seen.expired and seen.first_seen <= asked:
                 now = time.monotonic()
@@ -167,9 +221,10 @@ class Gate:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         metadata: Document = lease["metadata"] if lease else {"name": self.name}
         spec = lease.get("spec", {}) if lease else {}
-        if lease and _holder_of(lease).is_same_set(holder):
-            seconds = max(seconds, spec.get("leaseDurationSeconds", 0))
-        else:
+        if self._sighting and self.was_last_held_by(holder):
+            # Another shard may have asked for longer.
+            seconds = max(seconds, math.ceil(self._sighting.most_seconds_left))
+        if not (lease and _holder_of(lease).is_same_set(holder)):
             spec["leaseTransitions"] = spec.get("leaseTransitions", 0) + 1 if lease else 0
             spec |= {"holderIdentity": holder.identity, "acquireTime": now}
         spec |= {"renewTime": now, "leaseDurationSeconds": seconds}
@@ -187,10 +242,15 @@ class Gate:
         if seen and version < seen.version and asked <= seen.first_seen:
             return  # The answer to a later request overtook this one.
         if not seen or seen.version != version:
-            seconds = lease.get("spec", {}).get("leaseDurationSeconds", 0)
-            now = time.monotonic()
-            self._sighting = _Sighting(version, _holder_of(lease), seconds, now, written_after)
+            holder, seconds = (
+                _holder_of(lease),
+                lease.get("spec", {}).get("leaseDurationSeconds", 0),
+            )
+            if holder.identity.startswith(HOLDER_PREFIX):  # Earlier releases had no limit.
+                seconds = min(seconds, MAX_LEASE_SECONDS + _MAX_MARGIN_SECONDS)
+            self._sighting = _Sighting(version, holder, seconds, time.monotonic(), written_after)
         self._last_asked = max(self._last_asked, asked)
+        self._news.beat()
 
 
 def _holder_of(lease: Document) -> Holder:

@@ -1,16 +1,19 @@
 """Every gate that this replica knows, and what they say about a seat."""
 
+import asyncio
+
 from cachetools import LRUCache, TTLCache
 
 from proxy import logs
 from proxy.kube.status import ApiError, unavailable
-from proxy.leases.gate import Gate
+from proxy.leases.gate import HOLDER_PREFIX, Gate, Holder
 from proxy.leases.requests import LeaseRequest
 from proxy.leases.seat import Seat
 
 _MAX_GATES = 4096
 """A pattern lets clients name any number. One that is forgotten is read again."""
-_FORBIDDEN_SECONDS = 3
+_UNREADABLE_SECONDS = 3
+"""How long a leader waits for a read of the gate, and then does without."""
 _WARN_SECONDS = 30
 
 
@@ -19,7 +22,9 @@ class Gates:
         """Gates are read as the proxy: a controller often elects and works as different users."""
         self._as_proxy = as_proxy
         self._gates = LRUCache[tuple[str, str], Gate](_MAX_GATES)
-        self._forbidden: TTLCache[Gate, bool] = TTLCache(_MAX_GATES, _FORBIDDEN_SECONDS)
+        self._unreadable: TTLCache[tuple[Gate, Holder], bool] = TTLCache(
+            _MAX_GATES, _UNREADABLE_SECONDS
+        )
         self._warned: TTLCache[Gate, bool] = TTLCache(_MAX_GATES, _WARN_SECONDS)
 
     def get(self, namespace: str, name: str) -> Gate:
@@ -36,7 +41,7 @@ class Gates:
             return []
         gates, holder = self._of(seat), seat.holder
         for gate in gates:
-            await self._look(gate, seat)
+            await self._look(gate, holder)
         if any(gate.leader and gate.leader.is_same_set(holder) for gate in gates):
             return []
         return [gate for gate in gates if gate.leader]
@@ -44,7 +49,7 @@ class Gates:
     async def held_under_other_rules(self, seat: Seat) -> Gate | None:
         """A gate that is held by shards of this view which divide objects differently."""
         for gate in await self.held_by_rivals(seat):
-            rival, of_this_view = gate.leader, f"shardwatch/{seat.view.name}/"
+            rival, of_this_view = gate.leader, f"{HOLDER_PREFIX}{seat.view.name}/"
             if (
                 rival
                 and rival.identity.startswith(of_this_view)
@@ -62,21 +67,29 @@ class Gates:
             gates += (gate for gate in held if view.lists_lease(gate.namespace, gate.name))
         return gates
 
-    async def _look(self, gate: Gate, seat: Seat) -> None:
-        if gate in self._forbidden:
+    async def _look(self, gate: Gate, holder: Holder) -> None:
+        """If the gate cannot be read, a set that held it last goes on, as it would directly."""
+        if (gate, holder) in self._unreadable:
             return
+        led = gate.was_last_held_by(holder)
         try:
-            await gate.look(seat.holder, self._as_proxy)
+            async with asyncio.timeout(_UNREADABLE_SECONDS if led else None):
+                await gate.look(holder, self._as_proxy)
+            return
+        except TimeoutError:
+            pass
         except ApiError as error:
-            if error.code == 429:
-                raise
-            if error.code != 403:
-                raise unavailable(f"shardwatch could not read the Lease {gate}") from error
-            self._forbidden[gate] = True
-            if gate not in self._warned:
-                self._warned[gate] = True
-                logs.warning(
-                    "the proxy may not get this Lease, so it cannot refuse a deposed "
-                    "leader's writes",
-                    lease=str(gate),
-                )
+            if error.code == 403:
+                self._warn_of_missing_right(gate)
+            elif not led:
+                trouble = unavailable(f"shardwatch could not read the Lease {gate}")
+                raise (error if error.code == 429 else trouble) from None
+        self._unreadable[gate, holder] = True
+
+    def _warn_of_missing_right(self, gate: Gate) -> None:
+        if gate not in self._warned:
+            self._warned[gate] = True
+            logs.warning(
+                "the proxy may not get this Lease, so it cannot refuse a deposed leader's writes",
+                lease=str(gate),
+            )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from proxy.filters.shard import Shard
 from proxy.filters.views import MAX_NAME, View, shortened
 from proxy.kube.status import bad_request
-from proxy.leases.gate import Holder
+from proxy.leases.gate import HOLDER_PREFIX, Holder
 
 VIEW_LABEL = "shardwatch.io/view"
 SHARD_LABEL = "shardwatch.io/shard"
@@ -47,8 +47,8 @@ class Seat:
     def holder(self) -> Holder:
         """On whose behalf the gate is held. Members outlive a change in who owns what."""
         if not self.shard:
-            return Holder(f"shardwatch/{self.view.name}/members")
-        identity = f"shardwatch/{self.view.name}/of-{self.shard.count}"
+            return Holder(f"{HOLDER_PREFIX}{self.view.name}/members")
+        identity = f"{HOLDER_PREFIX}{self.view.name}/of-{self.shard.count}"
         return Holder(identity, self.view.ownership_digest)
 
     @property
@@ -61,6 +61,9 @@ class Seat:
     @property
     def annotations(self) -> dict[str, str]:
         return {MEMBER_ANNOTATION: self.member} if self.member else {}
+
+    def elects_in(self, namespace: str) -> bool:
+        return any(where == namespace for where, _ in self.view.leases)
 
     def copy_name(self, original: str) -> str:
         return shortened(f"{original}-{self.name}", MAX_NAME)

@@ -195,7 +195,8 @@ def own_request_headers(call: Call, accept: str = JSON) -> CIMultiDict[str]:
 async def _request_body(request: web.BaseRequest) -> bytes | aiohttp.StreamReader:
     """A short body is read first, so that it goes upstream in one write with its headers."""
     is_short = 0 < (request.content_length or 0) <= _SHORT_BODY_BYTES
-    return await request.content.read() if is_short else request.content
+    already_read = request.content.at_eof()
+    return await request.read() if is_short or already_read else request.content
 
 
 async def _read_ahead(call: Call, content: aiohttp.StreamReader) -> bytes:

@@ -35,7 +35,6 @@ _MAX_YAML_VALUES = 2000
 
 _METADATA = {
     "name": (1, str),
-    "resourceVersion": (6, str),
     "labels": (11, messages.STRING_MAP),
     "annotations": (12, messages.STRING_MAP),
 }
@@ -45,6 +44,7 @@ _LeaseMessage = messages.message_type(
         "spec": (2, {"holderIdentity": (1, str), "leaseDurationSeconds": (2, int)}),
     }
 )
+_NamedMessage = messages.message_type({"metadata": (1, {"name": (1, str)})})
 _CandidateMessage = messages.message_type({"spec": (2, {"leaseName": (1, str)})})
 
 
@@ -55,20 +55,20 @@ class _Spec(msgspec.Struct, rename="camel"):
     """Of a LeaseCandidate."""
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
+class _Metadata(msgspec.Struct):
     name: str | None = None
-    resource_version: str | None = None
+
+
+class _Named(msgspec.Struct):
+    metadata: _Metadata | None = None
 
 
 class _Object(msgspec.Struct):
-    metadata: _Metadata | None = None
     spec: _Spec | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class LeaseFacts:
-    name: str
-    version: str
     holder: str
     seconds: int
 
@@ -97,13 +97,21 @@ def check_content_type(content_type: str, *, patch: bool) -> None:
         )
 
 
+def name_in(body: bytes, content_type: str) -> str:
+    """The name of the object that a body creates, whatever its kind."""
+    with _as_bad_request():
+        if content_type == PROTOBUF:
+            return str(_NamedMessage.FromString(unwrap(body)).metadata.name)
+        metadata = msgspec.json.decode(_json(body, content_type), type=_Named).metadata
+        return (metadata and metadata.name) or ""
+
+
 def read_lease(body: bytes, content_type: str) -> LeaseFacts:
     with _as_bad_request():
         if content_type != PROTOBUF:
             return _facts(msgspec.json.decode(_json(body, content_type), type=_Object))
-        lease = _LeaseMessage.FromString(unwrap(body))
-        holder, seconds = lease.spec.holderIdentity, lease.spec.leaseDurationSeconds
-        return LeaseFacts(lease.metadata.name, lease.metadata.resourceVersion, holder, seconds)
+        spec = _LeaseMessage.FromString(unwrap(body)).spec
+        return LeaseFacts(spec.holderIdentity, spec.leaseDurationSeconds)
 
 
 def lease_facts(document: Any) -> LeaseFacts:
@@ -111,9 +119,8 @@ def lease_facts(document: Any) -> LeaseFacts:
 
 
 def _facts(lease: _Object) -> LeaseFacts:
-    metadata, spec = lease.metadata or _Metadata(), lease.spec or _Spec()
-    holder, seconds = spec.holder_identity or "", spec.lease_duration_seconds or 0
-    return LeaseFacts(metadata.name or "", metadata.resource_version or "", holder, seconds)
+    spec = lease.spec or _Spec()
+    return LeaseFacts(spec.holder_identity or "", spec.lease_duration_seconds or 0)
 
 
 def candidates_lease(body: bytes, content_type: str) -> str:

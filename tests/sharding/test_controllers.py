@@ -7,6 +7,8 @@ from tests.support.commands import kubectl_for, log_lines, run, shardwatch
 from tests.support.controllers import Pods, start_component
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.e2e
+
 MANAGER = "kube-controller-manager"
 BY_OWNER = {
     "resources": {
@@ -190,6 +192,40 @@ async def test_an_edit_of_who_owns_what_restarts_the_shards_and_makes_no_duplica
     copies = objects.leases(direct, "kube-system")
     labelled = await copies.names(labelSelector="shardwatch.io/shard=1-of-2")
     assert f"{lease}-1-of-2" in labelled, "a Lease that is written in protobuf is labelled too"
+
+
+@pytest.mark.parametrize("mode", ["protobuf"])
+async def test_shards_lead_on_while_each_write_of_a_lease_takes_three_seconds(
+    stack, cluster, direct, replica, start_replica, scripted, lease
+):
+    """With client-go's usual timings, on two replicas that are throttled as well."""
+    views = {"workloads": {"extends": "by-namespace", "leases": [f"kube-system/{lease}"]}}
+    slow = [await start_replica(server=scripted.url, views=views) for _ in range(2)]
+    flags = ("--controllers=job", f"--leader-elect-resource-name={lease}")
+    shards = [
+        start_component(
+            stack, cluster, MANAGER, f"{on.url}/views/workloads/shards/{n}-of-3", *flags
+        )
+        for n, on in enumerate([*slow, slow[0]])
+    ]
+
+    def each_renews(times):
+        scripted.requests.clear()
+        paths = [f"/{lease}-{n}-of-3$" for n in range(3)]
+        return eventually(
+            lambda: (
+                all(scripted.count(path, method="PUT") >= times for path in paths)
+                or not all(shard.running for shard in shards)
+            )
+        )
+
+    await each_renews(1)
+    scripted.delay(3, "/leases", when=lambda request: request.method != "GET")
+    scripted.hold(own=True, watch=False)
+    await each_renews(5)
+    assert [shard.running for shard in shards] == [True] * 3
+    renewals = [line for on in slow for line in log_lines(on) if line.get("verb") == "update"]
+    assert {line["status"] for line in renewals} == {200}
 
 
 async def test_the_replicasets_view_is_exact_adoption_included(

@@ -2,16 +2,19 @@
 
 import asyncio
 import copy
+import random
 from types import SimpleNamespace
 
 import pytest
 
 from proxy.kube.status import conflict, not_found
 from proxy.leases import gate as gate_module
-from proxy.leases.gate import Gate, Holder, OtherSetLeads
+from proxy.leases.gate import MAX_LEASE_SECONDS, Gate, Holder, OtherSetLeads
 from tests.support.objects import merged
+from tests.support.virtual_time import run_in_virtual_time
 
 OLD, NEW, SECONDS = Holder("shardwatch/v/of-2", "a"), Holder("shardwatch/v/of-3", "a"), 15
+GATE_SECONDS = 20
 EDITED = OLD._replace(ownership="b")
 
 
@@ -45,11 +48,16 @@ def stored(clock):
     return StoredLease()
 
 
-async def leads(gate, holder, stored):
+async def leads(gate, holder, stored, seconds=SECONDS, shards_write=lambda: asyncio.sleep(0)):
     try:
-        await gate.hold(holder, SECONDS, stored)
+        await gate.take(holder, seconds, stored)
+        sent = gate_module.time.monotonic()
+        await shards_write()
+        await gate.outlast(holder, seconds, stored, sent=sent)
     except OtherSetLeads:
         return False
+    for _ in range(5):  # The gate's own renewal ends.
+        await asyncio.sleep(0)
     return True
 
 
@@ -75,16 +83,16 @@ async def test_of_two_sets_that_race_exactly_one_leads(stored):
     assert sorted(outcomes) == [False, True]
 
 
-async def test_a_new_set_leads_only_after_the_last_old_claim_has_run_out(stored, clock):
+async def test_a_new_set_leads_only_after_the_last_old_lease_has_run_out(stored, clock):
     one, other = replica(), replica()
     assert await leads(one, OLD, stored)
     assert not await leads(other, NEW, stored)
     clock.now += 0.9
     assert await leads(one, OLD, stored)
-    last_claim_ends = clock.now + SECONDS
+    last_lease_ends = clock.now + SECONDS
     while not await leads(other, NEW, stored):
         clock.now += 0.05
-    assert last_claim_ends <= clock.now < last_claim_ends + 1
+    assert last_lease_ends <= clock.now < last_lease_ends + 5
     assert not await leads(one, OLD, stored), "a leader that thaws cannot renew"
     assert await leader(one, OLD, stored) == NEW
 
@@ -115,7 +123,7 @@ async def test_a_gate_that_has_run_out_no_longer_vouches_for_its_last_holder(sto
     gate = replica()
     assert await leads(gate, OLD, stored)
     assert await leader(gate, OLD, stored) == OLD
-    clock.now += SECONDS + 2
+    clock.now += GATE_SECONDS + 1
     assert await leader(gate, OLD, stored) is None
 
 
@@ -130,7 +138,7 @@ async def test_one_count_under_two_definitions_is_two_sets(stored, clock):
     assert await leads(old, OLD, stored)
     assert not await leads(new, EDITED, stored)
     assert not await leads(old, EDITED, stored), "nor on a replica that reloaded its config"
-    clock.now += SECONDS + 2
+    clock.now += GATE_SECONDS + 1
     assert await leads(new, EDITED, stored)
     assert not await leads(old, OLD, stored)
 
@@ -140,7 +148,7 @@ async def test_a_gate_of_the_first_release_is_honoured_and_taken_over_in_place(s
     await stored("POST", "", {"metadata": {}, "spec": spec})
     assert not await leads(replica(), NEW, stored)
     assert await leads(replica(), OLD, stored)
-    assert spec.items() <= stored.lease["spec"].items()
+    assert (spec | {"leaseDurationSeconds": GATE_SECONDS}).items() <= stored.lease["spec"].items()
     assert not await leads(replica(), EDITED, stored)
 
 
@@ -155,13 +163,99 @@ async def test_those_who_are_refused_share_reads_and_hold_up_no_renewal(stored, 
         return reply
 
     stored.reads = 0
-    claims = asyncio.gather(*(leads(gate, NEW, slowly) for _ in range(300)))
+    renewals = asyncio.gather(*(leads(gate, NEW, slowly) for _ in range(300)))
     writes = asyncio.gather(*(leader(gate, NEW, slowly) for _ in range(300)))
     while stored.reads < 2:
         await asyncio.sleep(0)
     assert await leads(gate, OLD, stored)
     answer.set()
-    assert (set(await claims), set(await writes)) == ({False}, {OLD})
+    assert (set(await renewals), set(await writes)) == ({False}, {OLD})
     assert stored.reads == 3
-    clock.now += SECONDS
+    clock.now += GATE_SECONDS - 1
     assert gate.is_held_by(OLD), "the late answers did not replace what the renewal saw"
+
+
+async def test_the_gate_outlasts_the_longest_lease_and_then_shrinks(stored, clock):
+    gate = replica()
+    assert await leads(gate, OLD, stored, seconds=137)
+    durations = []
+    for _ in range(20):
+        clock.now += 10
+        assert await leads(gate, OLD, stored)
+        durations.append(stored.lease["spec"]["leaseDurationSeconds"])
+    assert durations == [142] * 12 + [GATE_SECONDS] * 8
+
+
+@pytest.mark.parametrize(("holder", "freed"), [(OLD.identity, True), ("unsharded", False)])
+async def test_only_a_gate_of_ours_is_cut_down_to_the_limit(stored, clock, holder, freed):
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": 86_401}
+    await stored("POST", "", {"metadata": {}, "spec": spec})
+    gate = replica()
+    for seconds, expected in ((0, False), (MAX_LEASE_SECONDS, False), (6, freed)):
+        clock.now += seconds
+        assert await leads(gate, NEW, stored) is expected
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+@pytest.mark.parametrize("shards", [1, 3, 32])
+@pytest.mark.parametrize("write_seconds", [2, 3, 4.5])
+def test_a_renewal_waits_for_one_slow_write_and_is_covered(
+    replicas, shards, write_seconds, monkeypatch
+):
+    """client-go renews 2 s after its last renewal, and waits 5 s for it."""
+    stored, slow, chance = StoredLease(), False, random.Random(0)
+    waits, gate_ends = [], 0
+
+    async def write():
+        await asyncio.sleep(write_seconds if slow else 0.01)
+
+    async def request(method, *rest):
+        nonlocal gate_ends
+        await (asyncio.sleep(0.01) if method == "GET" else write())
+        lease = await stored(method, *rest)
+        if method != "GET":
+            gate_ends = now() + lease["spec"]["leaseDurationSeconds"]
+        return lease
+
+    async def shard(gates):
+        await asyncio.sleep(chance.uniform(0, 2))
+        while now() < 200:
+            if shards == 1 and now() > 100:
+                gates = [replica()]  # One that has just started.
+            asked = now()
+            assert await leads(chance.choice(gates), OLD, request, shards_write=write)
+            assert gate_ends >= asked + SECONDS
+            waits.append(now() - asked)
+            await asyncio.sleep(chance.uniform(2, 2.4))
+
+    async def run():
+        nonlocal slow
+        gates = [replica() for _ in range(replicas)]
+        running = asyncio.gather(*(shard(gates) for _ in range(shards)))
+        await asyncio.sleep(20)
+        slow = True
+        await running
+
+    def now():
+        return asyncio.get_running_loop().time()
+
+    monkeypatch.setattr(gate_module, "time", SimpleNamespace(monotonic=now))
+    run_in_virtual_time(run())
+    assert write_seconds <= max(waits) < write_seconds + 0.1
+
+
+async def test_a_gate_is_still_taken_for_a_candidate_that_gave_up(stored):
+    gate, answer = replica(), asyncio.Event()
+
+    async def slowly(method, *rest):
+        if method != "GET":
+            await answer.wait()
+        return await stored(method, *rest)
+
+    first_try = asyncio.create_task(gate.take(OLD, SECONDS, slowly))
+    while not stored.reads:
+        await asyncio.sleep(0)
+    first_try.cancel()
+    answer.set()
+    assert await leads(gate, OLD, stored)
+    assert (stored.reads, stored.writes) == (1, 1)

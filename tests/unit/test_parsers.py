@@ -17,7 +17,7 @@ from proxy.kube.record import Change
 from proxy.kube.request import parse_request
 from proxy.kube.status import ApiError
 from proxy.kube.units import parse_duration, parse_size
-from proxy.wire.lease import Copy, as_copy, read_lease
+from proxy.wire.lease import Copy, as_copy, name_in, read_lease
 from tests.unit.records import pod, selection
 
 
@@ -113,8 +113,8 @@ def test_any_lease_body_is_read_or_a_400(tail, head):
             assert refusal.code == 400
             assert (content_type, head + tail) != (JSON, b'{"metadata":{"name":"a"}}')
         else:
-            name = read_lease(copy, content_type).name
-            assert name == "new" or read_lease(head + tail, content_type).name != "a"
+            name = name_in(copy, content_type)
+            assert name == "new" or name_in(head + tail, content_type) != "a"
 
 
 @pytest.mark.parametrize("name", OWN_PARAMETERS)
