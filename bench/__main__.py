@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import uvloop
@@ -91,18 +91,23 @@ async def run(cluster: Cluster, second_url: str, arguments: argparse.Namespace) 
     return results
 
 
+def _at_least(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"it must be at least {least}")
+        return int(text)
+
+    return count
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--short", action="store_true", help="one small round, to see it work")
-    parser.add_argument(
-        "--rounds", type=int, choices=range(1, 100), metavar="N", help="default: 3, or 1 for some"
-    )
+    parser.add_argument("--rounds", type=_at_least(1), metavar="N", help="else 3, or 1 for some")
     parser.add_argument(
         "--only", nargs="+", choices=SCENARIOS, metavar="NAME", help=", ".join(SCENARIOS)
     )
-    parser.add_argument(
-        "--pods", type=int, choices=range(1500, 10**5), default=PODS, metavar="N", help="from 1500"
-    )
+    parser.add_argument("--pods", type=_at_least(1500), default=PODS, metavar="N")
     parser.add_argument("--out", type=Path, default=Path("bench-results"))
     arguments = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
