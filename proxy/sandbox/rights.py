@@ -34,7 +34,7 @@ MEMBER_RIGHTS = (
     Right("apps", "statefulsets", "list watch"),
     Right("", "pods/eviction", "create"),
     Right("", "events", "create"),
-    Right(_LEASES, "leases", "get list delete"),
+    Right(_LEASES, "leases", "get list watch delete"),
 )
 """The proxy's rights in a namespace where members run."""
 

@@ -48,7 +48,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, delete]}
 
 {{- range $namespace := uniq $namespaces.members }}
 ---
