@@ -5,19 +5,17 @@ in its group. Any other has been sent every event up to its own `rv`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from proxy.cache.group import Group, GroupKey, Traffic, encode_large, group_key
 from proxy.cache.history import Deletion, History
 from proxy.cache.index import GroupIndex
 from proxy.cache.pace import Pace
 from proxy.cache.store import Store
+from proxy.cache.subscriber import Subscriber
 from proxy.kube.record import Change, Event, EventType, Record
 from proxy.kube.status import ApiError
 from proxy.wire.codec import WireError
-
-if TYPE_CHECKING:
-    from proxy.cache.subscription import Subscription
 
 
 class Timer(Protocol):
@@ -39,7 +37,7 @@ class Cache:
         self.retired = False
         self._clock = clock
         self._pace = pace
-        self._subscriptions: dict[Subscription, Group | None] = {}
+        self._subscriptions: dict[Subscriber, Group | None] = {}
         self._groups: dict[GroupKey, Group] = {}
         self._index = GroupIndex()
         self._timers: dict[Group, Timer] = {}
@@ -82,14 +80,14 @@ class Cache:
             yield
         self.history.trim(now)
 
-    def add(self, subscription: "Subscription") -> None:
+    def add(self, subscription: Subscriber) -> None:
         self._subscriptions[subscription] = None
 
-    def remove(self, subscription: "Subscription") -> None:
+    def remove(self, subscription: Subscriber) -> None:
         self._leave(subscription, at=subscription.rv)
         del self._subscriptions[subscription]
 
-    def join(self, subscription: "Subscription") -> None:
+    def join(self, subscription: Subscriber) -> None:
         """Put a subscription that has read all of the history into the group of its equals."""
         key = group_key(subscription)
         if not (group := self._groups.get(key)):
@@ -98,7 +96,7 @@ class Cache:
         group.members[subscription] = None
         self._subscriptions[subscription] = group
 
-    def settle(self, subscription: "Subscription", *, level: bool = True) -> None:
+    def settle(self, subscription: Subscriber, *, level: bool = True) -> None:
         """Send what is held for a subscription and take it out of its group: its `rv` is exact.
 
         That is the cache's own, unless it need not be `level` and its socket has filled.
@@ -145,7 +143,7 @@ class Cache:
         elif group.pending and group not in self._timers:
             self._timers[group] = self._clock.call_later(delay, lambda: self._flush(group))
 
-    def _flush(self, group: Group, *, whole_for: "Subscription | None" = None) -> None:
+    def _flush(self, group: Group, *, whole_for: Subscriber | None = None) -> None:
         """A member whose socket fills is sent no further run, and reads on from the history."""
         group.flushed_at = self._clock.time()
         runs = self._take_runs(group)
@@ -161,7 +159,7 @@ class Cache:
         self._pace.held_bytes -= group.pending.bytes
         return group.take_runs()
 
-    def _leave(self, subscription: "Subscription", *, at: int) -> None:
+    def _leave(self, subscription: Subscriber, *, at: int) -> None:
         if not (group := self._subscriptions[subscription]):
             return
         subscription.rv = max(subscription.rv, at)

@@ -4,16 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from proxy.cache.sink import Framing
+from proxy.cache.subscriber import Framing, Subscriber
 from proxy.filters.coalesce import Batch
 from proxy.filters.filter import Filter
 from proxy.kube.record import Change, Event, EventType, Record
 from proxy.wire.codec import Writer
-
-if TYPE_CHECKING:
-    from proxy.cache.subscription import Subscription
 
 GroupKey = tuple[Filter, Writer, Framing]
 
@@ -37,7 +34,7 @@ class Traffic:
 class Group:
     def __init__(self, wanted: Filter, writer: Writer, framing: Framing, traffic: Traffic) -> None:
         self.filter = wanted
-        self.members: dict[Subscription, None] = {}
+        self.members: dict[Subscriber, None] = {}
         self.pending: Batch[Event] = Batch(coalescing=bool(wanted.coalesce))
         self.flushed_at = -inf
         self._writer = writer
@@ -45,7 +42,7 @@ class Group:
         self._traffic = traffic
 
     @classmethod
-    def of_one(cls, member: "Subscription", traffic: Traffic) -> Self:
+    def of_one(cls, member: Subscriber, traffic: Traffic) -> Self:
         """For a subscription that is catching up: it gets the same events as it would have live."""
         group = cls(*group_key(member), traffic)
         group.members[member] = None
@@ -72,7 +69,7 @@ class Group:
             room -= size
         return runs
 
-    def send(self, run: Sequence[Event]) -> list["Subscription"]:
+    def send(self, run: Sequence[Event]) -> list[Subscriber]:
         """Send events to every member, and return those whose sockets are now full."""
         first_rv, last_rv = run[0].rv, run[-1].rv
         shared = self._encode(run)
@@ -105,7 +102,7 @@ class Group:
         self._traffic.bytes_out += receivers * sum(map(len, framed))
 
 
-def group_key(subscription: "Subscription") -> GroupKey:
+def group_key(subscription: Subscriber) -> GroupKey:
     return subscription.filter, subscription.writer, subscription.sink.framing
 
 

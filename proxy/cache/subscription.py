@@ -18,7 +18,7 @@ from enum import Enum, auto
 from proxy.cache.cache import Cache
 from proxy.cache.group import RUN_BYTES, Group
 from proxy.cache.history import History
-from proxy.cache.sink import Sink
+from proxy.cache.subscriber import Sink
 from proxy.filters.filter import Filter
 from proxy.kube.record import Change, Event, EventType, Record
 from proxy.kube.status import ApiError, cut_short

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 
 from aiohttp import web
 
-from proxy.cache.sink import Framing
+from proxy.cache.subscriber import Framing
 from proxy.routes.call import Call
 from proxy.routes.steering import Supervisor
 from proxy.waiting import shared_task
 
 _BUFFER_BYTES = 64 * 1024
-MAX_WRITE = 64 * 1024 - 16
-"""A TLS connection keeps a buffer as large as its largest write."""
+MAX_WRITE = 16 * 1024 - 16
+"""With its framing, one TLS record. A connection keeps a buffer as large as its largest write."""
 STALL_SECONDS = 30
 """How long a client may read nothing of a LIST, or of a watch that the cache does not serve."""
 

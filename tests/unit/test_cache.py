@@ -109,12 +109,12 @@ def test_equal_watchers_are_sent_the_very_same_buffer(rig):
     assert one.sink.writes[0] is other.sink.writes[0]
 
 
-def test_events_that_arrive_together_are_one_write_of_at_most_64_kb(rig):
+def test_events_that_arrive_together_are_one_write_of_at_most_one_tls_record(rig):
     watcher = rig.watch()
     rig.apply([(Type.ADDED, pod(str(rv), rv)) for rv in range(1, 51)])
     assert (len(watcher.sink.writes), len(watcher.sink.events)) == (1, 50)
     rig.write("large", spec={"filler": "x" * 10**6})
-    assert max(map(len, watcher.sink.writes)) <= 64 * 1024
+    assert max(map(len, watcher.sink.writes)) <= 16 * 1024
     assert watcher.sink.events[-1] == ("ADDED", "large", 51)
 
 

@@ -1,0 +1,38 @@
+"""All that a cache and its groups know of a client's watch, and of its connection."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from proxy.filters.filter import Filter
+from proxy.kube.status import ApiError
+from proxy.wire.codec import Writer
+
+Framing = Callable[[Sequence[bytes]], Sequence[bytes]]
+"""Turns encoded events into what a transport sends. Sinks with the same one share its result."""
+
+
+class Sink(Protocol):
+    @property
+    def framing(self) -> Framing: ...
+
+    def send(self, framed: Sequence[bytes]) -> bool:
+        """Take all of it, and return whether there is room for more."""
+
+
+class Subscriber(Protocol):
+    """`Subscription` describes each of these."""
+
+    filter: Filter
+    writer: Writer
+    sink: Sink
+    rv: int
+    sent_rv: int
+
+    @property
+    def ended(self) -> bool: ...
+
+    def fall_behind(self) -> None: ...
+
+    def end(self, error: ApiError | None = None) -> None: ...
+
+    def end_unless_reading(self) -> None: ...
