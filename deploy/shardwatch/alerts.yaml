@@ -69,6 +69,13 @@ groups:
         annotations:
           summary: "No replica coordinates the members of the view {{ $labels.view }}"
           description: They can neither watch nor write. The proxy's log has the cause, often a missing right.
+      - alert: ShardwatchHarmSeen
+        expr: max by (job, view, kind) (shardwatch_harm_seen) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The controller of the view {{ $labels.view }} does not keep to its shares: {{ $labels.kind }}"
+          description: Its work is lost or undone. `shardwatch advise --view {{ $labels.view }}` says more.
       - alert: ShardwatchShardsKeptWaiting
         expr: sum by (job, view) (rate(shardwatch_lease_refusals_total[5m])) > 0
         for: 15m

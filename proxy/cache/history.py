@@ -72,6 +72,11 @@ class History:
         start = bisect_right(self._changes, rv, key=_rv)
         return self._changes[start : start + limit]
 
+    def rv_at(self, moment: float) -> int:
+        """The RV of the last change that had arrived by then, or else the floor."""
+        later = bisect_right(self._times_and_sizes, (moment, inf))
+        return self._changes[later - 1].rv if later else self.floor
+
     def count_after(self, rv: int) -> int:
         return len(self._changes) - bisect_right(self._changes, rv, key=_rv)
 

@@ -26,23 +26,24 @@ def command(
 ) -> None:
     """Say whether a controller may be sharded, by what it has watched and written.
 
-    Exits 1 if there is an objection. For a controller that runs as one replica, proposes a view.
+    Exits 1 if there is an objection. Otherwise, proposes the default view to an unsharded one.
     """
-    from proxy.cli.advise_report import judge, print_json, print_text
+    from proxy.cli.advise_report import print_json, print_text
     from proxy.cli.replicas import ask_replicas
     from proxy.observe.advice.evidence import REMEMBER_SECONDS, Evidence, merge_evidence
+    from proxy.observe.advice.objections import objections
 
     if not 0 < (seconds := parsed("since", parse_duration, since)) <= REMEMBER_SECONDS:
         raise SetupError(f"--since: give more than 0s, and at most {REMEMBER_SECONDS // 60}m")
     answers = ask_replicas(replicas, "advicez", Evidence, view=view, seconds=str(seconds))
-    evidence = merge_evidence(list(answers.values()))
+    evidence = merge_evidence(answers.values())[view]
     if not evidence.types:
         where = f"through the view {view}" if view else "without a view"
         raise SetupError(
             f"no client has watched or written {where} in the last {since}, so there is nothing "
             "to judge; run the controller through the proxy, and give it some work"
         )
-    advice = judge(evidence)
-    (print_json if as_json else print_text)(advice)
-    if advice.objections:
+    found = objections(evidence)
+    (print_json if as_json else print_text)(evidence, found)
+    if found:
         raise typer.Exit(1)

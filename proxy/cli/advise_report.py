@@ -1,58 +1,41 @@
 """Showing the advice on a view."""
 
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 import yaml
-from rich.console import Console
 from rich.padding import Padding
 
+from proxy.adopt.view import default_view
 from proxy.cli.printing import make_console, make_table, print_document
-from proxy.filters.views import BUILT_IN_VIEWS
 from proxy.observe.advice.evidence import LEASES, Evidence
-from proxy.observe.advice.objections import Objection, objections_to_view
-from proxy.observe.advice.proposal import LEASE_PLACEHOLDER, Proposal, propose
+from proxy.observe.advice.objections import Objection, heavy_keys, own_types
 
-_USER_PLACEHOLDER = "system:serviceaccount:NAMESPACE:ACCOUNT"
-
-
-class Advice(NamedTuple):
-    evidence: Evidence
-    objections: list[Objection]
-    proposal: Proposal | None
-    """Only one that has no objections."""
+_LIKELY_SHARES = 3
 
 
-def judge(evidence: Evidence) -> Advice:
-    proposal = propose(evidence) if evidence.shares < 2 or not evidence.sharded else None
-    if evidence.sharded:
-        objections = objections_to_view(evidence)
-    else:
-        objections = proposal.objections if proposal else []
-    return Advice(evidence, objections, proposal if proposal and not proposal.objections else None)
-
-
-def print_json(advice: Advice) -> None:
+def print_json(evidence: Evidence, objections: list[Objection]) -> None:
     shown = ("resource", "key", "watched", "writes")
     types = [
         {name: getattr(each, name) for name in shown} | {"objects": each.census.objects}
-        for _, each in sorted(advice.evidence.types.items())
+        for _, each in sorted(evidence.types.items())
     ]
     document = {
-        "view": advice.evidence.view,
-        "clients": advice.evidence.clients,
+        "view": evidence.view,
+        "clients": evidence.clients,
         "types": types,
-        "objections": advice.objections,
-        "proposal": advice.proposal and advice.proposal.view,
-        "notes": advice.proposal.notes if advice.proposal else [],
+        "objections": objections,
+        "proposal": None if objections else _proposal(evidence),
+        "notes": _notes(evidence),
     }
     print_document(msgspec.to_builtins(document, order="deterministic"))
 
 
-def print_text(advice: Advice) -> None:
-    evidence, console = advice.evidence, make_console()
+def print_text(evidence: Evidence, objections: list[Objection]) -> None:
+    console = make_console()
     title = f"Clients of the view {evidence.view}" if evidence.view else "Clients that use no view"
-    table = make_table(title, ("resource", "sharded by", "watched", "writes"), ["objects"])
+    key = "sharded by" if evidence.sharded else "would go by"
+    table = make_table(title, ("resource", key, "watched", "writes"), ["objects"])
     for name, each in sorted(evidence.types.items()):
         table.add_row(
             name,
@@ -62,34 +45,33 @@ def print_text(advice: Advice) -> None:
             f"{each.census.objects:,}" if each.census.objects else "-",
         )
     console.print(table)
-    for objection in advice.objections:
-        _print_finding(console, "Objection", "bold red", objection)
-    if not advice.objections:
-        console.print(" No objection.", style="bold green", end=" ")
-        if any(each.writes for name, each in evidence.types.items() if name != LEASES):
-            console.print("That covers only what the clients have done so far.\n")
-        else:
-            console.print("But the clients have done no work yet: give them some, and ask again.\n")
-    if advice.proposal:
-        _print_proposal(console, evidence.view or "my-controller", advice.proposal)
+    for found in (*objections, *_notes(evidence)):
+        label, style = ("Objection", "bold red") if found in objections else ("Note", "bold yellow")
+        console.print(f" {label}: {found.kind} ({found.resource})", style=style)
+        text = f"Reason: {found.reason}\nRemedy: {found.remedy}"
+        console.print(Padding(text, (0, 0, 1, 3), expand=False))
+    if objections:
+        console.print(" The proxy's log has names, in lines that start with `advice:`.")
+        return
+    if not evidence.has_worked:
+        console.print(" The clients have done no work yet: give them some, and ask again.")
+        return
+    console.print(" No objection.", style="bold green", end=" ")
+    console.print("That covers only what the clients have done so far.\n")
+    if view := _proposal(evidence):
+        console.print(" Proposed view. Fill in the capitals, or run `shardwatch enable`.\n")
+        view["users"] = ["system:serviceaccount:NAMESPACE:ACCOUNT"]
+        views = {evidence.view or "my-controller": view}
+        print(yaml.safe_dump({"apiVersion": "shardwatch/v1", "views": views}, sort_keys=False))
 
 
-def _print_finding(console: Console, label: str, style: str, finding: Objection) -> None:
-    console.print(f" {label}: {finding.kind} ({finding.resource})", style=style)
-    console.print(
-        Padding(f"Reason: {finding.reason}\nRemedy: {finding.remedy}", (0, 0, 1, 3), expand=False)
-    )
+def _notes(evidence: Evidence) -> list[Objection]:
+    """What would limit the gain, and do no harm."""
+    return [] if evidence.sharded else list(heavy_keys(evidence, _LIKELY_SHARES))
 
 
-def _print_proposal(console: Console, name: str, proposal: Proposal) -> None:
-    for note in proposal.notes:
-        _print_finding(console, "Note", "bold yellow", note)
-    console.print(" Proposed view. If you have one already, keep its filters.\n", style="bold")
-    # A built-in view cannot be redefined.
-    view = proposal.view | {"users": [_USER_PLACEHOLDER]}
-    views = {"my-controller" if name in BUILT_IN_VIEWS else name: view}
-    text = yaml.safe_dump({"apiVersion": "shardwatch/v1", "views": views}, sort_keys=False)
-    hint = "  # The controller's Lease. The proxy's log names it, after `advice:`."
-    text = text.replace(LEASE_PLACEHOLDER, LEASE_PLACEHOLDER + hint)
-    hint = "  # The controller's ServiceAccount. Fixed shards need no `users`."
-    print(text.replace(_USER_PLACEHOLDER, _USER_PLACEHOLDER + hint), end="")
+def _proposal(evidence: Evidence) -> dict[str, Any] | None:
+    if evidence.sharded or not evidence.has_worked:
+        return None
+    groups = (each.resource.partition(".")[2] for each in own_types(evidence) if each.custom)
+    return default_view("NAMESPACE", groups, ["NAME"] if LEASES in evidence.types else [])

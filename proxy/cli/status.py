@@ -28,7 +28,7 @@ def command(
     replicas: Replicas = None,
     as_json: AsJson = False,
     check: Annotated[
-        bool, flag("check", "Exit 1 on any gap, overlap, missing leader or stuck handover.")
+        bool, flag("check", "Exit 1 on any gap, overlap, missing leader, stuck handover or harm.")
     ] = False,
 ) -> None:
     """Show feeds, watchers, each view's members, and each shard set's gaps and overlaps."""

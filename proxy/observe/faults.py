@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from proxy.observe.advice.evidence import merge_evidence
+from proxy.observe.advice.objections import harm_done
 from proxy.observe.report import DeclaredSetReport, Report, merge_declared_sets, merge_shard_sets
 from proxy.sharding.members.report import RingReport
 
@@ -33,6 +35,9 @@ def find_faults(reports: Collection[Report]) -> Iterator[Fault]:
         if declared.leading is not None and (idle := _all_but(declared.leading, declared)):
             message = f"missing leader: in view {declared.view}, no one leads {idle}"
             yield Fault("ShardwatchLeaderMissing", message)
+    for view, conduct in merge_evidence(e for replica in reports for e in replica.conduct).items():
+        for harm in harm_done(conduct):
+            yield Fault("ShardwatchHarmSeen", f"{harm.kind} in view {view}: {harm.reason}")
     rings = [ring for replica in reports for ring in replica.rings]
     expected = {view for replica in reports for view in replica.member_views}
     for view in sorted(expected - {ring.view for ring in rings}):

@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from hashring import coverage
 from proxy.feeds.pool import Pool
+from proxy.observe.advice.objections import harm_done
 from proxy.observe.report import SLICES, DeclaredSetReport, Report, ShardSetReport
 from proxy.sharding.members.rules.stored import Phase
 
@@ -55,6 +56,10 @@ def replica_metrics(state: Report, pool: Pool) -> Iterator[Metric]:
 def sharding_metrics(state: Report) -> Iterator[Metric]:
     yield from _shard_set_metrics(state.shard_sets)
     yield from _declared_set_metrics(state.declared_sets)
+    harm = _gauge("harm_seen", "1 for each harm that shards have done of late.", "view", "kind")
+    for view, kind in {(each.view, h.kind) for each in state.conduct for h in harm_done(each)}:
+        harm.add_metric([view, kind], 1)
+    yield harm
     yield from _ring_metrics(state)
 
 

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from proxy import metrics
 from proxy.feeds.pool import Pool
 from proxy.kube.media import JSON
-from proxy.observe.advice.evidence import REMEMBER_SECONDS
+from proxy.observe.advice.evidence import REMEMBER_SECONDS, Evidence
 from proxy.observe.gauges import replica_metrics, sharding_metrics
 from proxy.observe.observer import Observer
 from proxy.observe.report import Report
@@ -60,8 +60,8 @@ class Health(Collector):
         return web.Response(text="ok\n")
 
     async def _statusz(self, _: web.Request) -> web.Response:
-        body = msgspec.json.encode(self._report())
-        return web.Response(body=body, content_type=JSON)
+        await self.observer.catch_up()
+        return _json(self._report())
 
     async def _advicez(self, request: web.Request) -> web.Response:
         view = request.query.get("view", "")
@@ -69,12 +69,17 @@ class Health(Collector):
             seconds = min(float(request.query.get("seconds", "inf")), REMEMBER_SECONDS)
         except ValueError:
             return web.Response(status=422, text="seconds must be a number")
-        async with self._advising:  # It reads every watched object, and anyone may ask.
-            evidence = await self.observer.evidence(view, seconds)
-        if evidence is None:
-            known = ", ".join(sorted(self.observer.config.views))
+        if view not in (views := self.observer.views()):
+            if "." in view:  # The Pods that carry it may use only the other replicas.
+                return _json(Evidence(view=view))
+            known = ", ".join(sorted(filter(None, views)))
             return web.Response(status=422, text=f"there is no view {view!r}; there are {known}")
-        return web.Response(body=msgspec.json.encode(evidence), content_type=JSON)
+        async with self._advising:  # It reads every watched object, and anyone may ask.
+            return _json(await self.observer.evidence(views[view], seconds))
+
+
+def _json(document: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(document), content_type=JSON)
 
 
 async def measure_loop_lag() -> None:

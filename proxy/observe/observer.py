@@ -1,5 +1,6 @@
 """The front door's one contact with `observe`: it is told of each watch and of each answer."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,8 +10,9 @@ from aiohttp import web
 from proxy.config.model import Config
 from proxy.feeds.pool import Pool
 from proxy.filters.shard import Shard
-from proxy.observe.advice.census import gather_evidence
-from proxy.observe.advice.evidence import Evidence
+from proxy.filters.views import View
+from proxy.observe.advice.census import take_census
+from proxy.observe.advice.evidence import HARM_SECONDS, Evidence
 from proxy.observe.advice.recorder import NO_VIEW, Recorder
 from proxy.observe.coverage import ShardSets
 from proxy.observe.report import DeclaredSetReport, Report, report
@@ -19,6 +21,7 @@ from proxy.routes.call import Call
 from proxy.routes.read import Read
 from proxy.routes.watches import Watches
 from proxy.sharding.members.dispatch import Dispatcher
+from proxy.upstream.client import Client
 from proxy.upstream.discovery import Discovery
 
 ShardsOfViews = Collection[tuple[str, Shard]]
@@ -29,6 +32,7 @@ class Observer:
         self,
         pool: Pool,
         discovery: Discovery,
+        client: Client,
         *,
         config: Config,
         leaders: Callable[[], ShardsOfViews],
@@ -40,7 +44,8 @@ class Observer:
         self._shard_sets = ShardSets()
         self.config = config
         self._pool = pool
-        self._recorder = Recorder(discovery)
+        self._client = client
+        self._recorder = Recorder(discovery, pool)
         self._shard_watches: Counter[tuple[str, Shard]] = Counter()
 
     @contextmanager
@@ -62,15 +67,23 @@ class Observer:
     async def run(self) -> None:
         await self._recorder.run()
 
-    async def evidence(self, view_name: str, seconds: float) -> Evidence | None:
-        """Return None if there is no such view. The empty name asks about clients of no view."""
-        if not (view := self.config.views.get(view_name) if view_name else NO_VIEW):
-            return None
+    def views(self) -> dict[str, View]:
+        """Those of the config, and those that clients have brought. The empty name is no view."""
+        used = {name: memory.view for name, memory in self._recorder.memories().items()}
+        return {"": NO_VIEW, **used, **self.config.views}
+
+    async def evidence(self, view: View, seconds: float) -> Evidence:
+        await self.catch_up()
+        memory = self._recorder.memory_of(view)
+        return await take_census(memory, time.monotonic() - seconds, self._pool, self._client)
+
+    async def catch_up(self) -> None:
         await self._recorder.catch_up()
-        return await gather_evidence(self._recorder.memory_of(view), self._pool, seconds)
 
     def report(self, watches: Watches) -> Report:
         state = report(self._pool, watches, self._shard_sets)
+        sharded = (each for each in self._recorder.memories().values() if each.view.sharded)
+        state.conduct = [each.evidence(time.monotonic() - HARM_SECONDS) for each in sharded]
         state.declared_sets = self._declared_sets()
         if self.dispatcher:
             state.rings = self.dispatcher.reports()

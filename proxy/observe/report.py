@@ -8,6 +8,7 @@ import msgspec
 from hashring import SPACE, HashRange, coverage, gaps, overlaps
 from proxy.feeds.pool import Pool
 from proxy.kube.media import PROTOBUF
+from proxy.observe.advice.evidence import Evidence
 from proxy.observe.coverage import ShardSets
 from proxy.routes.watches import Watches
 from proxy.sharding.members.report import RingReport
@@ -100,6 +101,8 @@ class Report(msgspec.Struct, rename="camel"):
     watchers: list[WatchersReport]
     shard_sets: list[ShardSetReport]
     declared_sets: list[DeclaredSetReport] = []
+    conduct: list[Evidence] = []
+    """What the clients of each sharded view have done of late."""
     rings: list[RingReport] = []
     """Of the views that this replica coordinates."""
     member_views: list[str] = []

@@ -8,10 +8,12 @@ import orjson
 from aiohttp import web
 
 from proxy.auth.identity import Caller, User
+from proxy.filters.filter import Filter
 from proxy.filters.views import Viewpoint
 from proxy.kube.media import JSON
 from proxy.kube.query import Query
 from proxy.kube.request import RequestInfo
+from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.reasons import Reason
 
@@ -35,6 +37,8 @@ class Outcome:
     response: web.StreamResponse | None = None
     may_have_acted: bool = False
     """The caller's own write was sent on, and not refused."""
+    selected: tuple[Resource, Filter] | None = None
+    """What a LIST or WATCH is shown."""
     strayed: bool = False
     """A member's write was fenced, and no handover explains that."""
 

@@ -62,6 +62,8 @@ class Reads:
         if not read:
             call.note_route(Route.FORWARD, Reason.UNKNOWN_RESOURCE)
             return await self._forward(call, access, None)
+        if not read.undiscovered:
+            call.outcome.selected = read.resource, read.selection.filter
         plan = self._plan(call, read, access.left_to_api_server)
         while plan.route is Route.CACHE and (output := plan.output):
             served = await self._from_cache(call, access, read, output, insists=not plan.settles)

@@ -62,7 +62,7 @@ def assemble(
     stack.push_async_callback(pool.close)
     gates, definitions = Gates(as_proxy(own)), Definitions(own, options.namespace, config)
     leases = Leases(forwarder, reviewer, gates, definitions)
-    observer = Observer(pool, discovery, config=config, leaders=leases.leaders)
+    observer = Observer(pool, discovery, own, config=config, leaders=leases.leaders)
     watches = Watches(config, observer.watching)
     reads = Reads(
         config=config,

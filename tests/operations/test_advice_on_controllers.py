@@ -9,6 +9,8 @@ from tests.support.commands import log_lines, shardwatch
 from tests.support.controllers import start_component
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.e2e
+
 MANAGER = "kube-controller-manager"
 NO_ELECTION = "--leader-elect=false"
 
@@ -20,7 +22,7 @@ def cluster(private_cluster):
 
 @pytest.fixture
 async def replica(start_replica):
-    return await start_replica("--protobuf", views={"trial": {}})
+    return await start_replica(views={"trial": {}})
 
 
 @pytest.fixture
@@ -51,7 +53,8 @@ async def test_deployment_and_replicaset_pass_and_one_replica_gets_a_view(
         "leases": ["NAMESPACE/NAME"],
         "users": ["system:serviceaccount:NAMESPACE:ACCOUNT"],
     }
-    assert proposed == {"trial": {"extends": "by-namespace", **to_fill_in}}
+    shared = {"*": {"sharedNamespaces": ["NAMESPACE"]}}
+    assert proposed == {"trial": {"extends": "by-namespace", "resources": shared, **to_fill_in}}
     assert f"kube-system/{MANAGER}" in {line.get("name") for line in log_lines(replica)}
     alone.kill()
 

@@ -10,6 +10,7 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from hashring import coverage, equal_ranges, gaps
+from proxy.observe.advice.evidence import Evidence, TypeEvidence
 from proxy.observe.faults import STUCK_SECONDS, find_faults
 from proxy.observe.gauges import sharding_metrics
 from proxy.observe.report import DeclaredSetReport, Report
@@ -46,6 +47,13 @@ def handing_over(handover, beyond):
     return [coordinating(member("a", range(4), range(3)), waiting, handover=handover)]
 
 
+def straying(writes):
+    pods = TypeEvidence(
+        resource="pods", namespaced=True, custom=False, key="namespace", writes_outside=writes
+    )
+    return replica(conduct=[Evidence(view="v", sharded=True, types={"pods": pods})])
+
+
 def scraped(report):
     collector = SimpleNamespace(collect=lambda: sharding_metrics(report))
     return generate_latest(collector).decode() + "shardwatch_feeds 0\n"
@@ -62,6 +70,7 @@ def scraped(report):
         *((handing_over(kind, 1), ["HandoverStuck"]) for kind in STUCK_SECONDS),
         ([declaring([0], [0, 1]), declaring([0, 1], [1])], []),
         ([declaring([0, 1], None)], []),
+        ([straying(0), straying(1)], ["HarmSeen"]),
         ([declaring([0], [0]), declaring([0, 1], [0])], ["LeaderMissing"]),
         ([declaring([], [])] * 2, ["ShardMissing", "LeaderMissing"]),
     ],

@@ -10,6 +10,7 @@ import yaml
 
 import proxy.server.app  # noqa: F401 - Each module registers its counters as it is imported.
 from proxy import metrics
+from proxy.adopt import reasons
 from proxy.cli.main import app
 from proxy.config.document import Value
 from proxy.config.load import load_config
@@ -133,7 +134,7 @@ def test_each_alert_is_described():
     ("names", "name", "heading"),
     [
         (Reason, "monitoring", "Routes and their reasons"),
-        (Kind, "sharding-controllers", "Ask the proxy"),
+        ({*Kind, *reasons.Reason} - {"writes-anything"}, "sharding-controllers", "Ask the proxy"),
     ],
 )
 def test_each_reason_and_objection_has_a_row(names, name, heading):

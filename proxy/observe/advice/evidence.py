@@ -1,79 +1,98 @@
-"""The document behind /advicez. That port has no authentication, so nothing here names anyone."""
+"""The document behind /advicez. That port has no authentication, so digests stand for names."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable
 
 import msgspec
 
 LEASES = "leases.coordination.k8s.io"
 WHOLE = ""
 """The key of a type that every shard sees in full."""
+UNKNOWN = "unknown"
+"""The purpose of Services that the proxy could not read."""
 REMEMBER_SECONDS = 1800
-
-
-class Ownership(msgspec.Struct, rename="camel"):
-    """A sample of a type's objects that have an owner of one kind."""
-
-    owner_kind: str
-    """With its group, such as `ReplicaSet.apps`."""
-    sampled: int
-    apart: dict[str, int]
-    """By `pairing`: how many would hash differently from their owners."""
+HARM_SECONDS = 300
+"""How long harm that has stopped still counts as a fault."""
 
 
 class Census(msgspec.Struct, rename="camel"):
     objects: int = 0
-    heaviest: dict[str, int] = {}
-    """By key: the most objects that share one value of it."""
+    heaviest: int = 0
+    """The most objects that share one value of the key."""
+    namespaces: set[str] = set()
+    apart_from: set[str] = set()
+    """The types of owners that fall into other shards than their dependents of this type."""
 
 
 class TypeEvidence(msgspec.Struct, rename="camel", kw_only=True):
     resource: str
-    kind: str
-    """With its group, such as `ReplicaSet.apps`."""
     namespaced: bool
+    custom: bool
     key: str
+    """In a view that divides nothing, the key that the default view would use."""
     watched: bool = False
+    watched_everywhere: bool = False
     writes: set[str] = set()
     """Verbs, each with its subresource if it has one, such as `create/binding`."""
+    visited: set[str] = set()
+    """The namespaces, other than shared ones, that requests named."""
     writes_outside: int = 0
+    hidden_at_home: bool = False
+    changes: dict[str, set[tuple[str, str]]] = {}
+    """For each object that every shard sees: the versions that writes left, and by which client."""
     census: Census = msgspec.field(default_factory=Census)
-    owners: list[Ownership] = []
-    writers: dict[str, set[str]] = {}
-    """The clients that wrote each object, by a digest of the object."""
 
 
 class Evidence(msgspec.Struct, rename="camel", kw_only=True):
     view: str
-    sharded: bool
-    clients: set[str]
+    sharded: bool = False
+    clients: set[str] = set()
     """Fixed shards as `1-of-3`, and members by a digest of their names."""
-    shares: int
-    """Into how many parts the space is divided."""
-    lists_leases: bool
-    types: dict[str, TypeEvidence]
+    watching: set[str] = set()
+    """Those that have a watch open."""
+    homes: set[str] = set()
+    """The namespaces in which they run."""
+    types: dict[str, TypeEvidence] = {}
+    services: set[str] = set()
+    """What the Services that select their Pods are for."""
+
+    @property
+    def has_worked(self) -> bool:
+        return any(each.writes for name, each in self.types.items() if name != LEASES)
+
+    @property
+    def shares(self) -> int:
+        """Into how many parts the space is divided."""
+        counts = (int(count) for each in self.clients if (count := each.partition("-of-")[2]))
+        return max(counts, default=len(self.watching))
 
 
-def pairing(dependent_key: str, owner_key: str) -> str:
-    return f"{dependent_key} {owner_key}"
-
-
-def merge_evidence(replicas: Sequence[Evidence]) -> Evidence:
-    """A replica sees only its own clients, and one client's requests may land on several."""
-    merged, *others = replicas
-    for other in others:
+def merge_evidence(replicas: Iterable[Evidence]) -> dict[str, Evidence]:
+    """By view. A replica sees only its own clients, whose requests may also land on others."""
+    views: dict[str, Evidence] = {}
+    for other in copy.deepcopy(list(replicas)):
+        if (merged := views.setdefault(other.view, other)) is other:
+            continue
+        merged.sharded |= other.sharded
         merged.clients |= other.clients
-        merged.shares = max(merged.shares, other.shares)
+        merged.watching |= other.watching
+        merged.homes |= other.homes
+        merged.services |= other.services
         for name, theirs in other.types.items():
             if (ours := merged.types.setdefault(name, theirs)) is not theirs:
                 _merge_type(ours, theirs)
-    return merged
+    return views
 
 
 def _merge_type(ours: TypeEvidence, theirs: TypeEvidence) -> None:
     ours.watched |= theirs.watched
+    ours.watched_everywhere |= theirs.watched_everywhere
     ours.writes |= theirs.writes
+    ours.visited |= theirs.visited
     ours.writes_outside += theirs.writes_outside
+    ours.hidden_at_home |= theirs.hidden_at_home
+    for digest, changes in theirs.changes.items():
+        ours.changes.setdefault(digest, set()).update(changes)
+    apart_from = ours.census.apart_from | theirs.census.apart_from
     ours.census = max(ours.census, theirs.census, key=lambda census: census.objects)
-    ours.owners += theirs.owners
-    for digest, clients in theirs.writers.items():
-        ours.writers.setdefault(digest, set()).update(clients)
+    ours.census.apart_from = apart_from

@@ -1,121 +1,133 @@
 """What a replica remembers of one view's clients. Every part of it has a fixed size."""
 
-import hashlib
-import secrets
 import time
-from collections import Counter, deque
+from collections import Counter, OrderedDict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import takewhile
+from typing import NamedTuple, TypeVar
 
-from cachetools import LRUCache, TTLCache
-
+from hashring import hash_name
 from proxy import logs
 from proxy.filters.filter import Filter
-from proxy.filters.views import View, Viewpoint
+from proxy.filters.shard import ShardTerm
+from proxy.filters.views import BUILT_IN_VIEWS, View
 from proxy.kube.record import Record
-from proxy.kube.resource import Resource
-from proxy.observe.advice.metadata import Owner
+from proxy.kube.resource import Origin, Resource
+from proxy.observe.advice.evidence import LEASES, WHOLE, Evidence, TypeEvidence
+
+T = TypeVar("T", bound=Hashable)
 
 MAX_TYPES = 512
 MAX_CLIENTS = 1024
 MAX_OBJECTS = 4096
 _SAMPLES = 32
-_LONGEST_HANDOVER = 15
-_REFUSAL_MEMORY = 300
 _NEVER = float("-inf")
-_PRIVATE_KEY = secrets.token_bytes(16)
 
-Writers = dict[str, float]
-"""When each client last wrote an object."""
+
+class Recent(OrderedDict[T, float]):
+    """When each of the latest few things was last seen, oldest first."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+
+    def note(self, thing: T) -> None:
+        self[thing] = time.monotonic()
+        self.move_to_end(thing)
+        if len(self) > self.limit:
+            self.popitem(last=False)
+
+    def since(self, moment: float) -> set[T]:
+        return set(takewhile(lambda thing: self[thing] >= moment, reversed(self)))
+
+
+class Account(NamedTuple):
+    namespace: str
+    name: str
+    pod: str
+    """Empty if the token is bound to none."""
 
 
 @dataclass(eq=False, slots=True)
 class TypeMemory:
     resource: Resource
+    term: ShardTerm | None
     open_watches: int = 0
     last_watched: float = _NEVER
-    selections: LRUCache[Filter, None] = field(default_factory=lambda: LRUCache(_SAMPLES))
+    watched_everywhere: bool = False
+    hidden_at_home: float = _NEVER
+    selections: Recent[Filter] = field(default_factory=partial(Recent, _SAMPLES))
     """What the watches ask for, apart from their shard."""
-    writes: LRUCache[str, float] = field(default_factory=lambda: LRUCache(_SAMPLES))
-    written_outside: deque[float] = field(default_factory=lambda: deque(maxlen=1000))
-    dependents: deque[tuple[float, Record, Owner]] = field(
-        default_factory=lambda: deque(maxlen=_SAMPLES)
-    )
+    writes: Recent[str] = field(default_factory=partial(Recent, _SAMPLES))
+    written_outside: Recent[str] = field(default_factory=partial(Recent, _SAMPLES))
+    dependents: Recent[Record] = field(default_factory=partial(Recent, _SAMPLES))
     """Owned objects that were written, which speak for a type that the proxy does not cache."""
-
-    def watched_since(self, moment: float) -> bool:
-        return self.open_watches > 0 or self.last_watched >= moment
 
 
 class ViewMemory:
     def __init__(self, view: View) -> None:
         self.view = view
+        self.last_used = _NEVER
         self.types: dict[str, TypeMemory] = {}
         self.watching: Counter[str] = Counter()
         """The open watches of each client."""
-        self._last_seen: LRUCache[str, float] = LRUCache(MAX_CLIENTS)
-        self._written: LRUCache[tuple[str, str], Writers] = LRUCache(MAX_OBJECTS)
-        # Kept apart, so that a stream of ordinary writes does not push a finding out.
-        self._contested: LRUCache[tuple[str, str], Writers] = LRUCache(MAX_OBJECTS // 16)
-        self._refused: TTLCache[tuple[str, ...], float] = TTLCache(
-            MAX_OBJECTS // 4, _REFUSAL_MEMORY
-        )
-        self._logged: LRUCache[tuple[str, ...], None] = LRUCache(MAX_OBJECTS // 16)
-        self._log_allowance = (0, 0)
+        self.clients = Recent[str](MAX_CLIENTS)
+        self.accounts = Recent[Account](8)
+        self.homes = Recent[str](_SAMPLES)
+        self.visits = Recent[tuple[str, str]](MAX_OBJECTS)
+        """A resource, and the namespace that a request for it named."""
+        self.changes = Recent[tuple[str, str, str, str]](MAX_OBJECTS)
+        """A resource, an object's key, its version after a write, and the writer."""
+        self._logged = Recent[tuple[str, ...]](MAX_OBJECTS // 16)
 
     def of_type(self, resource: Resource) -> TypeMemory | None:
         if resource.name not in self.types and len(self.types) < MAX_TYPES:
-            self.types[resource.name] = TypeMemory(resource)
+            judged = self.view if self.view.sharded else BUILT_IN_VIEWS["by-namespace"]
+            # A Lease is taken by name, and is never fenced, whatever the view's rule says.
+            term = None if resource.name == LEASES else judged.shard_term(resource, ())
+            self.types[resource.name] = TypeMemory(resource, term)
         return self.types.get(resource.name)
 
-    def saw(self, client: str) -> None:
-        self._last_seen[client] = time.monotonic()
-
-    def clients_since(self, moment: float) -> set[str]:
-        return {*self.watching, *(c for c, seen in self._last_seen.items() if seen >= moment)}
-
-    def note_writer(self, resource: str, record: Record, client: str) -> None:
-        key = resource, _digest(record)
-        writers = self._contested.get(key) or self._written.setdefault(key, {})
-        writers.pop(client, None)
-        writers[client] = time.monotonic()
-        if len(writers) > _SAMPLES:
-            del writers[next(iter(writers))]
-        if len(writers) > 1:
-            self._contested[key] = writers
-            self.log_once("several clients write one object", resource, record.key)
-
-    def keeps_being_refused(self, resource: str, record: Record, client: str) -> bool:
-        """Note a write that was fenced. In a handover that is normal, and soon over."""
-        now = time.monotonic()
-        return (
-            now - self._refused.setdefault((resource, record.key, client), now) > _LONGEST_HANDOVER
+    def evidence(self, moment: float) -> Evidence:
+        """What the clients have done since then."""
+        types = {name: _type_evidence(each, moment) for name, each in self.types.items()}
+        for resource, namespace in self.visits.since(moment):
+            types[resource].visited.add(digest(namespace))
+        for resource, key, version, client in self.changes.since(moment):
+            types[resource].changes.setdefault(digest(key), set()).add((version, client))
+        return Evidence(
+            view=self.view.name,
+            sharded=self.view.sharded,
+            clients={*self.watching, *self.clients.since(moment)},
+            watching=set(self.watching),
+            homes=set(map(digest, self.homes)),
+            types={
+                n: t for n, t in types.items() if t.watched or t.writes or t.visited or t.changes
+            },
         )
-
-    def writers_since(self, moment: float) -> dict[str, dict[str, set[str]]]:
-        """By resource, and then by the object's digest."""
-        found: dict[str, dict[str, set[str]]] = {}
-        for (resource, digest), writers in [*self._written.items(), *self._contested.items()]:
-            if recent := {client for client, written in writers.items() if written >= moment}:
-                found.setdefault(resource, {})[digest] = recent
-        return found
 
     def log_once(self, finding: str, resource: str, name: str) -> None:
         """The log holds the names that the evidence must leave out, up to 60 a minute."""
-        minute = int(time.monotonic() // 60)
-        used = self._log_allowance[1] if self._log_allowance[0] == minute else 0
-        if (finding, resource, name) not in self._logged and used < 60:
-            self._logged[finding, resource, name] = None
-            self._log_allowance = minute, used + 1
+        line = finding, resource, name
+        if line not in self._logged and len(self._logged.since(time.monotonic() - 60)) < 60:
+            self._logged.note(line)
             logs.info(f"advice: {finding}", view=self.view.name, resource=resource, name=name)
 
 
-def client_of(viewpoint: Viewpoint | None) -> str:
-    if viewpoint and viewpoint.member:
-        return "member-" + hashlib.blake2b(viewpoint.member.encode(), digest_size=4).hexdigest()
-    return str(viewpoint.shard) if viewpoint and viewpoint.shard else "unsharded"
+def digest(name: str) -> str:
+    return f"{hash_name(name) >> 32:08x}"
 
 
-def _digest(record: Record) -> str:
-    """Replicas agree on the digest of a UID. That of a name is keyed, as names can be guessed."""
-    key = b"" if record.uid else _PRIVATE_KEY
-    return hashlib.blake2b((record.uid or record.key).encode(), digest_size=8, key=key).hexdigest()
+def _type_evidence(memory: TypeMemory, moment: float) -> TypeEvidence:
+    return TypeEvidence(
+        resource=memory.resource.name,
+        namespaced=memory.resource.namespaced,
+        custom=memory.resource.origin is not Origin.BUILT_IN,
+        key=memory.term.key if memory.term else WHOLE,
+        watched=memory.open_watches > 0 or memory.last_watched >= moment,
+        watched_everywhere=memory.watched_everywhere,
+        writes=memory.writes.since(moment),
+        writes_outside=len(memory.written_outside.since(moment)),
+        hidden_at_home=memory.hidden_at_home >= moment,
+    )

@@ -1,194 +1,194 @@
-"""The reasons not to shard a controller in some way, as pure functions of the evidence."""
+"""The reasons not to shard a controller, as pure functions of the evidence."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from enum import StrEnum
 
 import msgspec
 
-from proxy.observe.advice.evidence import LEASES, WHOLE, Evidence, TypeEvidence, pairing
-
-Keys = Mapping[str, str]
-"""The key by which each resource is sharded, or `WHOLE`."""
+from proxy.adopt.reasons import Reason
+from proxy.observe.advice.evidence import LEASES, UNKNOWN, WHOLE, Evidence, TypeEvidence
 
 _MANY_TYPES, _MANY_CLUSTER_TYPES = 30, 12
 _LEAST_HEAVY_KEY = 15
 """A key with fewer objects burdens no shard, whatever part of the whole it is."""
 _SHARE_TOLERANCE = 1.1
-_NAMED_IN_LOG = "The proxy's log names it in a line that starts with `advice:`."
+_SET_UP_GROUPS = (
+    ".admissionregistration.k8s.io",
+    ".apiextensions.k8s.io",
+    ".apiregistration.k8s.io",
+)
+"""A program that serves a webhook writes its CA bundle into these, once."""
 
 
 class Kind(StrEnum):
+    """What only the conduct of a running client shows. `Reason` has the rest."""
+
     WHOLE_CLUSTER = "whole-cluster"
     NODE_DECISIONS = "node-decisions"
     SEVERAL_WRITERS = "several-writers"
     OUTSIDE_RANGE = "outside-range"
+    HIDDEN_NAMESPACE = "hidden-namespace"
     OWNERS_APART = "owners-apart"
     SHARED_LEASE = "shared-lease"
     HEAVY_KEY = "heavy-key"
 
 
 class Objection(msgspec.Struct):
-    kind: Kind
+    kind: Kind | Reason
     resource: str
     reason: str
     remedy: str
 
 
-def objections_to_view(evidence: Evidence) -> list[Objection]:
-    """Judge the view as it is, by what its shards did and by what more of them would do."""
-    keys = {name: each.key for name, each in evidence.types.items()}
-    return [
-        *foreseen(evidence, keys),
-        *_several_writers(evidence),
-        *_outside_range(evidence),
-        *heavy_keys(evidence, keys, evidence.shares),
-    ]
+_REMEDIES: dict[Kind | Reason, str] = {
+    Kind.SEVERAL_WRITERS: "Divide those objects in the view, or run what writes them unsharded.",
+    Kind.OUTSIDE_RANGE: "Keep each object with what is written for it, or run it unsharded.",
+    Kind.HIDDEN_NAMESPACE: "List its own namespace under the view's `sharedNamespaces`.",
+    Kind.OWNERS_APART: "Shard both by namespace (`extends: by-namespace`).",
+    Kind.SHARED_LEASE: "Add the Lease to the view's `leases`.",
+    Kind.HEAVY_KEY: "Shard by a finer key, or run fewer shards.",
+    Reason.OTHER_NAMESPACES: "If those are few and fixed, list them under `sharedNamespaces`.",
+    Reason.SERVES_REQUESTS: "Have the Service select observers, as `enable` does for webhooks.",
+    Reason.OWN_NAMESPACE: "Move those objects to another namespace.",
+}
 
 
-def foreseen(evidence: Evidence, keys: Keys) -> Iterator[Objection]:
-    """What would go wrong under these keys. This needs no more than one client."""
-    watched = {name: each for name, each in evidence.types.items() if each.watched}
-    # A client that watches everything watches what a scheduler does too.
-    yield from [*_whole_cluster(watched, keys)] or _node_decisions(evidence, watched, keys)
-    yield from _owners_apart(watched, keys)
-    # Shards that are running show whether they write the same objects, so this need not guess.
-    for name, each in watched.items() if evidence.shares < 2 else ():
-        if keys[name] == WHOLE and name != LEASES and each.writes - {"create"}:
-            yield Objection(
-                Kind.SEVERAL_WRITERS,
-                name,
-                f"The client watches and writes {name}, which every shard would see in full, so "
-                "several shards could write one object.",
-                _one_writer_remedy(name, WHOLE),
-            )
+def _objection(kind: Kind | Reason, resource: str, seen: str) -> Objection:
+    reason = f"{seen} {kind.harm}" if isinstance(kind, Reason) else seen
+    return Objection(kind, resource, reason, _REMEDIES.get(kind, "Do not shard it."))
 
 
-def heavy_keys(evidence: Evidence, keys: Keys, shares: int) -> Iterator[Objection]:
-    sharded = [each for name, each in evidence.types.items() if keys[name] != WHOLE]
-    total = sum(each.census.objects for each in sharded)
-    for each in sharded if shares > 1 else ():
-        key, objects = keys[each.resource], each.census.objects
-        most = each.census.heaviest.get(key, 0)
-        matters = most >= _LEAST_HEAVY_KEY and objects * len(sharded) >= total
-        if matters and most > _SHARE_TOLERANCE * objects / shares:
-            yield Objection(
-                Kind.HEAVY_KEY,
-                each.resource,
-                f"One key holds more than a share: {most:,} of {objects:,} {each.resource} have "
-                f"the same {key}, and a share is {objects / shares:,.0f}. A key cannot be split, "
-                "so its shard stays the busiest however many there are.",
-                "Shard by a finer key, or run fewer shards. Members give such a key a replica to "
-                f"itself. {_NAMED_IN_LOG}",
-            )
-
-
-def _whole_cluster(watched: Mapping[str, TypeEvidence], keys: Keys) -> Iterator[Objection]:
-    cluster_scoped = sum(not each.namespaced for each in watched.values())
-    if len(watched) >= _MANY_TYPES and cluster_scoped >= _MANY_CLUSTER_TYPES and any(keys.values()):
-        yield Objection(
-            Kind.WHOLE_CLUSTER,
-            "*",
+def objections(evidence: Evidence) -> list[Objection]:
+    """Judge a view that divides objects. For any other, judge the default view."""
+    watched = [each for each in evidence.types.values() if each.watched]
+    cluster_scoped = sum(not each.namespaced for each in watched)
+    if len(watched) >= _MANY_TYPES and cluster_scoped >= _MANY_CLUSTER_TYPES:
+        seen = (
             f"The client watches nearly everything ({len(watched)} types), as the garbage "
-            "collector does. It takes what another shard holds to be gone: sharded, the garbage "
-            "collector deletes dependents that were to be orphaned.",
-            "Do not shard it. Give a sharded kube-controller-manager a --controllers list without "
-            "the garbage collector, and run one unsharded for the rest.",
+            "collector does. It takes what another shard holds to be gone."
         )
+        return [_objection(Kind.WHOLE_CLUSTER, "*", seen)]
+    if placing := list(_node_decisions(evidence)):
+        return placing
+    found = [*harm_done(evidence), *_namespaces(evidence), *_services(evidence)]
+    for each in evidence.types.values():
+        found += (*_shared_writes(each, evidence), *_owners_apart(each))
+    return [*found, *heavy_keys(evidence, evidence.shares)]
 
 
-def _node_decisions(
-    evidence: Evidence, watched: Mapping[str, TypeEvidence], keys: Keys
-) -> Iterator[Objection]:
-    def writes(resource: str) -> set[str]:
-        return evidence.types[resource].writes if resource in evidence.types else set()
-
-    if "pods" not in watched or keys["pods"] == WHOLE:
-        return
-    binds = "create/binding" in writes("pods") or writes("bindings")
-    if binds or {"nodes", "csinodes.storage.k8s.io"} <= watched.keys():
-        conduct = "places work on Nodes, as a scheduler does"
-        harm = "each shard would fill the same Nodes, and overcommit them"
-    elif writes("nodes") and (keys["pods"], keys["nodes"]) != ("node", "name"):
-        conduct = "changes Nodes while it watches Pods, as the node lifecycle controller does"
-        harm = "each shard would judge a Node by only some of its Pods"
-    else:
-        return
-    yield Objection(
-        Kind.NODE_DECISIONS,
-        "pods",
-        f"The client {conduct}. That needs every Pod of a Node: {harm}.",
-        "Do not shard it. Run one unsharded replica, with standbys if need be.",
-    )
-
-
-def _owners_apart(watched: Mapping[str, TypeEvidence], keys: Keys) -> Iterator[Objection]:
-    by_kind = {each.kind: each for each in watched.values()}
-    for name, dependent in watched.items():
-        reported = set()
-        for ownership in dependent.owners:
-            owner = by_kind.get(ownership.owner_kind)
-            if not owner or owner.resource in reported:
-                continue
-            key, owner_key = keys[name], keys[owner.resource]
-            if apart := ownership.apart.get(pairing(key, owner_key)):
-                reported.add(owner.resource)
-                yield Objection(
-                    Kind.OWNERS_APART,
-                    name,
-                    f"Owners and their dependents fall into different shards: {name} go by {key} "
-                    f"and {owner.resource} by {owner_key}, which differ for {apart} of "
-                    f"{ownership.sampled} sampled. A controller that cannot see a dependent makes "
-                    "another. Only a client that never writes is unharmed.",
-                    "Shard both by namespace (`extends: by-namespace`). With one level of owners, "
-                    "`shardBy: uid` for them and `shardBy: owner` for their dependents works too.",
-                )
-
-
-def _several_writers(evidence: Evidence) -> Iterator[Objection]:
+def harm_done(evidence: Evidence) -> Iterator[Objection]:
+    """What has gone wrong already, as opposed to what would."""
+    if evidence.shares > 1 and evidence.has_worked:
+        yield from _node_decisions(evidence)
     for name, each in evidence.types.items():
-        contested = sum(map(_are_rivals, each.writers.values()))
+        contested = sum(map(_has_rivals, each.changes.values()))
         if contested and name == LEASES:
-            yield Objection(
-                Kind.SHARED_LEASE,
-                name,
-                "Shards share a Lease that the view does not list. If they elect a leader with "
-                "it, only one shard works, and the other shards' objects wait.",
-                f"Add the Lease to the view's `leases`. {_NAMED_IN_LOG}",
-            )
+            seen = "Shards share a Lease that the view does not list, so only one of them may work."
+            yield _objection(Kind.SHARED_LEASE, name, seen)
         elif contested:
-            yield Objection(
-                Kind.SEVERAL_WRITERS,
-                name,
-                f"Several shards write one object ({contested:,} of the {name}). Each may undo "
-                "what another did, knowing only its own part of the cluster.",
-                _one_writer_remedy(name, each.key),
-            )
-
-
-def _outside_range(evidence: Evidence) -> Iterator[Objection]:
-    for name, each in evidence.types.items():
+            seen = f"Several shards changed {contested:,} of the {name}, and may undo each other."
+            yield _objection(Kind.SEVERAL_WRITERS, name, seen)
         if each.writes_outside:
-            yield Objection(
-                Kind.OUTSIDE_RANGE,
-                name,
-                f"A shard writes outside its range: {each.writes_outside:,} sampled writes were "
-                f"to {name} whose {each.key} belongs to another shard. It never sees those "
-                "objects in its cache, and may make them again and again.",
-                "Choose a key that keeps an object with what is written for it, or list the "
-                f"namespace under this rule's `sharedNamespaces`. {_NAMED_IN_LOG}",
+            seen = f"Shards write {name} whose {each.key} belongs to another, and never see them."
+            yield _objection(Kind.OUTSIDE_RANGE, name, seen)
+        if each.hidden_at_home:
+            seen = f"A shard read the {name} in its own namespace, and was shown none."
+            yield _objection(Kind.HIDDEN_NAMESPACE, name, seen)
+
+
+def own_types(evidence: Evidence) -> list[TypeEvidence]:
+    """What the client reconciles: the likeliest of the types that it watches and never creates."""
+
+    def likelihood(each: TypeEvidence) -> tuple[bool, ...]:
+        return each.watched_everywhere, each.custom, bool(each.writes)
+
+    watched = (each for each in evidence.types.values() if each.watched and each.namespaced)
+    candidates = [t for t in watched if t.key != WHOLE and "create" not in t.writes]
+    best = max(map(likelihood, candidates), default=None)
+    return [each for each in candidates if likelihood(each) == best]
+
+
+def _namespaces(evidence: Evidence) -> Iterator[Objection]:
+    if not (own := own_types(evidence)):
+        if not evidence.sharded:
+            seen = "The client watches no namespaced type but those that it creates itself."
+            yield _objection(Reason.NO_OWN_TYPE, "*", seen)
+        return
+    names = " or ".join(sorted(each.resource for each in own))
+    inhabited = {space for each in own for space in each.census.namespaces | each.visited}
+    shared = set() if evidence.sharded else evidence.homes
+    if inhabited & shared:
+        yield _objection(Reason.OWN_NAMESPACE, names, f"It has {names} in its own namespace.")
+    for name, each in evidence.types.items():
+        foreign = each.visited - inhabited - shared
+        if foreign and each.key == "namespace" and not (each.writes_outside or each.hidden_at_home):
+            seen = f"It lists or writes {name} in namespaces where no {names} were seen."
+            yield _objection(Reason.OTHER_NAMESPACES, name, seen)
+
+
+def _services(evidence: Evidence) -> Iterator[Objection]:
+    for purpose in sorted(evidence.services):
+        seen = f"A Service for {purpose} selects its Pods."
+        if purpose == UNKNOWN:
+            seen = (
+                "A Service may select its Pods: the proxy could not list Services and Pods there."
             )
+        yield _objection(Reason.SERVES_REQUESTS, "services", seen)
 
 
-def _are_rivals(clients: set[str]) -> bool:
-    """Shards of different counts take turns at an object, when one set replaces another."""
-    return max(Counter(client.partition("-of-")[2] for client in clients).values()) > 1
+def _shared_writes(each: TypeEvidence, evidence: Evidence) -> Iterator[Objection]:
+    """Shards that are running show whether they write the same objects. Of one, guess."""
+    name = each.resource
+    reconciled = each.key == WHOLE and each.watched and not name.endswith(_SET_UP_GROUPS)
+    repeatedly = any(len(changes) > 1 for changes in each.changes.values())
+    if evidence.shares < 2 and name != LEASES and (repeatedly or (reconciled and each.changes)):
+        kind = Kind.SEVERAL_WRITERS if each.namespaced else Reason.CLUSTER_SCOPED
+        yield _objection(kind, name, f"The client changes {name} that every shard would see.")
 
 
-def _one_writer_remedy(resource: str, key: str) -> str:
-    if key == WHOLE:
-        return (
-            f"If each object can be handled alone, give {resource} `shardBy: name`. Otherwise run "
-            "the part that writes them unsharded."
-        )
-    return f"Run the part that writes it unsharded. {_NAMED_IN_LOG}"
+def _owners_apart(each: TypeEvidence) -> Iterator[Objection]:
+    for owner in sorted(each.census.apart_from):
+        seen = f"Some {each.resource} fall into other shards than the {owner} that own them."
+        yield _objection(Kind.OWNERS_APART, each.resource, f"{seen} A controller makes them again.")
+
+
+def heavy_keys(evidence: Evidence, shares: int) -> Iterator[Objection]:
+    divided = [each for each in evidence.types.values() if each.key != WHOLE]
+    total = sum(each.census.objects for each in divided)
+    for each in divided if shares > 1 else ():
+        objects, most = each.census.objects, each.census.heaviest
+        matters = most >= _LEAST_HEAVY_KEY and objects * len(divided) >= total
+        if matters and most > _SHARE_TOLERANCE * objects / shares:
+            seen = (
+                f"{most:,} of {objects:,} {each.resource} have the same {each.key}, and a share "
+                f"is {objects / shares:,.0f}. A key cannot be split."
+            )
+            yield _objection(Kind.HEAVY_KEY, each.resource, seen)
+
+
+def _node_decisions(evidence: Evidence) -> Iterator[Objection]:
+    types = evidence.types
+    watched = {name for name, each in types.items() if each.watched}
+    if not (pods := types.get("pods")) or pods.key == WHOLE:
+        return
+    binds = "create/binding" in pods.writes or "bindings" in types
+    places = binds or watched >= {"nodes", "csinodes.storage.k8s.io"}
+    nodes = types.get("nodes")
+    if nodes and (pods.key, nodes.key) == ("node", "name") and not places:
+        return  # Each shard has its Nodes with all their Pods.
+    if "nodes" in watched and "create/eviction" in pods.writes:
+        yield _objection(Reason.CLUSTER_SCOPED, "pods", "The client watches Nodes and evicts Pods.")
+    elif pods.watched and (places or (nodes and (nodes.writes if nodes.key else nodes.changes))):
+        seen = "The client places work on Nodes or judges them, and needs every Pod of a Node."
+        yield _objection(Kind.NODE_DECISIONS, "pods", seen)
+
+
+def _has_rivals(changes: set[tuple[str, str]]) -> bool:
+    """Whether no one client can have made all these versions of an object.
+
+    Shards of different counts take turns at it, when one set replaces another.
+    """
+    sets: dict[str, dict[str, set[str]]] = {}
+    for version, client in changes:
+        sets.setdefault(client.partition("-of-")[2], {}).setdefault(version, set()).add(client)
+    return any(not set.intersection(*writers.values()) for writers in sets.values())

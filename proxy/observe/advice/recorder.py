@@ -1,4 +1,4 @@
-"""Noting what the clients of each view watch and write.
+"""Noting what the clients of each view read and write.
 
 A write costs its request only an append to a list. A sample of the replies is read later.
 """
@@ -8,29 +8,36 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
+import msgspec
 from aiohttp import web
+from cachetools import LRUCache
 
+from proxy.feeds.pool import Pool
 from proxy.filters.filter import Filter
 from proxy.filters.shard import ShardTerm
 from proxy.filters.views import View, Viewpoint
-from proxy.kube.record import Record
+from proxy.kube.record import Record, object_key
 from proxy.kube.request import RequestInfo
+from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.observe.advice.evidence import LEASES
-from proxy.observe.advice.memory import TypeMemory, ViewMemory, client_of
-from proxy.observe.advice.metadata import read_object
+from proxy.observe.advice.memory import Account, TypeMemory, ViewMemory, digest
 from proxy.reasons import Reason
 from proxy.routes.call import Call
 from proxy.routes.read import Read
 from proxy.upstream.discovery import Discovery
+from proxy.wire.codec import WireError
+from proxy.wire.formats import reader_for
 
 NO_VIEW = View("")
 """Stands for the requests that come through no view."""
 
 WRITES_A_SECOND = 50
 """The most that are read for each type of each view."""
+_MAX_VIEWS = 1024
 _BYTES_A_SECOND = 4 * 2**20
 _LEAST_BYTES = 1024
 _WRITES = frozenset(("create", "update", "patch", "delete"))
@@ -44,33 +51,43 @@ class _Write(NamedTuple):
     fenced: bool
     body: bytes
     encoding: str
+    rv_before: int
+    """How far the cache of its type had come when it was sent, or 0."""
 
 
 class Recorder:
-    def __init__(self, discovery: Discovery) -> None:
+    def __init__(self, discovery: Discovery, pool: Pool) -> None:
         self._discovery = discovery
-        self._views: dict[str, ViewMemory] = {}
+        self._pool = pool
+        self._definitions: LRUCache[object, ViewMemory] = LRUCache(_MAX_VIEWS)
         self._unread: list[_Write] = []
         self._reading = asyncio.Lock()
         self._sampled: Counter[tuple[str, str]] = Counter()
         self._sampled_bytes = 0
 
     def memory_of(self, view: View) -> ViewMemory:
-        """What was seen under an earlier definition of a view says nothing about this one."""
-        memory = self._views.get(view.name)
-        if not memory or (memory.view is not view and _placement(memory.view) != _placement(view)):
-            memory = self._views[view.name] = ViewMemory(view)
-        return memory
+        """What was seen under another definition of a view says nothing about this one."""
+        key = view.name, view.ownership_digest, view.leases
+        if key not in self._definitions:
+            self._definitions[key] = ViewMemory(view)
+        self._definitions[key].last_used = time.monotonic()
+        return self._definitions[key]
+
+    def memories(self) -> dict[str, ViewMemory]:
+        """By name, for the definition of each view that was used last."""
+        in_order = sorted(self._definitions.values(), key=lambda each: each.last_used)
+        return {each.view.name: each for each in in_order}
 
     @contextmanager
     def watching(self, call: Call, read: Read) -> Iterator[None]:
         """Count an authorized watch while it is open. A view does not apply to one by name."""
-        memory = self.memory_of(call.viewpoint.view if call.viewpoint else NO_VIEW)
+        memory = self._memory_for(call.viewpoint)
         if read.options.name or not (watched := memory.of_type(read.resource)):
             yield
             return
-        client, terms = client_of(call.viewpoint), read.selection.filter.terms
-        watched.selections[Filter(tuple(t for t in terms if not isinstance(t, ShardTerm)))] = None
+        client, terms = _client(call.viewpoint), read.selection.filter.terms
+        watched.selections.note(Filter(tuple(t for t in terms if not isinstance(t, ShardTerm))))
+        watched.watched_everywhere |= not call.info.namespace
         watched.open_watches += 1
         memory.watching[client] += 1
         try:
@@ -78,32 +95,30 @@ class Recorder:
         finally:
             watched.open_watches -= 1
             watched.last_watched = time.monotonic()
-            memory.saw(client)
-            memory.watching[client] -= 1
-            if not memory.watching[client]:
-                del memory.watching[client]
+            memory.clients.note(client)
+            memory.watching -= Counter([client])
 
     def answered(self, call: Call, response: web.StreamResponse) -> None:
-        info, status = call.info, response.status
+        info = call.info
+        if not (200 <= response.status < 300 or call.outcome.strayed) or _concerns_no_shard(info):
+            return
+        if call.outcome.selected:
+            _note_read(call, *call.outcome.selected, self._memory_for(call.viewpoint))
         # A candidate that loses an election only ever reads the Lease.
         if info.verb not in _WRITES and not (info.plural == "leases" and info.verb == "get"):
-            return
-        # What was passed to a view's coordinator is noted there.
-        if call.outcome.reason in (Reason.LEASE, Reason.COORDINATOR):
-            return
-        if not (200 <= status < 300 or call.outcome.strayed):
             return
         sample = call.viewpoint.view.name if call.viewpoint else "", info.plural
         if self._sampled[sample] >= WRITES_A_SECOND or self._sampled_bytes >= _BYTES_A_SECOND:
             return
-        if _concerns_no_shard(info) or "dryRun" in call.query:
+        if call.outcome.reason is Reason.LEASE or "dryRun" in call.query:
             return
         body = getattr(response, "body", None) or b""  # A long reply is streamed, and not kept.
         self._sampled[sample] += 1
         self._sampled_bytes += max(len(body), _LEAST_BYTES)
-        self._unread.append(
-            _Write(call.viewpoint, info, call.outcome.strayed, body, response.content_type)
-        )
+        feeds = (p.feed for p in self._pool if p.feed.source.resource.name == info.resource)
+        rv = max((feed.cache.history.rv_at(call.arrived) for feed in feeds), default=0)
+        fenced, encoding = call.outcome.strayed, response.content_type
+        self._unread.append(_Write(call.viewpoint, info, fenced, body, encoding, rv))
 
     async def run(self) -> None:
         while True:
@@ -115,56 +130,95 @@ class Recorder:
     async def catch_up(self) -> None:
         async with self._reading:  # What an earlier call has taken is not noted yet.
             unread, self._unread = self._unread, []
-            await self._read(unread)
+            for index, write in enumerate(unread, 1):
+                info, memory = write.info, self._memory_for(write.viewpoint)
+                with suppress(ApiError):
+                    resource = await self._discovery.find(info.group, info.version, info.plural)
+                    if resource and (written := memory.of_type(resource)):
+                        _note_write(write, memory, written)
+                if index % WRITES_A_SECOND == 0:
+                    await asyncio.sleep(0)
 
-    async def _read(self, unread: list[_Write]) -> None:
-        for index, write in enumerate(unread, 1):
-            info = write.info
-            with suppress(ApiError):
-                if resource := await self._discovery.find(info.group, info.version, info.plural):
-                    memory = self.memory_of(write.viewpoint.view if write.viewpoint else NO_VIEW)
-                    if written := memory.of_type(resource):
-                        _note(write, memory, written)
-            if index % WRITES_A_SECOND == 0:
-                await asyncio.sleep(0)
+    def _memory_for(self, viewpoint: Viewpoint | None) -> ViewMemory:
+        return self.memory_of(viewpoint.view if viewpoint else NO_VIEW)
 
 
-def _note(write: _Write, memory: ViewMemory, written: TypeMemory) -> None:
-    info, resource, now = write.info, written.resource, time.monotonic()
-    replied = read_object(write.body, write.encoding)
-    record = replied.record(info.namespace if resource.namespaced else "", info.name)
-    client = client_of(write.viewpoint)
-    memory.saw(client)
-    if info.verb != "get":
-        written.writes[f"{info.verb}/{info.subresource}".rstrip("/")] = now
-    if owner := replied.owner:
-        written.dependents.append((now, record, owner))
-    if resource.name == LEASES:
-        memory.log_once("a client uses a Lease that its view does not list", LEASES, record.key)
-
-    shard = write.viewpoint and write.viewpoint.shard
-    # A Lease is taken by name, and is never fenced, whatever the view's rule for Leases says.
-    ranges = [shard.range] if shard else []
-    term = None if resource.name == LEASES else memory.view.shard_term(resource, ranges)
-    if term and record.namespace in term.shared_namespaces:
+def _note_read(call: Call, resource: Resource, selection: Filter, memory: ViewMemory) -> None:
+    user, namespace = call.outcome.user, call.info.namespace
+    match user.name.split(":") if user else ():
+        case ["system", "serviceaccount", home, name] if user:
+            pods = dict(user.extra).get("authentication.kubernetes.io/pod-name") or ("",)
+            memory.accounts.note(Account(home, name, pods[0]))
+            memory.homes.note(home)
+        case _:
+            for home, _ in memory.view.leases:
+                memory.homes.note(home)
+    if not namespace or call.info.name or not (of_type := memory.of_type(resource)):
         return
-    whole_reply = bool(replied.metadata.uid) and info.subresource in _WHOLE_OBJECT_REPLIES
-    # Nobody can choose a new object's UID, which matters only to a client that looks for it.
-    by_chance = term and term.key == "uid" and info.verb == "create" and not written.open_watches
-    misplaced = shard and term and _places(term, record, whole_reply) and not term.matches(record)
-    refused = write.fenced and memory.keeps_being_refused(resource.name, record, client)
-    if info.verb != "get" and (refused or (misplaced and not by_chance)):
-        written.written_outside.append(now)
-        memory.log_once("a client writes outside its range", resource.name, record.key)
-    # Members take turns at a range, and the fence keeps them from writing it together.
-    if not write.fenced and (record.uid or record.name) and (shard or not term):
-        memory.note_writer(resource.name, record, client)
+    _note_visit(namespace, memory, of_type)
+    terms = (t for t in selection.terms if isinstance(t, ShardTerm) and t.ranges)
+    hidden = any(t.key == "namespace" and not t.covers_namespace(namespace) for t in terms)
+    if hidden and namespace in memory.homes:
+        of_type.hidden_at_home = time.monotonic()
 
 
-def _places(term: ShardTerm, record: Record, whole_reply: bool) -> bool:
-    """Whether enough is known of an object to tell its shard."""
-    known = {"namespace": record.namespace, "name": record.name, "uid": record.uid}
-    return whole_reply or bool(known.get(term.key))
+def _note_visit(namespace: str, memory: ViewMemory, of_type: TypeMemory) -> bool:
+    """Return whether the type is divided in this namespace."""
+    if divided := bool(of_type.term and namespace not in of_type.term.shared_namespaces):
+        memory.visits.note((of_type.resource.name, namespace))
+    return divided
+
+
+def _note_write(write: _Write, memory: ViewMemory, written: TypeMemory) -> None:
+    info, name, term = write.info, written.resource.name, written.term
+    record, client = _record(write, written.resource), _client(write.viewpoint)
+    memory.clients.note(client)
+    if info.verb != "get":
+        written.writes.note(f"{info.verb}/{info.subresource}".rstrip("/"))
+    if name == LEASES:
+        memory.log_once("a client uses a Lease that its view does not list", name, record.key)
+        memory.changes.note((name, record.key, client, client))
+        if not memory.homes:
+            memory.homes.note(record.namespace)
+        return
+    if record.owner:
+        written.dependents.note(record)
+    divided = _note_visit(record.namespace, memory, written)
+    would_be_shared = not memory.view.sharded and record.namespace in memory.homes
+    # A write that changes nothing is answered with the version that the object already had.
+    old = record.version.isdecimal() and int(record.version) <= write.rv_before
+    unchanged = old and info.verb != "delete"
+    if (would_be_shared or not divided) and info.verb != "create" and not unchanged:
+        memory.log_once("a client changes what every shard sees", name, record.key)
+        memory.changes.note((name, record.key, record.version or client, client))
+
+    misplaced = False
+    if term and write.viewpoint and (shard := write.viewpoint.shard):
+        known = record.uid or (term.key in ("namespace", "name") and getattr(record, term.key))
+        # Nobody can choose a new object's UID, which matters only to a client that looks for it.
+        by_chance = term.key == "uid" and info.verb == "create" and not written.open_watches
+        own = replace(term, ranges=(shard.range,))
+        misplaced = bool(known) and not by_chance and not own.matches(record)
+    if write.fenced or misplaced:
+        written.written_outside.note(record.key)
+        memory.log_once("a client writes outside its range", name, record.key)
+
+
+def _record(write: _Write, resource: Resource) -> Record:
+    """The object less its body, or what the path says if the reply is not the object."""
+    info = write.info
+    if info.subresource in _WHOLE_OBJECT_REPLIES and not write.fenced:
+        with suppress(WireError):
+            if (record := reader_for(resource, write.encoding).single(write.body)).uid:
+                return msgspec.structs.replace(record, body=b"")
+    namespace = info.namespace if resource.namespaced else ""
+    return Record(object_key(namespace, info.name), namespace, info.name, "", "", {}, "", (), b"")
+
+
+def _client(viewpoint: Viewpoint | None) -> str:
+    if viewpoint and viewpoint.member:
+        return f"member-{digest(viewpoint.member)}"
+    return str(viewpoint.shard) if viewpoint and viewpoint.shard else "unsharded"
 
 
 def _concerns_no_shard(info: RequestInfo) -> bool:
@@ -178,7 +232,3 @@ def _concerns_no_shard(info: RequestInfo) -> bool:
         or info.group in _NOT_STORED
         or (info.plural == "serviceaccounts" and own_account)
     )
-
-
-def _placement(view: View) -> object:
-    return view.ownership_digest, view.leases
