@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+from datetime import UTC, datetime
 
 OURS = {"shardwatch-e2e": "true"}
 """The labels of what the tests make outside their namespaces, and of those."""
@@ -20,6 +21,11 @@ def until(condition, seconds=120, *, pause=0.5):
         assert time.monotonic() < deadline, f"{condition.__qualname__} is false after {seconds} s"
         time.sleep(pause)
     return found
+
+
+def say(text):
+    """Add to the timeline that pytest shows with a failure."""
+    print(f"{datetime.now(UTC):%H:%M:%S.%f}"[:-5], text)
 
 
 def call(*command, stdin=None, seconds=300):

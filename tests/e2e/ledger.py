@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from hashring import hash_name
-from tests.e2e.cluster import until
+from tests.e2e.cluster import say, until
 from tests.support.objects import unique
 
 PERIOD = 3
@@ -43,9 +43,6 @@ class Ledger:
         ]
         self._tenants = tenants
 
-    def __len__(self):
-        return sum(map(len, self._jobs.values()))
-
     def all_work(self, seconds=120):
         """Wait until each namespace has had a Pod for a Job that was made after this moment."""
         now = time.monotonic()
@@ -69,6 +66,7 @@ class Ledger:
         jobs = {name: job for each in self._jobs.values() for name, job in each.items()}
         assert {name: job.pods for name, job in jobs.items() if len(job.pods) != 1} == {}
         assert self._stripped == set()
+        say(f"{len(jobs)} Jobs got one Pod each")
 
     def _of(self, tenant):
         return list(self._jobs[tenant].values())

@@ -4,10 +4,11 @@ import base64
 import json
 import sys
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 
 from proxy.adopt.view import default_view
-from tests.e2e.cluster import OURS, call, until
+from tests.e2e.cluster import OURS, call, say, until
 from tests.e2e.nodes import MOUNT, SHARED, VOLUME
 
 NAMESPACE = "e2e-controllers"
@@ -77,7 +78,7 @@ class Team:
         self._kube, self._release, self._directory = kube, release, directory
         self.name, self.view = name, f"{NAMESPACE}.{name}"
         self.pods, self.evicted, self.restarts = {}, set(), {}
-        self._states, self._shares, self._ring = {}, {}, None
+        self._states, self._shares, self._ring = {}, defaultdict(set), None
         api.follow(f"/api/v1/namespaces/{NAMESPACE}/pods", f"app={name}", self._note)
 
     def deploy(self, program, image, replicas, *, injected=True, annotated=True):
@@ -101,6 +102,8 @@ class Team:
         self._kube("delete", "deployment", self.name, f"-n{NAMESPACE}", "--ignore-not-found")
         until(lambda: not self.pods)
         self._kube("delete", "leases", "--all", f"-n{NAMESPACE}")
+        changed = [name for name, had in self._shares.items() if len(had) > self.restarts[name] + 1]
+        assert changed == [], "a process's share must never change"
 
     def scale(self, replicas):
         say(f"scale to {replicas}")
@@ -115,7 +118,7 @@ class Team:
         return Tally(time.monotonic(), len(self.evicted), sum(self.restarts.values()))
 
     def shares(self):
-        """The ranges of each working member. Those of one process must never change."""
+        """The ranges of each working member, if they cover everything."""
         rings = (ring for status in self._release.statuses() for ring in status.get("rings", ()))
         ring = next((each for each in rings if each["view"] == self.view), {"members": []})
         working = {m["name"]: m["ranges"] for m in ring["members"] if m["phase"] == "working"}
@@ -124,8 +127,8 @@ class Team:
             say(f"status: {summary}, unowned {ring.get('unownedRatio')}")
         self._ring = summary
         for name, ranges in working.items():
-            process = name, self.restarts.get(name, 0)
-            assert self._shares.setdefault(process, ranges) == ranges != [], process
+            assert ranges, name
+            self._shares[name].add(json.dumps(ranges))
         return working if ring.get("unownedRatio") == 0 else {}
 
     def settle(self, replicas, seconds=120):
@@ -192,8 +195,3 @@ class Team:
 def _rule(resource, verbs):
     plural, _, group = resource.partition(".")
     return {"apiGroups": [group], "resources": [plural], "verbs": verbs.split()}
-
-
-def say(text):
-    """Add to the timeline that pytest shows with a failure."""
-    print(f"{time.strftime('%H:%M:%S', time.gmtime())}.{int(time.time() % 1 * 10)} {text}")

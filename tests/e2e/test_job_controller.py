@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from tests.e2e.cluster import until
-from tests.e2e.team import JOB_CONTROLLER, say
+from tests.e2e.cluster import say, until
+from tests.e2e.team import JOB_CONTROLLER
 
 LEASE_SECONDS = 15
 OUTAGE_SECONDS = 20

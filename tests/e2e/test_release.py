@@ -1,10 +1,11 @@
 """The chart's life: an upgrade under running members, a new install, and the removal."""
 
 import os
+import re
 
 import pytest
 
-from tests.e2e.cluster import CommandFailed, until
+from tests.e2e.cluster import CommandFailed, say, until
 from tests.e2e.release import NAME, last_releases_chart
 from tests.e2e.team import BUCKETS, NAMESPACE
 
@@ -39,9 +40,11 @@ def test_members_keep_running_through_the_upgrade_from_the_last_release(
 def test_an_uninstall_names_the_injected_workloads_and_leaves_the_ca(kube, release, team, image):
     team.deploy(BUCKETS, image, 0)
     ca = release.ca()
-    with pytest.raises(CommandFailed, match=f"deployment/{team.name} -n {NAMESPACE}"):
+    with pytest.raises(CommandFailed, match=f"deployment/{team.name} -n {NAMESPACE}") as refusal:
         release.uninstall()
+    say(refusal.value)
     assert len(list(release.statuses())) == 2
+    release.helm(*re.search(r"helm (rollback \S+ \d+)", str(refusal.value))[1].split())
     release.install(memberNamespaces=[NAMESPACE])
 
     team.remove()

@@ -15,7 +15,7 @@ CHECKOUT = Path(__file__).parents[2]
 INSTALL_SECONDS = 400
 
 # An install takes minutes while the other workers have the cores.
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.e2e, pytest.mark.timeout(600)]
 
 
 @pytest.fixture

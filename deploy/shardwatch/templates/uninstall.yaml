@@ -44,5 +44,15 @@ spec:
       {{- include "shardwatch.podSettings" . | nindent 6 }}
       containers:
         - name: dependents
+          # Helm marks the release as uninstalling before any hook, and then refuses to upgrade it.
+          command:
+            - sh
+            - -c
+            - |
+              shardwatch "$@" && exit
+              echo "Then uninstall again, or skip this check with --no-hooks. To keep shardwatch instead, run:"
+              echo "  helm rollback {{ .Release.Name }} {{ .Release.Revision }} --namespace {{ .Release.Namespace }}"
+              exit 1
+            - sh
           args: [dependents, "{{ .Release.Namespace }}/{{ include "shardwatch.name" . }}"]
           {{- include "shardwatch.containerSettings" . | nindent 10 }}
