@@ -3,11 +3,11 @@
 from typing import Any
 
 import msgspec
-import yaml
 from rich.padding import Padding
 
 from proxy.adopt.view import default_view
 from proxy.cli.printing import make_console, make_table, print_document
+from proxy.kube import kube_yaml
 from proxy.observe.advice.evidence import LEASES, Evidence
 from proxy.observe.advice.objections import Objection, heavy_keys, own_types
 
@@ -62,7 +62,7 @@ def print_text(evidence: Evidence, objections: list[Objection]) -> None:
         console.print(" Proposed view. Fill in the capitals, or run `shardwatch enable`.\n")
         view["users"] = ["system:serviceaccount:NAMESPACE:ACCOUNT"]
         views = {evidence.view or "my-controller": view}
-        print(yaml.safe_dump({"apiVersion": "shardwatch/v1", "views": views}, sort_keys=False))
+        print(kube_yaml.dump({"apiVersion": "shardwatch/v1", "views": views}), end="")
 
 
 def _notes(evidence: Evidence) -> list[Objection]:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.commands import shardwatch
+from tests.operations.in_process import shardwatch_here
 
 
 @pytest.fixture
@@ -8,7 +8,7 @@ def kubeconfig_for(cluster, replica, tmp_path):
     """Write a kubeconfig as a user would: with `shardwatch kubeconfig`."""
 
     async def write(*flags):
-        printed = await shardwatch(
+        printed = await shardwatch_here(
             "kubeconfig",
             f"--kubeconfig={cluster.kubeconfig()}",
             f"--server={replica.url}",

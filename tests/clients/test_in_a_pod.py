@@ -1,7 +1,6 @@
 """Real clients with no kubeconfig, in a Pod that `shardwatch inject` has pointed at the proxy."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +8,15 @@ from pathlib import Path
 import pytest
 import yaml
 
+from proxy.sandbox.binaries import installed
 from proxy.sandbox.replica import Replica
 from proxy.sandbox.rights import Right
 from tests.clients.pod import in_pod
+from tests.operations.in_process import shardwatch_here
 from tests.support import objects
-from tests.support.commands import read_until, run, shardwatch, start, stop
+from tests.support.commands import read_until, run, start, stop
+
+pytestmark = pytest.mark.e2e
 
 NAMESPACE = "in-a-pod"
 CONFIG = f"""
@@ -79,22 +82,26 @@ async def config_maps(direct, token):
 @pytest.fixture
 async def pod(cluster, direct, replica, token, config_maps, tmp_path):
     flags = f"--server={replica.url}", f"--certificate-authority={cluster.ca_file}"
-    manifest = yaml.safe_load((await shardwatch("inject", *flags, stdin=POD)).ok)
+    (file := tmp_path / "pod.yaml").write_text(POD)
+    printed = await shardwatch_here("inject", *flags, f"--kubeconfig={cluster.kubeconfig()}", file)
+    manifest = yaml.safe_load(printed.ok)
     pods = f"/api/v1/namespaces/{NAMESPACE}/pods"
     admitted = await direct.call("POST", pods, manifest, dryRun="All", fieldValidation="Strict")
     return in_pod(admitted, token, tmp_path)
 
 
 @pytest.fixture(scope="module")
-def node_modules():
-    if not shutil.which("npm"):
-        pytest.skip("npm is not installed")
+def node_path():
+    return f"{installed('nodejs', 'nodejs=22')}:{os.environ['PATH']}"
+
+
+@pytest.fixture(scope="module")
+def node_modules(node_path):
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shardwatch/node"
     if not (cache / "package-lock.json").exists():
-        package = "@kubernetes/client-node@1.4.0"  # Its next major version needs Node 22.
-        subprocess.run(
-            ["npm", "install", "--ignore-scripts", "--prefix", cache, package], check=True
-        )
+        package = "@kubernetes/client-node@1.4.0"
+        command = ["npm", "install", "--ignore-scripts", "--prefix", cache, package]
+        subprocess.run(command, check=True, env=os.environ | {"PATH": node_path})
     return cache
 
 
@@ -121,12 +128,13 @@ async def test_kopf(pod, stack, tmp_path):
 
 
 @pytest.mark.parametrize("given", ["the Pod's own", "a kubeconfig"])
-async def test_the_node_client(given, cluster, replica, pod, node_modules, tmp_path):
+async def test_the_node_client(given, cluster, replica, pod, node_modules, node_path, tmp_path):
     enter, environment = pod
+    environment["PATH"] = node_path
     if given == "a kubeconfig":
         flags = f"--server={replica.url}", f"--certificate-authority={cluster.ca_file}"
         (file := tmp_path / "kubeconfig").write_text(
-            (await shardwatch("kubeconfig", "--in-cluster", *flags)).ok
+            (await shardwatch_here("kubeconfig", "--in-cluster", *flags)).ok
         )
         environment["KUBECONFIG"] = file
     node = ("node", "--input-type=module", "-e", NODE)

@@ -10,6 +10,14 @@ from tests.support.commands import run
 ALERTS = Path(__file__).parents[2] / "deploy/shardwatch/alerts.yaml"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """No registry that `make test` installs from has promtool."""
+    for item in items:
+        if "promtool" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.e2e)
+
+
 @pytest.fixture
 def scrape(direct):
     async def text(replica):

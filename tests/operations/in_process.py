@@ -7,6 +7,10 @@ from tests.support.commands import Result
 
 
 async def shardwatch_here(*arguments):
-    """Run a command in a thread, which saves the second that a process spends on its imports."""
-    ran = await asyncio.to_thread(CliRunner().invoke, app, arguments, catch_exceptions=False)
+    """Run a command in a thread, which saves the second that a process spends on its imports.
+
+    What `main` would print as its one line of error is raised here, as a SetupError.
+    """
+    invoke, words = CliRunner().invoke, list(map(str, arguments))
+    ran = await asyncio.to_thread(invoke, app, words, catch_exceptions=False)
     return Result(ran.exit_code, ran.stdout, ran.stderr)

@@ -100,7 +100,7 @@ def shard(connect, replicas):
 
 
 @pytest.fixture
-async def lone(replicas, unused, connect, operator, fresh_type):
+async def lone(replicas, unused, connect, operator, widgets):
     """An unsharded operator with one object. Its watches and its writes reach different proxies."""
 
     class Lone:
@@ -116,8 +116,8 @@ async def lone(replicas, unused, connect, operator, fresh_type):
         async def objections(self):
             return objections(await advise(self.view, *replicas))
 
-    await fresh_type.create("one")
-    await Lone().watch(fresh_type)
+    await widgets.create("one")
+    await Lone().watch(widgets)
     return Lone()
 
 
@@ -129,7 +129,7 @@ async def node(direct):
 
 
 async def test_scaling_a_named_deployment_and_writing_a_ca_bundle_gets_the_default_view(
-    lone, replicas, direct, fresh_type, namespace, stack
+    lone, replicas, direct, widgets, namespace, stack
 ):
     deployments = objects.workloads(direct, "deployments", namespace)
     hooks = objects.Collection(direct, WEBHOOKS, "validatingwebhookconfigurations")
@@ -173,7 +173,7 @@ async def test_writing_where_it_has_no_object(lone, config_maps, halves):
     assert await lone.objections() == [("other-namespaces", "configmaps")]
 
 
-async def test_what_lies_in_its_own_namespace(lone, direct, fresh_type, config_maps):
+async def test_what_lies_in_its_own_namespace(lone, direct, widgets, config_maps):
     await through(lone.writer, objects.leases(direct, lone.home)).create("leader")
     summary = through(lone.writer, config_maps).within(lone.home)
     await summary.create("summary")
@@ -181,8 +181,8 @@ async def test_what_lies_in_its_own_namespace(lone, direct, fresh_type, config_m
     assert await lone.objections() == []
     await summary.touch("summary")
     assert await lone.objections() == [("several-writers", "configmaps")]
-    await fresh_type.within(lone.home).create("at-home")
-    own = "own-namespace", f"{fresh_type.plural}.example.com"
+    await widgets.within(lone.home).create("at-home")
+    own = "own-namespace", "widgets.example.com"
     await eventually(lone.objections, equals=[own, ("several-writers", "configmaps")])
 
 

@@ -10,14 +10,16 @@ import yaml
 from hashring import ShardSelector, equal_ranges
 from proxy.certificates import issue
 from proxy.cli.main import app
+from proxy.kube.status import SetupError
 from proxy.sandbox.process import answers, free_port
+from tests.operations.in_process import shardwatch_here
 from tests.support import objects
 from tests.support.commands import SHARDWATCH, kubectl_for, read_until, run, shardwatch, start, stop
 from tests.support.waiting import eventually
 
 
 async def test_ranges_prints_one_selector_a_line():
-    lines = (await shardwatch("ranges", 3)).ok.splitlines()
+    lines = (await shardwatch_here("ranges", 3)).ok.splitlines()
     assert [ShardSelector.parse(line).ranges[0] for line in lines] == equal_ranges(3)
     by_variable = await shardwatch("ranges", 1, env={"SHARDWATCH_FIELD": "namespace"})
     whole = "'0x0000000000000000', '0x10000000000000000'"
@@ -27,7 +29,7 @@ async def test_ranges_prints_one_selector_a_line():
 async def test_version_and_help():
     assert (await shardwatch("--version")).ok == f"shardwatch {version('shardwatch')}\n"
     for command in app.registered_commands:
-        printed = (await shardwatch(command.name, "--help")).ok
+        printed = (await shardwatch_here(command.name, "--help")).ok
         assert f"Examples:\n    shardwatch {command.name}" in printed
         assert "SHARDWATCH_" in printed
 
@@ -102,7 +104,7 @@ async def test_serve_and_kubeconfig_work_together_with_no_flags_but_ports(
 
 async def test_a_kubeconfig_for_a_shard_in_a_pod(cluster):
     flags = ("kubeconfig", "--in-cluster", f"--certificate-authority={cluster.ca_file}")
-    printed = await shardwatch(*flags, "--view=by-namespace", "--shard=1-of-4")
+    printed = await shardwatch_here(*flags, "--view=by-namespace", "--shard=1-of-4")
     assert "meant for controllers" in printed.err
     kubeconfig = yaml.safe_load(printed.ok)
     server = "https://shardwatch.shardwatch.svc/views/by-namespace/shards/1-of-4"
@@ -110,8 +112,8 @@ async def test_a_kubeconfig_for_a_shard_in_a_pod(cluster):
     token_file = "/var/run/secrets/kubernetes.io/serviceaccount/token"
     assert kubeconfig["users"][0]["user"]["tokenFile"] == token_file
     for wrong, words in [("--shard=1-of-4", "needs a --view"), ("--view=by-uid", "needs a shard")]:
-        refused = await shardwatch(*flags, wrong)
-        assert (refused.code, refused.out, words in refused.err) == (1, "", True)
+        with pytest.raises(SetupError, match=words):
+            await shardwatch_here(*flags, wrong)
 
 
 async def test_the_role_for_members_is_bound_to_the_views_users(
@@ -124,7 +126,7 @@ async def test_the_role_for_members_is_bound_to_the_views_users(
     )
     command = ("role", f"--config={config}", "--view=v")
     assert "give --members, or --shards N" in (await shardwatch(*command)).err
-    printed = await shardwatch(*command, "--members")
+    printed = await shardwatch_here(*command, "--members")
     assert "RBAC cannot bind team-*" in printed.err
     applied = await run(
         *kubectl_for(cluster, cluster.kubeconfig()), "apply", "-f-", stdin=printed.ok
@@ -143,6 +145,7 @@ async def test_the_role_for_members_is_bound_to_the_views_users(
     )
 
 
+@pytest.mark.e2e
 async def test_the_demo_shows_its_counts_and_leaves_no_process(cluster, stack):
     demo = await start(*SHARDWATCH, "demo", "--keep")
     stack.push_async_callback(stop, demo)

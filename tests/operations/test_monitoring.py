@@ -77,7 +77,7 @@ async def test_status_is_right_for_a_set_that_is_spread_over_replicas(spread_set
     await watches[2].close()
     await watch("0-of-4", 1)
     await eventually(ratios, equals=(0.333333, 0.25))
-    printed = (await shardwatch("status", *addresses)).ok
+    printed = (await shardwatch_here("status", *addresses)).ok
     assert "pods by uid in view by-uid: 33.3% uncovered, 25% overlap" in printed
     assert "▒" * 16 + "█" * 26 + "·" * 22 in printed
     await watch("0-of-4", 0)

@@ -5,9 +5,9 @@ from functools import partial
 
 import pytest
 
+from proxy.kube.status import SetupError
 from tests.members.conftest import Stage
 from tests.operations.in_process import shardwatch_here
-from tests.support.commands import shardwatch
 
 
 @pytest.fixture
@@ -72,8 +72,7 @@ async def test_what_cannot_be_answered_is_one_clear_line(cluster, pods, namespac
         (["pods", "web"], "nobody", "is forbidden"),
         (["pods", "web", "--view=unknown"], "admin", "the view unknown has no members"),
     ]:
-        result = await shardwatch(
-            "owner", *arguments, "-n", namespace, env={"KUBECONFIG": cluster.kubeconfig(user)}
-        )
-        assert (result.code, result.out, result.err.count("\n")) == (1, "", 1), result.err
-        assert words in result.err
+        flags = "-n", namespace, f"--kubeconfig={cluster.kubeconfig(user)}"
+        with pytest.raises(SetupError) as refusal:
+            await shardwatch_here("owner", *arguments, *flags)
+        assert words in str(refusal.value) and "\n" not in str(refusal.value)

@@ -23,6 +23,7 @@ from proxy.kube.record import Record, object_key
 from proxy.kube.request import RequestInfo
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
+from proxy.leases.elections import needs_leadership
 from proxy.observe.advice.evidence import LEASES
 from proxy.observe.advice.memory import Account, TypeMemory, ViewMemory, digest
 from proxy.reasons import Reason
@@ -40,8 +41,6 @@ WRITES_A_SECOND = 50
 _MAX_VIEWS = 1024
 _BYTES_A_SECOND = 4 * 2**20
 _LEAST_BYTES = 1024
-_WRITES = frozenset(("create", "update", "patch", "delete"))
-_NOT_STORED = frozenset(("authentication.k8s.io", "authorization.k8s.io"))
 _WHOLE_OBJECT_REPLIES = ("", "status", "finalize")
 
 
@@ -100,12 +99,12 @@ class Recorder:
 
     def answered(self, call: Call, response: web.StreamResponse) -> None:
         info = call.info
-        if not (200 <= response.status < 300 or call.outcome.strayed) or _concerns_no_shard(info):
+        if not (200 <= response.status < 300 or call.outcome.strayed) or info.plural == "events":
             return
         if call.outcome.selected:
             _note_read(call, *call.outcome.selected, self._memory_for(call.viewpoint))
         # A candidate that loses an election only ever reads the Lease.
-        if info.verb not in _WRITES and not (info.plural == "leases" and info.verb == "get"):
+        if not (needs_leadership(info) or (info.resource == LEASES and not info.reads_collection)):
             return
         sample = call.viewpoint.view.name if call.viewpoint else "", info.plural
         if self._sampled[sample] >= WRITES_A_SECOND or self._sampled_bytes >= _BYTES_A_SECOND:
@@ -219,16 +218,3 @@ def _client(viewpoint: Viewpoint | None) -> str:
     if viewpoint and viewpoint.member:
         return f"member-{digest(viewpoint.member)}"
     return str(viewpoint.shard) if viewpoint and viewpoint.shard else "unsharded"
-
-
-def _concerns_no_shard(info: RequestInfo) -> bool:
-    """Every replica of a controller reports Events, and sets up its own credentials."""
-    own_account = info.subresource == "token" or (info.verb, info.namespace) == (
-        "create",
-        "kube-system",
-    )
-    return (
-        info.plural in ("", "events")
-        or info.group in _NOT_STORED
-        or (info.plural == "serviceaccounts" and own_account)
-    )
