@@ -73,9 +73,11 @@ async def test_forbidden_combinations_are_refused_in_the_same_words(things, both
 
 
 async def test_malformed_parameters_are_400(things, both):
+    for malformed in ("abc", "-1"):  # Kubernetes 1.31 answers these with 500.
+        theirs = await both.direct.ask(things.path, resourceVersion=malformed)
+        assert theirs.status in (400, 500)
+        await both.refusal(things.path, theirs.status, resourceVersion=malformed)
     for name, value in [
-        ("resourceVersion", "abc"),
-        ("resourceVersion", "-1"),
         ("continue", "not-a-token"),
         ("limit", "ten"),
         ("limit", ""),
@@ -195,9 +197,13 @@ async def test_a_spec_of_any_shape_or_depth_does_not_break_the_feed(both, fresh_
     assert b"[" * 5000 in await listed.read()
 
 
-async def test_a_deprecation_warning_is_passed_on(both):
-    reply = await both.list("/api/v1/endpoints", resourceVersion=0)
-    theirs = await both.direct.ask("/api/v1/endpoints")
+async def test_a_deprecation_warning_is_passed_on(both, direct, namespace):
+    definition = objects.definition("Relic", "example.com")
+    definition["spec"]["versions"][0]["deprecated"] = True
+    await direct.ask(objects.CRDS, method="POST", body=definition, accept=JSON)
+    relics = await objects.define(direct, "Relic", "example.com", namespace)
+    reply = await both.list(relics.path, resourceVersion=0)
+    theirs = await direct.ask(relics.path)
     assert reply.headers.getall("Warning") == theirs.headers.getall("Warning")
 
 

@@ -9,6 +9,13 @@ from proxy.kube.media import JSON
 from tests.support.client import STREAMING_LIST, ends_initial_events, metadata_only, version
 
 
+@pytest.fixture
+async def needs_streaming_lists(needs_new_etcd, direct):
+    async with await direct.open("/api/v1/namespaces", watch=1, **STREAMING_LIST) as reply:
+        if reply.status == 422:
+            pytest.skip("this version of the API server has no streaming lists to compare with")
+
+
 def legacy(things):
     return things.path.replace(things.root, f"{things.root}/watch")
 
@@ -78,7 +85,7 @@ async def test_a_streaming_list_ends_with_its_bookmark_on_any_etcd(things, proxi
             assert watch.events[2]["object"][key] == watch.events[0]["object"][key]
 
 
-@pytest.mark.usefixtures("needs_new_etcd")
+@pytest.mark.usefixtures("needs_streaming_lists")
 async def test_initial_events_on_request(things, both):
     first = version(await things.create("a"))
     without = STREAMING_LIST | {"sendInitialEvents": "false"}
@@ -106,7 +113,7 @@ async def test_initial_events_on_request(things, both):
         await pair.agree_on(("ADDED", "b"))
 
 
-@pytest.mark.usefixtures("needs_new_etcd")
+@pytest.mark.usefixtures("needs_streaming_lists")
 async def test_forbidden_combinations_are_refused_in_the_same_words(things, both):
     for parameters in [
         {"sendInitialEvents": "true"},
@@ -159,7 +166,7 @@ async def test_a_future_version_suppresses_all_up_to_it(things, both):
     assert min(version(event["object"]) for event in pair.ours.events) >= future
 
 
-@pytest.mark.usefixtures("needs_new_etcd")
+@pytest.mark.usefixtures("needs_streaming_lists")
 async def test_a_streaming_list_at_a_future_version_is_504_inside_the_stream(pods, both):
     options = STREAMING_LIST | {"resourceVersion": int(await both.direct.revision()) + 10**6}
     clients = (both.proxied, both.direct)
