@@ -1,16 +1,18 @@
 """The ways in which tasks wait for each other."""
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from contextvars import ContextVar
+from functools import lru_cache
 from typing import Generic, TypeVar
-from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
 
-_SLICES_A_TURN = 4
-_in_line = WeakKeyDictionary[asyncio.AbstractEventLoop, deque[asyncio.Future[None]]]()
+VITAL = ContextVar("vital", default=False)
+"""This task serves a request for one Lease, on which a leader depends. It stands in no line."""
+
+_SLICES_A_TURN = 8
 
 
 def shared_task(work: Awaitable[T]) -> asyncio.Task[T]:
@@ -77,20 +79,10 @@ async def give_way() -> None:
     A Lease's renewal takes some dozen turns of the event loop. With `sleep(0)`, each of those
     would hold a slice for every such client. Here they stand in line, and a turn takes only a few.
     """
-    loop = asyncio.get_running_loop()
-    if loop not in _in_line:
-        _in_line[loop] = deque()
-        loop.call_soon(_admit, loop)
-    _in_line[loop].append(place := loop.create_future())
-    await place
+    async with nullcontext() if VITAL.get() else _places(asyncio.get_running_loop()):
+        await asyncio.sleep(0)
 
 
-def _admit(loop: asyncio.AbstractEventLoop) -> None:
-    line = _in_line[loop]
-    for _ in range(min(len(line), _SLICES_A_TURN)):
-        if not (place := line.popleft()).cancelled():
-            place.set_result(None)
-    if line:
-        loop.call_soon(_admit, loop)
-    else:
-        del _in_line[loop]
+@lru_cache(maxsize=1)
+def _places(_: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
+    return asyncio.Semaphore(_SLICES_A_TURN)

@@ -27,7 +27,7 @@ from proxy.kube.status import ApiError, forbidden, too_many_requests, unauthoriz
 from proxy.reasons import Reason
 from proxy.upstream.client import QUICK_SECONDS, Client, Unreachable, breaks_as_unreachable
 from proxy.upstream.memo import Memo
-from proxy.waiting import shared_task
+from proxy.waiting import VITAL, shared_task
 
 T = TypeVar("T")
 
@@ -36,6 +36,8 @@ _NO_SECONDS = 1
 """Short, so that a new grant takes effect about as soon as it does at the API server."""
 _NAME_SECONDS = 600
 _NAMED_CALLERS = 16384
+_REVIEWS_AT_ONCE = 32
+_LINE_SECONDS = 3 * QUICK_SECONDS
 _WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
@@ -94,12 +96,15 @@ class Reviewer:
         )
         self._names = Memo[str](lifetime=lambda name: _NAME_SECONDS if name else _YES_SECONDS)
         self._named = LRUCache[bytes, _Named](_NAMED_CALLERS)
+        self._places = asyncio.Semaphore(_REVIEWS_AT_ONCE)
 
     async def authenticate(self, caller: Caller) -> User:
         if caller.certified:
             return caller.certified
         digest = _digest(caller.token)
-        if user := await _counted("token", self._users, digest, lambda: self._name(caller.token)):
+        if user := await self._counted(
+            "token", self._users, digest, lambda: self._name(caller.token)
+        ):
             return user
         raise unauthorized()
 
@@ -117,7 +122,7 @@ class Reviewer:
         return named.user
 
     async def authorize(self, user: User, info: RequestInfo) -> None:
-        verdict = await _counted(
+        verdict = await self._counted(
             "access", self._verdicts, (user, info), lambda: self._review_access(user, info)
         )
         if not verdict.allowed:
@@ -137,6 +142,19 @@ class Reviewer:
                 return ""
 
         return await self._names.get(_digest(caller.token), ask)
+
+    async def _counted(
+        self, review: str, memo: Memo[T], key: Hashable, ask: Callable[[], Awaitable[T]]
+    ) -> T:
+        """A crowd's reviews share a few connections. A handshake costs more than ten reviews."""
+        metrics.AUTH_CACHE.labels(review, "hit" if key in memo else "miss").inc()
+        if key in memo or VITAL.get():
+            return await memo.get(key, ask)
+        try:
+            async with asyncio.timeout(_LINE_SECONDS), self._places:
+                return await memo.get(key, ask)
+        except TimeoutError:
+            raise too_many_requests("shardwatch has too many callers to check just now") from None
 
     async def _name(self, token: str) -> User | None:
         user = await (self._review_token(token) if token else self._try_anonymous())
@@ -233,11 +251,6 @@ def _review_is_repeatable() -> Iterator[None]:
             yield
     except Unreachable as error:
         raise Unreachable(error.__cause__ or error) from error
-
-
-async def _counted(review: str, memo: Memo[T], key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-    metrics.AUTH_CACHE.labels(review, "hit" if key in memo else "miss").inc()
-    return await memo.get(key, ask)
 
 
 def _digest(token: str) -> bytes:

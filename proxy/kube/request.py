@@ -51,6 +51,11 @@ class RequestInfo(msgspec.Struct, frozen=True):
         return self.canonical and self.subresource == "proxy"
 
     @property
+    def is_vital(self) -> bool:
+        """A controller that cannot read and write its Lease stops leading."""
+        return self.plural == "leases" and bool(self.name or self.verb == "create")
+
+    @property
     def reads_collection(self) -> bool:
         return self.method == "GET" and self.verb in ("list", "watch") and not self.subresource
 

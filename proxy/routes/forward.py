@@ -24,6 +24,7 @@ from proxy.upstream.client import (
     failure,
     is_repeatable,
 )
+from proxy.waiting import give_way
 
 # Header names are spelled here as str.title() spells them.
 _HOP_BY_HOP = {
@@ -261,6 +262,8 @@ async def _copy(
                         await response.write(data)
                 except TimeoutError:
                     raise Stalled from None
+            if len(data) == _SHORT_BODY_BYTES:  # More is waiting, so the read would not yield.
+                await give_way()
             async with asyncio.timeout(longest_silence):
                 data = await reply.content.read(_SHORT_BODY_BYTES)
     except asyncio.CancelledError:

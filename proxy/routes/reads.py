@@ -57,7 +57,7 @@ class Reads:
         return access, await understand(call, self._discovery, self._config)
 
     async def serve(self, call: Call, access: Access, read: Read | None) -> web.StreamResponse:
-        if self._pool.memory.near_limit and not _is_vital(call):
+        if self._pool.memory.near_limit and not call.info.is_vital:
             raise too_many_requests("shardwatch is near limits.memoryBytes; try again")
         if not read:
             call.note_route(Route.FORWARD, Reason.UNKNOWN_RESOURCE)
@@ -142,8 +142,3 @@ class Reads:
         if call.response is None:
             raise shutting_down()
         return call.response
-
-
-def _is_vital(call: Call) -> bool:
-    """A controller that cannot read its Lease stops leading."""
-    return call.info.plural == "leases" and bool(call.info.name)

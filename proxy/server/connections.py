@@ -16,8 +16,10 @@ from aiohttp.streams import EMPTY_PAYLOAD
 from proxy import metrics
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError
+from proxy.routes.call import Call
 from proxy.upstream.client import MAX_HEADER_BYTES, MAX_HEADERS
 from proxy.upstream.liveness import PeerCheck, enable_keepalive
+from proxy.waiting import VITAL, give_way
 
 HANDSHAKE_SECONDS = 20
 FIRST_REQUEST_SECONDS = 30
@@ -28,6 +30,8 @@ STALLED_SECONDS = 1
 ALL_UNFINISHED_HEADER_BYTES = 32 * 2**20
 """Past this sum over all connections, only headers of an ordinary size are waited for."""
 
+_ACCEPTS_A_TURN = 32
+"""More than the requests that a turn lets in: a leader in a crowd is known only by its request."""
 _ORDINARY_HEADER_BYTES = 64 * 1024
 _LINGER_SECONDS = 1
 """To close while a client is still sending would reset the connection, and lose our answer."""
@@ -64,14 +68,16 @@ class Connections:
         server = runner.server
         assert server
         enable_keepalive(listener)  # Accepted connections inherit it.
-        accepting = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(server, self),
-            sock=listener,
-            backlog=4096,
-            ssl=tls,
-            ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None,
-        )
-        stack.callback(accepting.close)
+        # libuv accepts one connection for each listening socket in a turn of the loop.
+        for each in [listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))]:
+            accepting = await asyncio.get_running_loop().create_server(
+                lambda: _Connection(server, self),
+                sock=each,
+                backlog=4096,
+                ssl=tls,
+                ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None,
+            )
+            stack.callback(accepting.close)
 
     def drop_stalled(self) -> int:
         """Cut off the clients that have stopped reading, on any route, and return how many."""
@@ -82,8 +88,27 @@ class Connections:
         return len(stalled)
 
 
+async def wait_in_line(call: Call) -> None:
+    """Let in a few costly requests at a time, so that no crowd delays a leader's renewal."""
+    connection = call.http.protocol
+    assert isinstance(connection, _Connection)
+    is_new, connection.is_new = connection.is_new, False
+    if call.info.is_vital:
+        VITAL.set(True)
+    elif is_new or call.info.reads_collection:
+        await give_way()
+
+
 class _Connection(web.RequestHandler):
-    __slots__ = ("_all", "_body", "_first_request", "_header_bytes", "_peer_check", "_refused")
+    __slots__ = (
+        "_all",
+        "_body",
+        "_first_request",
+        "_header_bytes",
+        "_peer_check",
+        "_refused",
+        "is_new",
+    )
 
     def __init__(self, server: web.Server, connections: Connections) -> None:
         super().__init__(
@@ -96,6 +121,7 @@ class _Connection(web.RequestHandler):
             max_field_size=MAX_HEADER_BYTES,
             max_headers=MAX_HEADERS,
         )
+        self.is_new = True
         self._all = connections
         self._body: StreamReader = EMPTY_PAYLOAD
         self._header_bytes = 0

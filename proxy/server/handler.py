@@ -29,6 +29,7 @@ from proxy.routes.reads import Reads
 from proxy.routes.relay import raise_if_refused
 from proxy.routes.stream import Stalled
 from proxy.server.access_log import CALL
+from proxy.server.connections import wait_in_line
 from proxy.sharding.members.identity import default_viewpoint, named_member, pod_of
 from proxy.sharding.members.members import Members
 from proxy.sharding.members.rules.stored import Pod
@@ -57,6 +58,7 @@ class Handler:
         except ApiError as refusal:
             return status_response(refusal)
         try:
+            await wait_in_line(call)
             call, pod = await self._recognize(call)
             request[CALL] = call
             return await self._answer(call, pod)

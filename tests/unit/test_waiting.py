@@ -48,5 +48,5 @@ async def test_a_turn_of_the_loop_holds_few_slices_however_many_give_way():
     while not everyone.done():
         before = len(slices)
         await asyncio.sleep(0)
-        assert len(slices) - before <= 4
-    assert slices == [*range(99)] * 3
+        assert len(slices) - before <= 8
+    assert slices == [*range(99)] * 3, "each had its turn"
