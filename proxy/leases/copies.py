@@ -36,7 +36,6 @@ from proxy.reasons import Reason
 from proxy.routes.access import authorize
 from proxy.routes.call import Call, Route
 from proxy.routes.forward import Forwarder, caller_headers, own_request_headers
-from proxy.views.definitions import Definitions
 from proxy.wire import lease as wire
 
 _MAX_COPIES = 16384
@@ -70,17 +69,10 @@ class _LastWrite(NamedTuple):
 class Leases:
     """A write takes three steps: `read_write`, `hold_gate`, `send`. The rest goes to `pass_on`."""
 
-    def __init__(
-        self,
-        forwarder: Forwarder,
-        reviewer: Reviewer,
-        gates: Gates,
-        definitions: Definitions,
-    ) -> None:
+    def __init__(self, forwarder: Forwarder, reviewer: Reviewer, gates: Gates) -> None:
         self._gates = gates
         self._forwarder = forwarder
         self._reviewer = reviewer
-        self._definitions = definitions
         self._shared_locks = SharedLocks()
         self._last_writes = LRUCache[tuple[str, str, str], _LastWrite](_MAX_COPIES)
         """By the view's name, and the namespace and name of the copy."""
@@ -101,10 +93,7 @@ class Leases:
         if not (write := await self.read_write(call, seat)):
             return await self.pass_on(call, seat)
         if write.holder:
-            renewing = self._gates.surely_leads(seat)
             await self.hold_gate(write)
-            if seat.shard:
-                await self._definitions.prepare_to_lead(seat.view, renewing=renewing)
             if seat.admit:
                 await seat.admit(Claim(write.namespace, write.lease, write.holder, write.seconds))
         return await self.send(write)

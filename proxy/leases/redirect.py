@@ -23,18 +23,18 @@ def redirected(call: Call, path: str, parameters: Mapping[str, str] = {}) -> Cal
     return replace(call, path=path, raw_query=raw_query, query=query, info=info)
 
 
-def not_older_than(floor: int, call: Call, read: Read) -> tuple[Call, Read]:
+def not_older_than(rv: int, call: Call, read: Read) -> tuple[Call, Read]:
     """Make a read that would accept an older snapshot get one at this RV or later."""
     options = read.options
     fixed = options.exact or options.continued or (options.watch and not options.initial_events)
-    if fixed or options.rv is None or options.rv >= floor:
+    if fixed or options.rv is None or options.rv >= rv:
         return call, read
     # The API server is asked for a consistent read instead. Its cache of a quiet type may never
-    # reach the floor, and it would take a watch's RV for a place to resume from.
+    # reach that RV, and it would take a watch's RV for a place to resume from.
     wanted = {"resourceVersion": ""}
     if not options.watch:
         wanted |= {"resourceVersionMatch": "", "limit": str(options.limit or "")}
-    return redirected(call, call.path, wanted), replace(read, options=replace(options, rv=floor))
+    return redirected(call, call.path, wanted), replace(read, options=replace(options, rv=rv))
 
 
 def renamed_read(call: Call, seat: Seat) -> Call:

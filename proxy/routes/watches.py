@@ -90,10 +90,10 @@ class Watches:
             if not self._per_user[user]:
                 del self._per_user[user]
 
-    def end_those_given_a_view(self) -> None:
-        """After a reload: a user whom a view now lists must not go on watching without it."""
+    def end_unviewed(self, is_affected: Callable[[str], bool]) -> None:
+        """A user whom a view now lists must not go on watching without it."""
         for watch, user in self._open.items():
-            if not watch.call.viewpoint and self._config.view_of_user(user):
+            if not watch.call.viewpoint and is_affected(user):
                 watch.stop()
 
     async def drain(self, grace: float) -> None:

@@ -65,7 +65,8 @@ async def serve(credentials: Credentials, options: Options) -> None:
             serving_key=lambda: tls.key,
             endpoint=partial(_endpoint, options.advertise_address or listening, tls),
         )
-        await parts.definitions.former_users.recall()
+        stack.callback(asyncio.create_task(parts.records.mirror.run()).cancel)
+        await parts.definitions.start()
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -75,13 +76,11 @@ async def serve(credentials: Credentials, options: Options) -> None:
         await connections.listen(stack, _application(parts), api_socket, context)
 
         async def after_reload() -> None:
-            parts.watches.end_those_given_a_view()
-            await parts.definitions.former_users.recall()
-            await parts.definitions.record_new_views()
+            parts.definitions.reloaded()
             with suppress(ApiError):
                 await _warn_of_unmatched_patterns(discovery, config)
 
-        chores = [tls.keep_current(), measure_loop_lag(), parts.definitions.record_new_views()]
+        chores = [tls.keep_current(), measure_loop_lag(), parts.definitions.run()]
         chores.append(parts.observer.run())
         parts.dispatcher.start()
         if options.config_file:

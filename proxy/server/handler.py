@@ -18,7 +18,6 @@ from proxy.filters.views import SELF, Viewpoint, split_prefix
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.kube.status import ApiError, bad_request, too_many_requests, unavailable
-from proxy.leases.copies import Leases
 from proxy.leases.redirect import renamed_read
 from proxy.leases.seat import Seat
 from proxy.reasons import Reason
@@ -35,6 +34,7 @@ from proxy.sharding.members.members import Members
 from proxy.sharding.members.rules.stored import Pod
 from proxy.upstream.discovery import Discovery
 from proxy.views.reads import ViewReads
+from proxy.views.shards import FixedShards
 from proxy.wire.codec import WireError
 
 _LEFT_AS_SENT = string.punctuation.replace("#", "")
@@ -49,7 +49,7 @@ class Handler:
     forwarder: Forwarder
     reads: Reads
     view_reads: ViewReads
-    leases: Leases
+    shards: FixedShards
     members: Members
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
@@ -157,7 +157,7 @@ class Handler:
         if viewpoint and viewpoint.member:
             return await self.members.forward(call, viewpoint, pod)
         if seat:
-            return await self.leases.forward(call, seat)
+            return await self.shards.forward(call, seat)
         return await self.forwarder.forward(call)
 
     async def _check_collection_delete(self, call: Call, viewpoint: Viewpoint) -> None:

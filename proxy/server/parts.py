@@ -9,6 +9,7 @@ from proxy.auth.reviews import Reviewer
 from proxy.feeds.pool import Pool
 from proxy.leases.copies import Leases
 from proxy.leases.gates import Gates
+from proxy.leases.records import Records
 from proxy.leases.requests import as_proxy
 from proxy.observe.health import Health
 from proxy.observe.observer import Observer
@@ -29,6 +30,8 @@ from proxy.upstream.client import Client
 from proxy.upstream.discovery import Discovery
 from proxy.views.definitions import Definitions
 from proxy.views.reads import ViewReads
+from proxy.views.shards import FixedShards
+from proxy.views.users import KnownUsers
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,7 @@ class Parts:
     observer: Observer
     pool: Pool
     watches: Watches
+    records: Records
     definitions: Definitions
     dispatcher: Dispatcher
 
@@ -60,8 +64,8 @@ def assemble(
     reviewer = Reviewer(own)
     pool = Pool(own.credentials, discovery, config, keeps_twins=options.protobuf)
     stack.push_async_callback(pool.close)
-    gates, definitions = Gates(as_proxy(own)), Definitions(own, options.namespace, config)
-    leases = Leases(forwarder, reviewer, gates, definitions)
+    records, gates = Records(own, options.namespace), Gates(as_proxy(own))
+    leases = Leases(forwarder, reviewer, gates)
     observer = Observer(pool, discovery, own, config=config, leaders=leases.leaders)
     watches = Watches(config, observer.watching)
     reads = Reads(
@@ -72,6 +76,7 @@ def assemble(
         watches=watches,
         forwarder=forwarder,
     )
+    definitions = Definitions(records, KnownUsers(config, watches), config)
     view_reads = ViewReads(reads=reads, forwarder=forwarder, definitions=definitions, gates=gates)
     dispatcher = Dispatcher(
         config=config,
@@ -105,8 +110,10 @@ def assemble(
         forwarder=forwarder,
         reads=reads,
         view_reads=view_reads,
-        leases=leases,
+        shards=FixedShards(leases, definitions),
         members=members,
     )
     access_log, health = AccessLog(reviewer, observer.answered), Health(pool, watches, observer)
-    return Parts(handler, access_log, health, observer, pool, watches, definitions, dispatcher)
+    return Parts(
+        handler, access_log, health, observer, pool, watches, records, definitions, dispatcher
+    )

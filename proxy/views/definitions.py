@@ -3,12 +3,13 @@
 An RV does not say under which definition it was handed out. So only one definition hands any out
 at a time, and the Lease records from which RV on that has been so:
 
-1. A replica that is asked for a list under another definition announces a new term.
-2. Replicas read the Lease every second while they serve the view, and end their watches.
-3. A little later the term begins. The first list of each resource then records its floor. Every RV
-   of an earlier term is below the floor, so a watch from there gets 410.
+1. A replica that is asked for a list under another definition announces a new epoch.
+2. Every replica watches the Lease, and ends its watches through the view.
+3. A little later the epoch begins. The first list of each resource then records its first RV.
+   Every RV of an earlier epoch is below that, so a watch from there gets 410.
+4. A replica that had no notice may have handed out later RVs, so it starts the epoch afresh.
 
-Floors are per resource because a cluster may keep some types in an etcd of their own. No
+First RVs are per resource because a cluster may keep some types in an etcd of their own. No
 definition counts as the newer one: while replicas disagree they take turns, so a rollback needs
 nothing special, and a replica that has died is not waited for.
 """
@@ -27,23 +28,21 @@ from proxy.config.model import Config
 from proxy.config.views import MAX_USERS
 from proxy.filters.views import BUILT_IN_VIEWS, View
 from proxy.kube.status import ApiError, unavailable
-from proxy.leases.requests import as_proxy
-from proxy.upstream.client import Client
+from proxy.leases.records import Records
 from proxy.upstream.memo import Memo
-from proxy.views.former_users import FormerUsers
-from proxy.views.lease import Denied, Term, ViewLease
+from proxy.upstream.mirror import Metadata
+from proxy.views.epochs import NAME_PREFIX, Denied, Epoch, ViewLease
+from proxy.views.users import KnownUsers
 
-POLL_SECONDS = 1
-_NOTICE_SECONDS = 2 * POLL_SECONDS
-_SHORTEST_TERM_SECONDS = 3
-"""Long enough to answer the lists that asked for a term, and to start their watches."""
+_NOTICE_SECONDS = 2
+_SHORTEST_EPOCH_SECONDS = 3
+"""Long enough to answer the lists that asked for an epoch, and to start their watches."""
 _RELIST_SECONDS = 3
 """Lists that were told to retry come back within a second, and then need time to be answered."""
 _PATIENCE_SECONDS = 12
-_DENIED_SECONDS = 3
-_STEP_SECONDS = 0.25
+_RETRY_SECONDS = 2
 _REMEMBERED_USERS = 2 * MAX_USERS
-"""All of the last two terms', and few enough for an annotation."""
+"""All of the last two epochs', and few enough for an annotation."""
 
 _CHANGES = metrics.counter(
     "view_changes", "Times that this replica put another definition of a view in force.", "view"
@@ -51,78 +50,95 @@ _CHANGES = metrics.counter(
 
 
 class Definitions:
-    """Each method that returns a term returns None if the proxy may not keep the Lease."""
+    """Each method that returns an epoch returns None if the proxy may not keep the Lease."""
 
-    def __init__(self, client: Client, namespace: str, config: Config) -> None:
-        self._request = as_proxy(client)
-        self.former_users = FormerUsers(self._request, namespace, config)
-        self._namespace = namespace
+    def __init__(self, records: Records, users: KnownUsers, config: Config) -> None:
+        self.users = users
+        self.listeners: list[Callable[[str], None]] = []
+        """Each gets the name of a view whose epoch or configuration may have changed."""
+        self._records = records
         self._config = config
         self._leases: dict[str, ViewLease] = {}
+        self._serving = False
+        self._missed: set[str] = set()
+        self._work_to_do = asyncio.Event()
         self._under_way = Memo[None](lifetime=lambda _: 0)
         self._probing = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
+        records.listeners.append(self._note)
+
+    async def start(self) -> None:
+        """Do this before serving. Trouble upstream delays it only briefly."""
+        self.reloaded()
+        if not await self._leases_listed():
+            logs.warning("cannot list the views' Leases yet", namespace=self._records.namespace)
+        self._serving = True
+
+    def reloaded(self) -> None:
+        for view in self._config.views.values():
+            self.users.add(view.name, view.users)
+        for name in list(self._leases):
+            self._tell_listeners(name)
+        self._work_to_do.set()
+
+    async def run(self) -> None:
+        """Record each view before a client needs it, so that a missing right is reported."""
+        while True:
+            self._work_to_do.clear()
+            for name in self._missed | self._config.views.keys() - BUILT_IN_VIEWS.keys():
+                with suppress(ApiError, Denied):
+                    await self._keep(name)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._work_to_do.wait(), _RETRY_SECONDS)
 
     def digest(self, view: View) -> str:
         return view.definition_digest(self._config.pause_rules)
 
-    async def record_new_views(self) -> None:
-        """Do this at the start, so that a missing right is reported before a client needs it."""
-        for name, view in list(self._config.views.items()):
-            if name not in BUILT_IN_VIEWS:
-                with suppress(ApiError):
-                    await self.recorded(view)
+    def known(self, view_name: str) -> Epoch | None:
+        """The epoch in the Lease, whichever definition it has."""
+        lease = self._lease(view_name)
+        return None if lease.denied else lease.epoch
 
-    async def recorded(self, view: View, *, max_age: float = POLL_SECONDS) -> Term | None:
-        """The term in the Lease, whichever definition it has."""
+    async def recorded(self, view: View) -> Epoch | None:
+        """Like `known`, but it creates a Lease that is missing."""
         lease = self._lease(view.name)
-        if lease.denied_at and time.monotonic() < lease.denied_at + _DENIED_SECONDS:
-            return None
-        if lease.term and not lease.denied_at and time.monotonic() - lease.read_at < max_age:
-            return lease.term
-        # If the API server is in trouble, the definition in force stays. Should another have
-        # replaced it meanwhile, the watches that this lets in are ended when that is found out.
-        in_force = max_age and lease.term and lease.term.enforces(self.digest(view))
-        try:
-            async with asyncio.timeout(POLL_SECONDS if in_force else None):
-                await lease.read()
-                if not lease.term or lease.denied_at:
-                    await self._under_way.get(view.name, lambda: self._create(view, lease))
-        except Denied:
-            return None
-        except (ApiError, TimeoutError):
-            if not in_force:
-                raise
-        if not (lease.term or lease.denied_at):
+        if not (lease.epoch or lease.denied):
+            with suppress(Denied):
+                await self._under_way.get(view.name, lambda: self._create(view, lease))
+        if not (lease.epoch or lease.denied):
             raise _changing(view)
-        return None if lease.denied_at else lease.term
+        return self.known(view.name)
 
-    async def enforce(self, view: View, *, anew: bool = False) -> Term | None:
-        """Put this definition in force. With `anew`, begin a term even if it is in force."""
+    async def wait_for(self, view: View, wanted: Callable[[Epoch], bool], seconds: float) -> None:
+        lease = self._lease(view.name)
+        await self._records.pulse.until(lambda: lease.epoch and wanted(lease.epoch), seconds)
+
+    async def enforce(self, view: View) -> Epoch | None:
+        """Put this definition in force."""
         lease, digest = self._lease(view.name), self.digest(view)
         try:
-            await self._under_way.get((view.name, digest), lambda: self._enforce(view, lease, anew))
+            await self._under_way.get((view.name, digest), lambda: self._enforce(view, lease))
         except Denied:
             return None
-        if not (lease.term and lease.term.enforces(digest)):
+        if not (lease.epoch and lease.epoch.enforces(digest)):
             raise _changing(view)
-        return lease.term
+        return lease.epoch
 
-    async def floor(
-        self, view: View, term: Term, resource: str, current_rv: Callable[[], Awaitable[int | None]]
+    async def first_rv(
+        self, view: View, epoch: Epoch, resource: str, current: Callable[[], Awaitable[int | None]]
     ) -> int:
-        """The lowest RV that a list may have in this term. The first list of a resource sets it."""
+        """The lowest RV that a list may have in this epoch. A resource's first list sets it."""
         lease, rv = self._lease(view.name), None
-        if (floor := term.floor(resource)) is not None:
-            return floor
+        if (first := epoch.first_rv(resource)) is not None:
+            return first
         turn = self._probing.setdefault((view.name, resource), asyncio.Lock())
         async with turn:
-            while (now := lease.term) and now.change == term.change:
-                if (floor := now.floor(resource)) is not None:
-                    return floor
-                if rv is None and (rv := await current_rv()) is None:
-                    return 0  # Watches get 410 until a later list has set the floor.
+            while (now := lease.epoch) and now.change == epoch.change:
+                if (first := now.first_rv(resource)) is not None:
+                    return first
+                if rv is None and (rv := await current()) is None:
+                    return 0  # Watches get 410 until a later list has set it.
                 try:
-                    await lease.replace(now, replace(now, floors=now.floors | {resource: rv}))
+                    await lease.replace(now, replace(now, first_rvs=now.first_rvs | {resource: rv}))
                 except Denied:
                     return rv
         raise _changing(view)
@@ -130,67 +146,116 @@ class Definitions:
     def lease_version(self, view: View) -> int:
         return self._lease(view.name).version
 
-    async def prepare_to_lead(self, view: View, *, renewing: bool) -> None:
+    async def prepare_to_lead(self, view: View) -> None:
         """Wait until no informer of a shard's can still be dividing objects by other rules.
 
         A standby may have started its informers before it was elected.
         """
         lease = self._lease(view.name)
-        with suppress(ApiError):  # The gate alone already keeps two sets from leading.
-            # A renewal goes by what is known, so that it never waits for a read.
-            term = lease.term if renewing else await self.recorded(view)
-            if not term or lease.denied_at:
-                return
-            if not (term.begun and term.ownership == view.ownership_digest):
+        if lease.denied or not lease.epoch:
+            return
+        recent = filter(None, (lease.epoch, lease.last_begun))
+        if any(each.ownership != view.ownership_digest for each in recent):
+            with suppress(ApiError):  # The gate alone already keeps two sets from leading.
                 await self.enforce(view)
-            await asyncio.sleep(max(lease.divided_at + _RELIST_SECONDS - time.monotonic(), 0))
+        await asyncio.sleep(max(lease.divided_at + _RELIST_SECONDS - time.monotonic(), 0))
+
+    def _note(self, record: Metadata, deleted: bool) -> None:
+        if (name := record.name.removeprefix(NAME_PREFIX)) == record.name:
+            return
+        lease = self._lease(name)
+        before, announced_at = lease.epoch, lease.changed_at
+        lease.note(None if deleted else record)
+        if epoch := lease.epoch:
+            new_users = self.users.add(name, epoch.users)
+            had_notice = (
+                not before
+                or before.enforces(epoch.definition)
+                or (
+                    before.change == epoch.change
+                    and time.monotonic() - announced_at > _NOTICE_SECONDS / 4
+                )
+            )
+            if self._serving and epoch.begun and (new_users or not had_notice):
+                self._missed.add(name)
+                self._work_to_do.set()
+        self._tell_listeners(name)
+
+    async def _keep(self, view_name: str) -> None:
+        lease = self._lease(view_name)
+        while view_name in self._missed:
+            epoch = lease.epoch
+            # One that is only announced will begin above all that was handed out.
+            afresh = epoch and epoch.begun and replace(epoch, change=_new_name(), first_rvs={})
+            if not afresh or await lease.replace(epoch, afresh):
+                self._missed.discard(view_name)
+        in_order = lease.epoch and not (lease.denied or self._records.mirror.refusal)
+        if not in_order and (view := self.users.view(view_name)):
+            await self._under_way.get(view_name, lambda: self._create(view, lease))
+            self._tell_listeners(view_name)
 
     async def _create(self, view: View, lease: ViewLease) -> None:
-        """After a denial this writes the term as it is, to learn whether the right has come."""
+        """After a denial this writes the epoch as it is, to learn whether the right has come."""
+        if not await self._leases_listed():
+            raise lease.unreachable()
+        if refusal := self._records.mirror.refusal:
+            lease.note_denial(refusal)
+            return
         first = self._announced(view, None)
-        # A Lease that was deleted took with it what earlier terms there were.
-        if not lease.ever_existed:
-            # A view's users may have listed before it existed, so their watches need floors.
+        # A Lease that was deleted took with it what earlier epochs there were.
+        if not lease.last_begun:
+            # A view's users may have listed before it existed, so their RVs must be checked.
             first = replace(first, begun=True, change=first.change if view.users else "")
-        await lease.replace(lease.term, lease.term or first)
+        if lease.denied or not lease.epoch:
+            await lease.replace(lease.epoch, lease.epoch or first)
 
-    async def _enforce(self, view: View, lease: ViewLease, anew: bool) -> None:
+    async def _enforce(self, view: View, lease: ViewLease) -> None:
         digest, deadline = self.digest(view), time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline and self._is_configured(view.name, digest):
-            term = await lease.read()
-            age = time.monotonic() - lease.changed_at
-            if term and term.enforces(digest) and not anew:
+            epoch = lease.epoch
+            if epoch and epoch.enforces(digest):
                 return
-            if term and term.definition == digest and not term.begun:
-                anew = False
-                await asyncio.sleep(max(_NOTICE_SECONDS - age, 0))
-                if await lease.replace(term, replace(term, begun=True)):
-                    _CHANGES.labels(view.name).inc()
-                    logs.info("a view has changed, so its clients relist", view=view.name)
-                    return
-            elif not term or age >= _SHORTEST_TERM_SECONDS:
-                await lease.replace(term, self._announced(view, term))
-            await asyncio.sleep(_STEP_SECONDS)
+            announced = epoch and epoch.definition == digest
+            due = lease.changed_at + (_NOTICE_SECONDS if announced else _SHORTEST_EPOCH_SECONDS)
+            if (early := due - time.monotonic()) > 0:
+                await self._records.pulse.next(early)
+            elif not (epoch and announced):
+                await lease.replace(epoch, self._announced(view, epoch))
+            elif await lease.replace(epoch, replace(epoch, begun=True)):
+                _CHANGES.labels(view.name).inc()
+                logs.info("a view has changed, so its clients relist", view=view.name)
+
+    async def _leases_listed(self) -> bool:
+        records = self._records
+        return await records.pulse.until(lambda: records.mirror.answered, _RETRY_SECONDS)
 
     def _is_configured(self, view_name: str, digest: str) -> bool:
         """False once the config has been reloaded with another definition, or with none."""
-        view = self.former_users.view(view_name)
+        view = self.users.view(view_name)
         return bool(view and self.digest(view) == digest)
 
-    def _announced(self, view: View, earlier: Term | None) -> Term:
+    def _announced(self, view: View, earlier: Epoch | None) -> Epoch:
         users = dict.fromkeys([*view.users, *(earlier.users if earlier else ())])
-        return Term(
+        return Epoch(
             self.digest(view),
             view.ownership_digest,
-            change=secrets.token_hex(8),
+            change=_new_name(),
             begun=False,
             users=tuple(users)[:_REMEMBERED_USERS],
         )
 
+    def _tell_listeners(self, view_name: str) -> None:
+        for listener in self.listeners:
+            listener(view_name)
+
     def _lease(self, view_name: str) -> ViewLease:
         if view_name not in self._leases:
-            self._leases[view_name] = ViewLease(view_name, self._namespace, self._request)
+            self._leases[view_name] = ViewLease(view_name, self._records)
         return self._leases[view_name]
+
+
+def _new_name() -> str:
+    return secrets.token_hex(8)
 
 
 def _changing(view: View) -> ApiError:

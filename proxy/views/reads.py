@@ -5,8 +5,9 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from urllib.parse import urlencode
 
@@ -26,9 +27,8 @@ from proxy.routes.forward import Forwarder, own_request_headers
 from proxy.routes.read import Read
 from proxy.routes.reads import Reads
 from proxy.routes.steering import Steerable, Supervisor
-from proxy.views.definitions import POLL_SECONDS, Definitions
-from proxy.views.lease import Term
-from proxy.waiting import shared_task
+from proxy.views.definitions import Definitions
+from proxy.views.epochs import Epoch
 
 _OLD_LEADERS_SECONDS = 3
 """How long a list waits for shards under another definition to stop, before it is told to retry."""
@@ -44,9 +44,9 @@ class _OpenRead:
     read: Read
     view: View
     definition: str
-    term: Term | None = None
+    epoch: Epoch | None = None
     """None if it began while the proxy could not record the definition."""
-    floor: int = 0
+    first_rv: int = 0
     watch: Steerable | None = None
     outdated: bool = False
 
@@ -60,7 +60,7 @@ class _OpenRead:
     def listed(self, rv: int) -> None:
         if self.outdated:
             raise unavailable(f"the view {self.view.name} changed during this list; try again")
-        if self.read.options.continued and rv < self.floor:
+        if self.read.options.continued and rv < self.first_rv:
             raise expired(f"the view {self.view.name} has changed since the first page; list again")
         if self._wrapped:
             self._wrapped.listed(rv)
@@ -81,15 +81,15 @@ class _OpenRead:
         elif self.call.outcome.route is Route.FORWARD and self.read.options.watch:
             self.call.abort()  # A forwarded watch takes no event of ours. It gets 410 on resuming.
 
-    def fits(self, term: Term) -> bool:
-        if not term.enforces(self.definition):
+    def fits(self, epoch: Epoch) -> bool:
+        if not epoch.enforces(self.definition):
             return False
-        if self.term:
-            return self.term.change == term.change
+        if self.epoch:
+            return self.epoch.change == epoch.change
         if self.read.options.opaque_version:
             return True
-        floor = term.floor(self.read.resource.name)
-        return floor is not None and (self.read.options.rv or 0) >= floor
+        first_rv = epoch.first_rv(self.read.resource.name)
+        return first_rv is not None and (self.read.options.rv or 0) >= first_rv
 
     @property
     def _wrapped(self) -> Supervisor | None:
@@ -109,8 +109,8 @@ class ViewReads:
         self._forwarder = forwarder
         self._definitions = definitions
         self._gates = gates
-        self._open: dict[str, set[_OpenRead]] = {}
-        self._pollers: set[asyncio.Task[None]] = set()
+        self._open = defaultdict[str, set[_OpenRead]](set)
+        definitions.listeners.append(lambda name: self._end_outdated(name, self._open[name]))
 
     async def serve(self, call: Call, access: Access, read: Read | None) -> web.StreamResponse:
         """Stands in for `Reads.serve`."""
@@ -127,16 +127,13 @@ class ViewReads:
         """Those that may have decided what this client holds."""
         if call.viewpoint:
             return [] if call.viewpoint.view.name in BUILT_IN_VIEWS else [call.viewpoint.view]
-        return self._definitions.former_users.views_of(access.user_name) if access.user else []
+        return self._definitions.users.views_of(access.user_name) if access.user else []
 
     @contextmanager
     def _followed(self, this: _OpenRead) -> Iterator[_OpenRead]:
-        if (name := this.view.name) not in self._open:
-            self._open[name] = set()
-            self._pollers.add(poller := shared_task(self._poll(name)))
-            poller.add_done_callback(self._pollers.discard)
-        (reads := self._open[name]).add(this)
+        (reads := self._open[this.view.name]).add(this)
         try:
+            self._end_outdated(this.view.name, [this])  # It may have waited to be admitted.
             yield this
         finally:
             reads.discard(this)
@@ -150,31 +147,30 @@ class ViewReads:
         return await self._admit_list(this, access)
 
     async def _admit_resumption(self, this: _OpenRead) -> None:
-        term = await self._definitions.recorded(this.view)
-        if term and not this.fits(term):
+        if await self._definitions.recorded(this.view):
             # Another replica may have answered the list a moment ago.
-            term = await self._definitions.recorded(this.view, max_age=0)
-        if term:
-            this.outdated, this.term = not this.fits(term), term
+            await self._definitions.wait_for(this.view, this.fits, _STEP_SECONDS)
+        if epoch := self._definitions.known(this.view.name):
+            this.outdated, this.epoch = not this.fits(epoch), epoch
         else:
             await self._wait_for_old_leaders(this.call)
 
     async def _admit_list(self, this: _OpenRead, access: Access) -> tuple[Call, Read]:
         call, read, definitions = this.call, this.read, self._definitions
-        term = await definitions.recorded(this.view)
-        if not (term and term.enforces(this.definition)):
+        epoch = await definitions.recorded(this.view)
+        if not (epoch and epoch.enforces(this.definition)):
             await self._wait_for_old_leaders(call)
-            term = term and await definitions.enforce(this.view)
-        if not term:
+            epoch = epoch and await definitions.enforce(this.view)
+        if not epoch:
             return call, read
-        this.term = term
+        this.epoch = epoch
         if read.undiscovered:
             return call, read  # Any name can be asked for, and the Lease has room for only so many.
-        this.floor = await definitions.floor(
-            this.view, term, read.resource.name, lambda: self._current_rv(this, access)
+        this.first_rv = await definitions.first_rv(
+            this.view, epoch, read.resource.name, lambda: self._current_rv(this, access)
         )
-        # A quiet cache can be older than the floor, and a watch from its RV would get 410.
-        return not_older_than(this.floor, call, read)
+        # A quiet cache can be older than that, and a watch from its RV would get 410.
+        return not_older_than(this.first_rv, call, read)
 
     async def _wait_for_old_leaders(self, call: Call) -> None:
         """A leader's informers relist one by one, so it would act on a mixture of two divisions."""
@@ -208,30 +204,12 @@ class ViewReads:
         version = listed["metadata"].get("resourceVersion", "")
         return int(version) if version.isdecimal() else 0
 
-    async def _poll(self, view_name: str) -> None:
-        reads = self._open[view_name]
-        try:
-            while reads:
-                await asyncio.sleep(POLL_SECONDS / 2)
-                with suppress(ApiError):
-                    await self._end_outdated(view_name, reads)
-        finally:
-            del self._open[view_name]
-
-    async def _end_outdated(self, view_name: str, reads: set[_OpenRead]) -> None:
-        definitions = self._definitions
-        view = definitions.former_users.view(view_name)
-        configured = definitions.digest(view) if view else None
-        for each in [each for each in reads if each.definition != configured]:
-            each.end()
-        if not (view and (term := await definitions.recorded(view, max_age=POLL_SECONDS * 0.75))):
-            return
-        outdated = [each for each in reads if not (each.outdated or each.fits(term))]
-        for each in outdated:
-            each.end()
-        if term.begun and any(each.definition != term.definition for each in outdated):
-            # These went on into another's term, and their clients may have resumed in it.
-            await definitions.enforce(view, anew=True)
+    def _end_outdated(self, view_name: str, reads: Iterable[_OpenRead]) -> None:
+        view, epoch = self._definitions.users.view(view_name), self._definitions.known(view_name)
+        configured = self._definitions.digest(view) if view else None
+        for each in [each for each in reads if not each.outdated]:
+            if each.definition != configured or (epoch and not each.fits(epoch)):
+                each.end()
 
 
 def _depends_on_view(read: Read) -> bool:

@@ -1,5 +1,9 @@
 """A user gains or loses a view, and so sees other objects at the same path."""
 
+import asyncio
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 
 from tests.sharding.edits import outcome, rewrite, selecting
@@ -9,7 +13,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("coloured")
 
-ALL_VIEW_LEASES = {"labelSelector": "shardwatch.io/defines"}
+OWN_LEASES = {"path": "/leases$", "method": "GET", "own": True}
 
 
 def blue_for(*users):
@@ -17,11 +21,30 @@ def blue_for(*users):
 
 
 WITH_THE_VIEW = {"v": blue_for("admin")}
-WITHOUT_IT = [
-    pytest.param({"v": blue_for("someone")}, id="another user"),
-    pytest.param({"v": selecting("colour=blue")}, id="no users"),
-    pytest.param({}, id="no view"),
-]
+
+
+@pytest.fixture
+async def three(direct, connect):
+    """Three users, each with a view and objects of its own, so that they can wait together.
+
+    Without its view, one finds it given to another, one finds it with no users, and one none.
+    """
+
+    async def make():
+        await direct.create_namespace(namespace := objects.unique("test"))
+        user, token = await objects.service_account(direct, namespace)
+        await objects.grant(direct, user, (["list", "watch"], ["configmaps"]), namespace=namespace)
+        collection = objects.config_maps(direct, namespace)
+        for colour in ("blue", "red"):
+            await collection.create(colour, {"colour": colour})
+        return SimpleNamespace(name=user, objects=collection, on=partial(connect, user=token))
+
+    users = [await make() for _ in range(3)]
+    return SimpleNamespace(
+        with_views={view: blue_for(user.name) for view, user in zip("abc", users, strict=True)},
+        without={"a": blue_for("someone"), "b": selecting("colour=blue")},
+        each=lambda step: asyncio.gather(*map(step, users)),
+    )
 
 
 def warnings(replica):
@@ -37,29 +60,32 @@ async def must_list_again(client, collection, before, names):
     return after
 
 
-@pytest.mark.parametrize("without", WITHOUT_IT)
-async def test_across_restarts(start_replica, connect, direct, config_maps, without):
+async def test_across_restarts(start_replica, connect, config_maps, three):
     async def restarted(replica, views):
         replica.process.kill()
         return await start_replica(views=views)
 
-    other, token = await objects.service_account(direct, config_maps.namespace)
-    rule = (["list", "watch"], ["configmaps"])
-    await objects.grant(direct, other, rule, namespace=config_maps.namespace)
-    replica = await start_replica(views=without)
-    listed = await connect(replica).ask(config_maps.path)
-    assert listed.names == ["blue", "red"]
+    async def first_list(user):
+        user.listed = await user.on(replica).ask(user.objects.path)
+        assert user.listed.names == ["blue", "red"]
 
-    replica = await restarted(replica, WITH_THE_VIEW)
-    listed = await must_list_again(connect(replica), config_maps, listed, ["blue"])
-    unaffected = await connect(replica, token).ask(config_maps.path)
+    async def list_again(names, user):
+        user.listed = await must_list_again(user.on(replica), user.objects, user.listed, names)
 
-    replica = await restarted(replica, without)
-    listed = await must_list_again(connect(replica), config_maps, listed, ["blue", "red"])
-    assert await outcome(connect(replica, token), config_maps, unaffected.rv) is None
+    replica = await start_replica(views=three.without)
+    await three.each(first_list)
 
-    replica = await restarted(replica, without)
-    assert await outcome(connect(replica), config_maps, listed.rv) is None
+    replica = await restarted(replica, three.with_views)
+    await three.each(partial(list_again, ["blue"]))
+    unaffected = await connect(replica).ask(config_maps.path)
+
+    replica = await restarted(replica, three.without)
+    await three.each(partial(list_again, ["blue", "red"]))
+    assert await outcome(connect(replica), config_maps, unaffected.rv) is None
+
+    replica = await restarted(replica, three.without)
+    resumed = await three.each(lambda user: outcome(user.on(replica), user.objects, user.listed.rv))
+    assert resumed == [None] * 3
 
 
 async def test_across_reloads_while_no_watch_is_open(start_replica, connect, config_maps, metric):
@@ -74,14 +100,35 @@ async def test_across_reloads_while_no_watch_is_open(start_replica, connect, con
         listed = await must_list_again(client, config_maps, listed, names)
 
 
-async def test_while_replicas_disagree(start_replica, connect, config_maps):
-    old = connect(await start_replica(views=WITH_THE_VIEW))
-    open_on_old = await (await old.inform(config_maps.path)).synced()
-    new = connect(await start_replica(views={}))
-    open_on_new = await (await new.inform(config_maps.path)).synced()
-    assert (await open_on_old.end()).error["code"] == 410
-    assert await outcome(new, config_maps, open_on_old.rv) == 410
-    assert await outcome(old, config_maps, open_on_new.rv) == 410
+async def test_given_a_view_on_one_replica_only(start_replica, three):
+    """A user lists on either replica, and watches on the other."""
+
+    async def watch_everything(user):
+        user.watch = await (await user.on(unaware).inform(user.objects.path)).synced()
+
+    async def cross_over(user):
+        narrow, wide, collection = user.on(aware), user.on(unaware), user.objects
+
+        async def listed():
+            reply = await narrow.ask(collection.path)
+            return reply.status == 200 and reply
+
+        first = await eventually(listed)
+        assert await outcome(wide, collection, first.rv) == 410
+        assert await outcome(narrow, collection, (await user.watch.end()).rv) == 410
+        open_on_aware = await (await narrow.inform(collection.path)).synced()
+
+        await collection.touch("red")
+        everything = await wide.ask(collection.path)
+        assert (first.names, everything.names) == (["blue"], ["blue", "red"])
+        assert await outcome(narrow, collection, everything.rv) == 410
+        assert (await open_on_aware.end()).error["code"] == 410
+        assert await outcome(wide, collection, open_on_aware.rv) == 410
+
+    unaware = await start_replica(views=three.without)
+    await three.each(watch_everything)
+    aware = await start_replica(views=three.with_views)
+    await three.each(cross_over)
 
 
 async def test_a_user_who_had_two_views_in_turn(start_replica, connect, config_maps):
@@ -97,11 +144,11 @@ async def test_a_user_who_had_two_views_in_turn(start_replica, connect, config_m
 async def test_a_proxy_that_may_not_list_its_leases_serves_without_a_warning(
     start_replica, scripted, connect, config_maps
 ):
-    with scripted.answer(403, query=ALL_VIEW_LEASES) as refusal:
+    with scripted.answer(403, **OWN_LEASES) as refusal:
         replica = await start_replica(server=scripted.url)
     listed = await connect(replica).ask(config_maps.path)
     assert await outcome(connect(replica), config_maps, listed.rv) is None
-    assert (refusal.hits, warnings(replica)) == (1, [])
+    assert (bool(refusal.hits), warnings(replica)) == (True, [])
 
 
 async def test_a_proxy_that_fails_to_list_them_serves_and_tries_again(
@@ -110,7 +157,7 @@ async def test_a_proxy_that_fails_to_list_them_serves_and_tries_again(
     old = await start_replica(views=WITH_THE_VIEW)
     listed = await connect(old).ask(config_maps.path)
     old.process.kill()
-    with scripted.answer(500, query=ALL_VIEW_LEASES):
+    with scripted.answer(500, **OWN_LEASES):
         replica = await start_replica(server=scripted.url)
         assert (await connect(replica).ask(config_maps.path)).names == ["blue", "red"]
     assert warnings(replica) == ["cannot list the views' Leases yet"]

@@ -11,7 +11,7 @@ from tests.support.client import STREAMING_LIST, TABLE
 from tests.support.commands import log_lines
 from tests.support.waiting import eventually
 
-OWN_LEASE = "/leases/shardwatch-view-"
+OWN_LEASE = "/leases(/shardwatch-view-|$)"
 
 
 NARROW = {"v": selecting("colour=blue"), "same": selecting("colour")}
@@ -93,6 +93,7 @@ async def test_a_replica_that_missed_a_change_makes_up_for_it(
     new = through(await start_replica(views=WIDE))
     open_on_old = await (await old.inform(coloured.path)).synced()
     with scripted.answer(500, OWN_LEASE):
+        assert scripted.cut(OWN_LEASE, watch=True)
         await new.ask(coloured.path)
         await open_on_old.reach(await coloured.touch("blue"))
         crossed = await new.follow(coloured.path, open_on_old.rv)
@@ -110,14 +111,15 @@ async def test_trouble_with_its_own_lease_is_never_the_clients_answer(
         assert (listed.status, resumed.status) == (503, 429)
 
     with scripted.answer(403, OWN_LEASE):
+        await eventually(lambda: metric(replica, "view_unrecorded", view="v"), equals=1)
         listed = await through(replica).ask(coloured.path)
         watch = await through(replica).follow(coloured.path, listed.rv)
-        assert await metric(replica, "view_unrecorded", view="v") == 1
     await eventually(lambda: metric(replica, "view_unrecorded", view="v"), equals=0)
     warnings = [line for line in log_lines(replica) if line["level"] == "warning"]
-    assert [line["view"] for line in warnings if "--namespace" in line["message"]] == ["v"]
+    assert [line["view"] for line in warnings if "--namespace" in line["message"]].count("v") == 1
 
     with scripted.answer(429, OWN_LEASE) as refusal:
+        scripted.cut(OWN_LEASE, watch=True)
         await eventually(lambda: refusal.hits)
         assert await outcome(through(replica), coloured, listed.rv) is None
     await watch.reach(await coloured.touch("blue"))
