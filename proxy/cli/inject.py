@@ -202,7 +202,8 @@ def _read(file: Path) -> list[_Document]:
         text = content.decode(json.detect_encoding(content))
         return list(_documents(text))
     except OSError as problem:
-        raise SetupError(f"cannot read {source}: {problem.strerror}") from None
+        hint = "; name a workload with --workload" if re.fullmatch(r"\w+/[-\w]+", str(file)) else ""
+        raise SetupError(f"cannot read {source}: {problem.strerror}{hint}") from None
     except YAML_ERRORS as problem:
         raise yaml_error(source, problem, text) from None
 

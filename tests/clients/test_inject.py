@@ -330,6 +330,7 @@ def test_what_may_still_go_round_the_proxy_is_named(inject, text, words):
         (pod(), ["--workload=pod/b"], "no 'pod/b'. Its workloads: 'pod/a'"),
         (pod(), ["--workload=a"], "no 'a'. Its workloads: 'pod/a'"),
         (pod() + account(), ["--workload=pod/a"], "cannot inject Pod 'a': automount"),
+        (pod(), ["pod/a"], "cannot read pod/a: .* name a workload with --workload"),
         (pod(), ["--context=other"], "has no context 'other'"),
         (f"a: &a {'a' * 9000}\nb: [{'*a,' * 9000}]", [], "too many values"),
         ("just words", [], "not a Kubernetes object"),

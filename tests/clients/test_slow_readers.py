@@ -172,8 +172,8 @@ def test_a_stalled_reader_stops_the_sender(upstream, replica, sender):
     def send_until_blocked(connection):
         connection.settimeout(0.5)
         with suppress(TimeoutError):
-            for _ in range(20):
-                connection.sendall(DATA)
+            for _ in range(2000):  # The timeout is for a whole call, so slowness must not reach it.
+                connection.sendall(DATA[:60_000])
             return "all 120 MB were taken"
         return "blocked"
 
