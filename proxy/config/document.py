@@ -51,7 +51,10 @@ class Value:
         return f"{self.source}:{mark.line + 1}:{mark.column + 1}" + (self.path and f": {self.path}")
 
     def error(self, problem: object) -> SetupError:
-        return SetupError(f"{self.place}: {problem}")
+        # A long value is cut out of the middle, as the advice comes last.
+        return SetupError(
+            re.sub(r"(?s)^(.{500}).+(.{500})$", r"\1...\2", f"{self.place}: {problem}")
+        )
 
     def scalar(self, parse: Callable[[str], T]) -> T:
         if not isinstance(self.node, yaml.ScalarNode):
@@ -146,7 +149,11 @@ def yaml_error(file: Path | str, error: Exception, text: str) -> SetupError:
     if not isinstance(error, yaml.MarkedYAMLError):
         return SetupError(f"{file}: not YAML in UTF-8: {str(error).splitlines()[0]}")
     problem = f"{error.context or ''} {error.problem}".strip()
-    if "character that cannot start" in problem or "a tab character" in problem:
+    mark = error.problem_mark
+    near = text.split("\n")[max(mark.line - 1, 0) : mark.line + 1] if mark else []
+    if any(line.lstrip().startswith(("```", "//")) for line in near):
+        problem += "; remove the line that starts with ``` or //, as only # starts a comment"
+    elif "character that cannot start" in problem or "a tab character" in problem:
         problem += (
             "; indent with spaces, not tabs, and put a value that starts with @ or % in quotes"
         )
@@ -154,7 +161,7 @@ def yaml_error(file: Path | str, error: Exception, text: str) -> SetupError:
         problem += "; put a value that starts with * in quotes"
     elif (position := text.find("\N{NO-BREAK SPACE}")) >= 0:
         problem += f"; line {len(text[: position + 1].splitlines())} has a no-break space"
-    place = f":{mark.line + 1}:{mark.column + 1}" if (mark := error.problem_mark) else ""
+    place = f":{mark.line + 1}:{mark.column + 1}" if mark else ""
     return SetupError(f"{file}{place}: {problem}")
 
 

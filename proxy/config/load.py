@@ -1,10 +1,11 @@
 """Reading the config file. Any mistake in it stops the start."""
 
 import difflib
+import fnmatch
 import re
 from collections.abc import Collection, Iterator
-from fnmatch import fnmatchcase
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from proxy.config.document import Value, parse_bool, parse_count, read_document, suggest
@@ -20,6 +21,7 @@ from proxy.kube.units import parse_duration, parse_size
 
 API_VERSION = "shardwatch/v1"
 MIN_MEMORY_BYTES = 2**20
+_MAX_WARNINGS = 50
 
 
 def load_config(file: Path | None) -> Config:
@@ -34,12 +36,12 @@ def find_view(config: Config, name: str) -> View:
 
 def unmatched_patterns(config: Config, resources: Collection[str]) -> Iterator[str]:
     """Describe the patterns that match nothing in a cluster. Their CRDs may yet come."""
-    for place, pattern in config.patterns:
-        if not any(fnmatchcase(resource, pattern) for resource in resources):
-            close = [name for name in sorted(resources) if name.startswith(f"{pattern}.")]
-            close += difflib.get_close_matches(pattern, resources, n=1, cutoff=0.8)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
-            yield f"{place}: the cluster has no resource {pattern!r} yet{hint}"
+    unmatched = (each for each in config.patterns if not fnmatch.filter(resources, each[1]))
+    for place, pattern in islice(unmatched, _MAX_WARNINGS):
+        close = [name for name in sorted(resources) if name.startswith(f"{pattern}.")]
+        close += difflib.get_close_matches(pattern, resources, n=1, cutoff=0.8)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        yield f"{place}: the cluster has no resource {pattern!r} yet{hint}"
 
 
 class _Reader:

@@ -30,6 +30,9 @@ from proxy.kube.labels import is_subdomain, parse_labels
 
 MAX_USERS = 1000
 """In all views together. Each request without a view's prefix is compared with every one."""
+_MAX_RULES = 256
+"""In one view, with those that it inherits. Each is compared with every other."""
+_MAX_HEIRS = 16
 
 _SERVICE_ACCOUNT = "system:serviceaccount:"
 
@@ -73,6 +76,8 @@ def _resolve(name: str, declared: Declared, views: dict[str, View], heirs: tuple
         if parent_name in (chain := (*heirs, name)):
             circle = " extends ".join((*chain, parent_name))
             raise extends.error(f"a view cannot extend itself: {circle}")
+        if len(chain) > _MAX_HEIRS:
+            raise extends.error(f"`extends` may chain {_MAX_HEIRS} views")
         parent = _resolve(parent_name, declared, views, chain)
     views[name] = View(
         name,
@@ -86,6 +91,8 @@ def _resolve(name: str, declared: Declared, views: dict[str, View], heirs: tuple
 
 
 def _contradiction(view: View, own: Mapping[str, Any]) -> str | None:
+    if len(view.rules) > _MAX_RULES:
+        return f"a view may have {_MAX_RULES} rules, with inherited ones; `*` can stand for many"
     for rule in (view.rule_for(each.pattern) for each in view.rules):
         if rule.share_ownerless and rule.shard_by != "owner":
             return f"shareOwnerless for {rule.pattern} needs `shardBy: owner`"

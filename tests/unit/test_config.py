@@ -112,6 +112,15 @@ def test_an_heir_takes_member_settings_but_not_the_clients(load):
     assert child.admits("whom")
 
 
+def chain(length):
+    links = (f"  v{n}: {{extends: v{n + 1}}}\n" for n in range(length))
+    return f"{HEAD}views:\n{''.join(links)}  v{length}: {{}}"
+
+
+def many_rules(count):
+    return f"{HEAD}views:\n  a: {{resources: { ({f'r{n}': {} for n in range(count)}) }}}"
+
+
 def rule(text):
     return f"{HEAD}views:\n  a:\n    resources:\n      pods:\n        {text}\n"
 
@@ -161,6 +170,11 @@ def rule(text):
         (HEAD + "views: {a: {users: [x*]}, b: {users: [xy]}}", ":2:39", "through 'x*'"),
         (HEAD + "views: {a: {users: [x*]}, b: {users: ['*y']}}", ":2:39", "only one view"),
         (HEAD.encode() + b"# \xff", "", "not YAML in UTF-8"),
+        (f"```yaml\n{HEAD}```", ":1:1", "remove the line that starts with ```"),
+        ('{\n// Ours\n"apiVersion": "a",\n}', ":3:13", "only # starts a comment"),
+        pytest.param(HEAD + f"? {'a' * 9000}", ":2:3", "a...a", id="a long key"),
+        pytest.param(chain(2000), ":19:18", "may chain 16 views", id="a long chain"),
+        pytest.param(many_rules(257), ":3:6", "may have 256 rules", id="many rules"),
         pytest.param(HEAD + "#" * 2**20, "", "may have 1048576 bytes", id="too large"),
     ],
 )
