@@ -8,17 +8,18 @@ from isal import isal_zlib
 from proxy.kube.media import Format
 from proxy.routes.call import Call
 from proxy.routes.read import Read
-from proxy.routes.stream import MAX_WRITE, Stream
+from proxy.routes.stream import Stream
 from proxy.waiting import give_way
 
 _GZIP_ABOVE_BYTES = 128 * 1024
 _SLICE_BYTES = 512 * 1024
 """So much is gzipped in one turn of the event loop: under a millisecond's work for most objects."""
 _GZIP_HEADER = 16 + isal_zlib.MAX_WBITS
+_GZIPPED = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
 
 
 class ListBody:
-    """The response begins only once it is known whether the body is long enough for gzip."""
+    """Bytes are gathered before they are sent: few bursts cost less, and gzip depends on size."""
 
     def __init__(self, call: Call, read: Read, output: Format) -> None:
         self.warnings: Sequence[str] = ()
@@ -29,55 +30,35 @@ class ListBody:
         codings = call.http.headers.get("Accept-Encoding", "").split(",")
         self._may_gzip = "gzip" in map(str.strip, codings)
         self._gzip: isal_zlib.Compress | None = None
-        self._start: list[bytes] = []
-        self._unsent = b""
+        self._unsent: list[bytes] = []
 
     async def write(self, pieces: Iterable[bytes]) -> None:
         """Let the event loop run between pieces, each of which must be quick to make."""
         for piece in pieces:
-            self.bytes += len(piece)
-            if self._stream.response.prepared:
-                await self._send_in_slices(piece)
-            elif self.bytes > _GZIP_ABOVE_BYTES:
-                await self._begin(gzip=self._may_gzip)
-                await self._send_in_slices(piece)
-            else:
-                self._start.append(piece)
-            if len(piece) != 1:  # A separator took no time to make.
+            for start in range(0, len(piece) or 1, _SLICE_BYTES):
+                self._take(piece[start : start + _SLICE_BYTES])
+                if sum(map(len, self._unsent)) > _GZIP_ABOVE_BYTES:
+                    await self._send()
                 await give_way()
 
     async def finish(self) -> web.StreamResponse:
-        if not self._stream.response.prepared:
-            await self._begin(gzip=False)
-        elif self._gzip:
-            await self._send(self._gzip.flush())
-        self._stream.write(self._unsent)
-        await self._stream.drain()
+        if self._gzip:
+            self._unsent.append(self._gzip.flush())
+        await self._send()
         return self._stream.response
 
-    async def _begin(self, *, gzip: bool) -> None:
-        if gzip:
+    def _take(self, data: bytes) -> None:
+        self.bytes += len(data)
+        if self._may_gzip and not self._gzip and self.bytes > _GZIP_ABOVE_BYTES:
             self._gzip = isal_zlib.compressobj(1, wbits=_GZIP_HEADER)
-            self._stream.response.headers.update(
-                {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
-            )
-        await self._stream.begin(self.warnings)
-        await self._send_in_slices(b"".join(self._start))
-        self._start.clear()
+            self._stream.response.headers.update(_GZIPPED)
+            self._unsent = [*map(self._gzip.compress, self._unsent)]
+        if data := self._gzip.compress(data) if self._gzip else data:
+            self._unsent.append(data)
 
-    async def _send_in_slices(self, piece: bytes) -> None:
-        for start in range(0, len(piece), _SLICE_BYTES):
-            if start:
-                await give_way()
-            part = memoryview(piece)[start : start + _SLICE_BYTES]
-            await self._send(self._gzip.compress(part) if self._gzip else part)
-
-    async def _send(self, data: bytes | memoryview) -> None:
-        """Each write is full, and framed on its own, so that a stalled client pins no copy."""
-        rest = memoryview(data)
-        while (room := MAX_WRITE - len(self._unsent)) <= len(rest):
-            has_room = self._stream.write(self._unsent, rest[:room])  # type: ignore[arg-type]
-            self._unsent, rest = b"", rest[room:]
-            if not has_room:
-                await self._stream.drain()
-        self._unsent += rest
+    async def _send(self) -> None:
+        if not self._stream.response.prepared:
+            await self._stream.begin(self.warnings)
+        self._stream.write(*self._unsent)
+        self._unsent.clear()
+        await self._stream.drain()

@@ -10,7 +10,7 @@ from proxy.kube.record import Event, EventType, Record
 from proxy.kube.status import ApiError
 
 INITIAL_EVENTS_END = "k8s.io/initial-events-end"
-_PIECE_ITEMS, _PIECE_BYTES = 48, 320 * 1024
+_PIECE_ITEMS, _PIECE_BYTES = 100, 512 * 1024
 
 whole_object = attrgetter("body")
 

@@ -59,9 +59,12 @@ def json_items(
 ) -> Iterator[bytes]:
     """Yield elements of an array in pieces. One large object is a piece, and is not copied."""
     for piece in list_pieces(records):
-        if not first:
-            yield b","
-        yield b",".join(map(encode, piece))
+        if first:
+            yield b",".join(map(encode, piece))
+        elif len(piece) == 1:
+            yield from (b",", encode(piece[0]))
+        else:
+            yield b",".join((b"", *map(encode, piece)))
         first = False
 
 
