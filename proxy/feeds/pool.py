@@ -10,7 +10,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Coroutine, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -24,7 +24,7 @@ from proxy.cache.pace import Pace
 from proxy.cache.store import Store
 from proxy.config.model import Config
 from proxy.feeds.demand import Demand
-from proxy.feeds.feed import Feed
+from proxy.feeds.feed import Feed, NoFeed
 from proxy.feeds.freshness import Freshness
 from proxy.feeds.memory import Memory, NoRoom, give_back
 from proxy.feeds.source import Source
@@ -181,8 +181,9 @@ class Pool:
             and not self._obstacle_to_start(resource, PROTOBUF)
         ):
             pooled.returns += 1
-            with self.hold(resource, PROTOBUF, seed=0):
-                pass
+            held = ExitStack()
+            twin = held.enter_context(self.hold(resource, PROTOBUF, seed=0))
+            self._spawn(_until_loaded(twin.feed)).add_done_callback(lambda _: held.close())
 
     def _keep_one(self, resource: Resource) -> None:
         """A feed has loaded. If it has a rival, one of the two gives way."""
@@ -286,6 +287,11 @@ class Pool:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+async def _until_loaded(feed: Feed) -> None:
+    with suppress(NoFeed):
+        await feed.wait_until_ready(resuming=True)
 
 
 def _stop(pooled: PooledFeed, reason: Reason) -> None:

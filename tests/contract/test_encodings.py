@@ -66,6 +66,8 @@ async def test_the_encoding_changes_there_and_back_with_no_lost_event_and_no_rel
     await one_feed_serves(JSON)
     await in_json.reach(written[-1])
     assert (in_json.route, in_json.versions) == ("cache", written)
+    # A load that takes longer than an idle feed lasts.
+    scripted.delay(1.5, "/pods$", own=True, query={"resourceVersionMatch": "Exact"})
     await in_json.close()
     await one_feed_serves(PROTOBUF)
 
