@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.kube.media import JSON, PROTOBUF
 from tests.support import objects
 from tests.support.commands import kubectl_for, log_lines, run, shardwatch
 from tests.support.controllers import Pods, start_component
@@ -23,23 +24,18 @@ def cluster(private_cluster):
     return private_cluster
 
 
-@pytest.fixture(params=["json", "protobuf"])
-def mode(request):
-    return request.param
-
-
 @pytest.fixture
 def lease():
     return objects.unique("workloads")
 
 
 @pytest.fixture
-async def replica(cluster, start_replica, mode, lease):
+async def replica(cluster, start_replica, lease):
     views = {
         "workloads": {"extends": "by-namespace", "leases": [f"kube-system/{lease}"]},
         "replicasets": BY_OWNER,
     }
-    started = await start_replica(*["--protobuf"] * (mode == "protobuf"), views=views)
+    started = await start_replica(views=views)
     role = await shardwatch(
         *("role", f"--config={started.config_file}", "--view=workloads"),
         *("--shards=2", "--shards=3", f"--user=system:{MANAGER}"),
@@ -51,17 +47,21 @@ async def replica(cluster, start_replica, mode, lease):
 
 @pytest.fixture
 def start_shard(stack, cluster, replica, lease):
-    return lambda shard, controllers="deployment,replicaset,job,namespace": start_component(
-        stack,
-        cluster,
-        MANAGER,
-        f"{replica.url}/views/workloads/shards/{shard}",
-        f"--controllers={controllers}",
-        f"--leader-elect-resource-name={lease}",
-        "--leader-elect-lease-duration=8s",
-        "--leader-elect-renew-deadline=7s",
-        "--leader-elect-retry-period=500ms",
-    )
+    def start(shard, controllers="deployment,replicaset,job,namespace", content_type=PROTOBUF):
+        return start_component(
+            stack,
+            cluster,
+            MANAGER,
+            f"{replica.url}/views/workloads/shards/{shard}",
+            f"--controllers={controllers}",
+            f"--kube-api-content-type={content_type}",
+            f"--leader-elect-resource-name={lease}",
+            "--leader-elect-lease-duration=8s",
+            "--leader-elect-renew-deadline=7s",
+            "--leader-elect-retry-period=500ms",
+        )
+
+    return start
 
 
 @pytest.fixture
@@ -75,11 +75,11 @@ async def deployments_in_each_third(direct):
 
 
 async def test_three_shards_make_and_remove_exactly_the_right_pods(
-    direct, replica, start_shard, all_pods, metric, mode
+    direct, replica, start_shard, all_pods, metric
 ):
     leaders = [start_shard(f"{index}-of-3") for index in range(3)]
     await eventually(lambda: metric(replica, "watchers", resource="pods", route="cache"), equals=3)
-    await eventually(lambda: metric(replica, "feed_ready", resource="pods", encoding=mode))
+    await eventually(lambda: metric(replica, "feed_ready", resource="pods", encoding="protobuf"))
     start_shard("0-of-3")
     thirds = await deployments_in_each_third(direct)
 
@@ -128,7 +128,7 @@ async def test_three_shards_make_and_remove_exactly_the_right_pods(
 async def test_going_from_two_shards_to_three_makes_no_duplicate_pod(
     direct, replica, start_shard, all_pods, metric, lease
 ):
-    old = [start_shard(f"{index}-of-2") for index in range(2)]
+    old = [start_shard(f"{index}-of-2", content_type=JSON) for index in range(2)]
     await eventually(lambda: metric(replica, "watchers", resource="pods"), equals=2)
     for index in range(3):
         start_shard(f"{index}-of-3")
@@ -157,7 +157,6 @@ async def test_going_from_two_shards_to_three_makes_no_duplicate_pod(
     )
 
 
-@pytest.mark.parametrize("mode", ["protobuf"])
 async def test_an_edit_of_who_owns_what_restarts_the_shards_and_makes_no_duplicate_pod(
     direct, replica, start_shard, all_pods, metric, lease
 ):
@@ -194,7 +193,6 @@ async def test_an_edit_of_who_owns_what_restarts_the_shards_and_makes_no_duplica
     assert f"{lease}-1-of-2" in labelled, "a Lease that is written in protobuf is labelled too"
 
 
-@pytest.mark.parametrize("mode", ["protobuf"])
 async def test_shards_lead_on_while_each_write_of_a_lease_takes_three_seconds(
     stack, cluster, direct, replica, start_replica, scripted, lease
 ):

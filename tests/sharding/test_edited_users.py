@@ -43,6 +43,7 @@ async def three(direct, connect):
     return SimpleNamespace(
         with_views={view: blue_for(user.name) for view, user in zip("abc", users, strict=True)},
         without={"a": blue_for("someone"), "b": selecting("colour=blue")},
+        another=make,
         each=lambda step: asyncio.gather(*map(step, users)),
     )
 
@@ -61,31 +62,41 @@ async def must_list_again(client, collection, before, names):
 
 
 async def test_across_restarts(start_replica, connect, config_maps, three):
-    async def restarted(replica, views):
-        replica.process.kill()
-        return await start_replica(views=views)
+    """A fourth user has one view, then another, and then none. A fifth never has one."""
+
+    async def restart(views, **of_the_fourth):
+        if replicas:
+            replicas[-1].process.kill()
+        fourths = {
+            name: selecting(f"colour={c}") | {"users": ["adm*"]}
+            for name, c in of_the_fourth.items()
+        }
+        replicas.append(await start_replica(views=views | fourths))
 
     async def first_list(user):
-        user.listed = await user.on(replica).ask(user.objects.path)
-        assert user.listed.names == ["blue", "red"]
+        user.listed = await user.on(replicas[-1]).ask(user.objects.path)
+        return user.listed.names
 
     async def list_again(names, user):
-        user.listed = await must_list_again(user.on(replica), user.objects, user.listed, names)
+        user.listed = await must_list_again(user.on(replicas[-1]), user.objects, user.listed, names)
 
-    replica = await start_replica(views=three.without)
-    await three.each(first_list)
+    def resume(user):
+        return outcome(user.on(replicas[-1]), user.objects, user.listed.rv)
 
-    replica = await restarted(replica, three.with_views)
-    await three.each(partial(list_again, ["blue"]))
-    unaffected = await connect(replica).ask(config_maps.path)
+    replicas, both = [], ["blue", "red"]
+    fourth, fifth = SimpleNamespace(objects=config_maps, on=connect), await three.another()
+    await restart(three.without, d="red")
+    assert await three.each(first_list) == [both] * 3
+    assert [await first_list(fourth), await first_list(fifth)] == [["red"], both]
 
-    replica = await restarted(replica, three.without)
-    await three.each(partial(list_again, ["blue", "red"]))
-    assert await outcome(connect(replica), config_maps, unaffected.rv) is None
+    await restart(three.with_views, e="blue")
+    await asyncio.gather(three.each(partial(list_again, ["blue"])), list_again(["blue"], fourth))
 
-    replica = await restarted(replica, three.without)
-    resumed = await three.each(lambda user: outcome(user.on(replica), user.objects, user.listed.rv))
-    assert resumed == [None] * 3
+    await restart(three.without)
+    await asyncio.gather(three.each(partial(list_again, both)), list_again(both, fourth))
+
+    await restart(three.without)
+    assert [*await three.each(resume), await resume(fourth), await resume(fifth)] == [None] * 5
 
 
 async def test_across_reloads_while_no_watch_is_open(start_replica, connect, config_maps, metric):
@@ -129,16 +140,6 @@ async def test_given_a_view_on_one_replica_only(start_replica, three):
     await three.each(watch_everything)
     aware = await start_replica(views=three.with_views)
     await three.each(cross_over)
-
-
-async def test_a_user_who_had_two_views_in_turn(start_replica, connect, config_maps):
-    replica = await start_replica(views={})
-    listed = await connect(replica).ask(config_maps.path)
-    for name in ("a", None, "b", None):
-        replica.process.kill()
-        replica = await start_replica(views={name: blue_for("adm*")} if name else {})
-        names = ["blue"] if name else ["blue", "red"]
-        listed = await must_list_again(connect(replica), config_maps, listed, names)
 
 
 async def test_a_proxy_that_may_not_list_its_leases_serves_without_a_warning(

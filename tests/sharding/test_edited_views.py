@@ -63,9 +63,11 @@ async def test_noticing_edits_changes_nothing_else_about_a_read(replica, through
     blue = through(replica, "blue")
     leases = objects.leases(direct, coloured.namespace)
     assert (await blue.ask(leases.path, accept=TABLE)).route == "forward"
-    table = await blue.watch(coloured.path, accept=TABLE, timeoutSeconds=3)
+    table = await blue.watch(coloured.path, accept=TABLE)
     await coloured.touch("red")
-    assert [event["type"] for event in (await table.end()).events] == ["ADDED"]
+    await coloured.delete("blue")
+    await table.until(lambda: len(table.events) == 2)
+    assert [event["type"] for event in table.events] == ["ADDED", "DELETED"]
 
 
 async def test_while_replicas_disagree_no_watch_crosses_from_one_to_the_other(
@@ -105,9 +107,11 @@ async def test_trouble_with_its_own_lease_is_never_the_clients_answer(
     start_replica, scripted, through, coloured, metric
 ):
     with scripted.answer(500, OWN_LEASE):
-        replica = await start_replica(server=scripted.url, views=NARROW)
-        listed = await through(replica).ask(coloured.path)
-        resumed = await through(replica).ask(coloured.path, watch=1, resourceVersion=1)
+        replica = await start_replica(server=scripted.url, views={"v": NARROW["v"]})
+        listed, resumed = await asyncio.gather(
+            through(replica).ask(coloured.path),
+            through(replica).ask(coloured.path, watch=1, resourceVersion=1),
+        )
         assert (listed.status, resumed.status) == (503, 429)
 
     with scripted.answer(403, OWN_LEASE):
@@ -116,7 +120,7 @@ async def test_trouble_with_its_own_lease_is_never_the_clients_answer(
         watch = await through(replica).follow(coloured.path, listed.rv)
     await eventually(lambda: metric(replica, "view_unrecorded", view="v"), equals=0)
     warnings = [line for line in log_lines(replica) if line["level"] == "warning"]
-    assert [line["view"] for line in warnings if "--namespace" in line["message"]].count("v") == 1
+    assert [line["view"] for line in warnings if "--namespace" in line["message"]] == ["v"]
 
     with scripted.answer(429, OWN_LEASE) as refusal:
         scripted.cut(OWN_LEASE, watch=True)

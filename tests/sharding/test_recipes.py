@@ -113,7 +113,8 @@ async def test_following_an_in_place_resize(proxied, pods):
 
 async def test_an_event_driven_descheduler(direct, namespace, start_replica, connect):
     client = connect(await start_replica(cache={"bookmarkInterval": "1h"}))
-    nodes, names = objects.nodes(direct), [f"{namespace}-{number}" for number in range(10)]
+    # Few enough that one delivery is one chunk.
+    nodes, names = objects.nodes(direct), [f"{namespace}-{number}" for number in range(5)]
     options = {"onChange": "@scheduling", "labelSelector": namespace, "watch": 1}
     reply = await client.open(
         nodes.path, resourceVersion=await direct.revision(), coalesce="4s", **options
@@ -138,7 +139,7 @@ async def test_an_event_driven_descheduler(direct, namespace, start_replica, con
     while not whole:
         data, whole = await reply.content.readchunk()
         delivery += data
-    assert (delivery.count(b'"ADDED"'), delivery.count(b'"MODIFIED"')) == (10, 10)
+    assert (delivery.count(b'"ADDED"'), delivery.count(b'"MODIFIED"')) == (5, 5)
     assert b"00:00:01Z" not in delivery
 
     churned = await client.stream(
