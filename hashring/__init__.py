@@ -24,6 +24,7 @@ from hashring.ranges import (
     shard_range,
     subtract,
 )
+from hashring.recutting import recut
 from hashring.selector import NAMESPACE_FIELD, UID_FIELD, SelectorError, ShardSelector
 from hashring.weights import weigh, weight_of
 
@@ -45,6 +46,7 @@ __all__ = [
     "intersect",
     "merge",
     "overlaps",
+    "recut",
     "shard_index",
     "shard_range",
     "subtract",

@@ -42,6 +42,11 @@ class Objects:
             return hashes.end
         return (self._keys[after - 1] + self._keys[after] + 1) // 2
 
+    def last_before(self, end: int) -> int:
+        """Return the number of objects at the last key below ``end``."""
+        index = bisect_left(self._keys, end)
+        return self._before[index] - self._before[max(index - 1, 0)]
+
     def empty_stretches(self, narrowest: int) -> list[HashRange]:
         """Return the stretches between keys that are at least ``narrowest`` hashes wide."""
         return [
