@@ -19,7 +19,6 @@ class Reason(StrEnum):
     # The request itself.
     NOT_LIST_OR_WATCH = "not_list_or_watch", "only LIST and WATCH are cached"
     LEASE = "lease", "the view gives each shard or member its own copy of this Lease"
-    COORDINATOR = "coordinator", "another replica coordinates this view's members"
     WEBSOCKET = "websocket", "the connection is upgraded to another protocol"
     FORMAT = "format", "only the API server can write the format that the client asks for"
     TABLE = (

@@ -11,14 +11,14 @@ import orjson
 
 from proxy.config.load import find_view
 from proxy.config.model import Config
-from proxy.filters.placement import PLACEMENT_ANNOTATION, decode_placement
 from proxy.kube.media import JSON
 from proxy.kube.record import Record
 from proxy.kube.resource import Resource, api_root, qualified_name
 from proxy.kube.status import ApiError, SetupError
 from proxy.leases.requests import leases_path
+from proxy.members.definition import view_of
+from proxy.members.stored import RING_LABEL, read_ring
 from proxy.observe.ownership import Answer, among_members, among_shards
-from proxy.sharding.members.rules.stored import ANNOTATION, COORDINATES_LABEL, StoredRing
 from proxy.upstream.client import QUICK_SECONDS, Client, Unreachable
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
@@ -122,32 +122,29 @@ async def _among_members(
     client: Client, question: Question, resource: Resource, record: Record, *, quiet: bool
 ) -> list[Answer]:
     answers = []
-    for lease in await _coordinators_leases(client, question.proxy_namespace, quiet=quiet):
+    for lease in await _rings(client, question.proxy_namespace, quiet=quiet):
         metadata = lease["metadata"]
-        name, annotations = metadata["labels"][COORDINATES_LABEL], metadata.get("annotations", {})
+        name, annotations = metadata["labels"][RING_LABEL], metadata.get("annotations", {})
         if question.view not in (None, name):
             continue
         where = f"{metadata['namespace']}/{metadata['name']}"
         try:
-            view = decode_placement(name, annotations.get(PLACEMENT_ANNOTATION, ""))
-            ring = StoredRing.decode(annotations.get(ANNOTATION, ""))
+            ring = read_ring(annotations)
         except ValueError as problem:
             raise SetupError(f"cannot read the Lease {where}: {problem}") from None
-        declared = question.config.views.get(name)
-        if declared and declared.shards and not ring.has_owners:
-            continue  # It has gone over to fixed shards.
-        source = f"the Lease {where}, last renewed at {lease['spec'].get('renewTime')}"
-        answers.append(among_members(view, ring, source, resource, record))
+        # While a view is edited, objects are divided as its working members were told.
+        at_work = (each.definition for each in ring.members.values() if each.active)
+        if definition := ring.definitions.get(next(at_work, ring.definition)):
+            source = f"the Lease {where}"
+            answers.append(among_members(view_of(definition), ring, source, resource, record))
     return answers
 
 
-async def _coordinators_leases(
-    client: Client, namespace: str | None, *, quiet: bool
-) -> list[dict[str, Any]]:
+async def _rings(client: Client, namespace: str | None, *, quiet: bool) -> list[dict[str, Any]]:
     usual = (_ALL_LEASES, leases_path(_USUAL_NAMESPACE), leases_path(client.credentials.namespace))
     for path in [leases_path(namespace)] if namespace else usual:
         try:
-            async with client.open(path, {"labelSelector": COORDINATES_LABEL}) as reply:
+            async with client.open(path, {"labelSelector": RING_LABEL}) as reply:
                 return list(
                     orjson.loads(await asyncio.wait_for(reply.read(), QUICK_SECONDS))["items"]
                 )

@@ -6,10 +6,10 @@ from string import ascii_letters, digits
 from rich.console import Console
 from rich.text import Text
 
-from hashring import HashRange, coverage, equal_ranges, intersect, subtract
+from hashring import HashRange, coverage, equal_ranges, intersect
 from proxy.cli.printing import BAR_WIDTH, make_table
+from proxy.members.report import MemberReport, RingReport, Span
 from proxy.observe.faults import percent
-from proxy.sharding.members.report import MemberReport, RingReport, Span
 
 Mark = tuple[str, str]
 
@@ -17,12 +17,12 @@ _UNOWNED = ("·", "bold red")
 _COLORS = ("green", "cyan", "magenta", "blue", "yellow")
 
 
-def print_ring(console: Console, coordinator: str, ring: RingReport) -> None:
+def print_ring(console: Console, ring: RingReport) -> None:
     marks = list(zip(cycle(ascii_letters.swapcase() + digits), cycle(_COLORS), ring.members))
-    title = f"Members of view {ring.view} ({ring.handover} handover, coordinated by {coordinator})"
+    title = f"Members of view {ring.view}" + (ring.planner and f" (planned by {ring.planner})")
     table = make_table("", ("", "member", "phase"), ("ranges", "space", "objects", "watches"))
     table.title = None
-    table.add_column("handover")
+    table.add_column("note")
     for symbol, color, member in marks:
         table.add_row(
             Text(symbol, color),
@@ -32,7 +32,7 @@ def print_ring(console: Console, coordinator: str, ring: RingReport) -> None:
             percent(coverage(_hashes(member.ranges))),
             f"{member.objects:,}",
             f"{member.watches:,}",
-            _handover(member),
+            Text(_note(member)),
         )
     console.print(f"\n {title}\n", style="bold")
     owned = [((symbol, color), _hashes(member.ranges)) for symbol, color, member in marks]
@@ -55,13 +55,8 @@ def _bar(held: list[tuple[Mark, list[HashRange]]], unowned: list[HashRange]) -> 
     return [mark(cell) for cell in equal_ranges(BAR_WIDTH)]
 
 
-def _handover(member: MemberReport) -> str:
-    owned, planned = _hashes(member.ranges), _hashes(member.planned)
-    changes = {"gains": subtract(planned, owned), "gives": subtract(owned, planned)}
-    parts = [f"{verb} {percent(coverage(ranges))}" for verb, ranges in changes.items() if ranges]
-    if member.step:
-        parts.append(f"{member.step} for {member.handover_seconds:.0f}s")
-    return ", ".join(parts)
+def _note(member: MemberReport) -> str:
+    return member.step + (f" ({member.handover_seconds:.0f}s)" if member.handover_seconds else "")
 
 
 def _hashes(spans: list[Span]) -> list[HashRange]:

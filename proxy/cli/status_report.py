@@ -17,6 +17,7 @@ from proxy.observe.report import (
     Report,
     ShardSetReport,
     merge_declared_sets,
+    merge_rings,
     merge_shard_sets,
 )
 
@@ -41,7 +42,7 @@ def print_json(reports: dict[str, Report], faults: list[Fault]) -> None:
         "replicas": reports,
         "shardSets": shard_sets,
         "declaredSets": merge_declared_sets(reports.values()),
-        "rings": [ring for report in reports.values() for ring in report.rings],
+        "rings": merge_rings(reports.values()),
         "faults": [fault._asdict() for fault in faults],
     }
     print_document(msgspec.to_builtins(document))
@@ -55,9 +56,8 @@ def print_tables(reports: dict[str, Report], faults: list[Fault]) -> None:
         leading = "" if each.leading is None else f", {len(each.leading)} leading"
         counts = f"{each.count} shards declared, {len(each.watching)} watching{leading}"
         console.print(f"\n View {each.view}: {counts}")
-    for replica, report in reports.items():
-        for ring in report.rings:
-            print_ring(console, replica, ring)
+    for ring in merge_rings(reports.values()):
+        print_ring(console, ring)
     if faults:
         console.print("\n Faults", style="bold")
         console.print(*(f" {fault.message}" for fault in faults), sep="\n", style="red")

@@ -2,7 +2,6 @@
 
 import difflib
 import fnmatch
-import re
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import islice
@@ -11,7 +10,7 @@ from pathlib import Path
 from proxy.config.document import Value, parse_bool, parse_count, read_document, suggest
 from proxy.config.model import CacheSettings, Config, Limits
 from proxy.config.readers import duration_from, scalar
-from proxy.config.views import read_views
+from proxy.config.views import parse_pattern, read_views
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule
 from proxy.filters.views import View
@@ -97,12 +96,7 @@ class _Reader:
         return tuple(map(self._pattern, value.items()))
 
     def _pattern(self, value: Value) -> str:
-        pattern = value.scalar(str)
-        if not re.fullmatch(r"[-a-z0-9.*]+", pattern):
-            raise value.error(
-                f"{pattern!r} is not a resource; write it in lower case and plural, with its "
-                "group: pods, deployments.apps or '*.cluster.x-k8s.io'"
-            )
+        pattern = value.scalar(parse_pattern)
         self._patterns.append((value.place, pattern))
         return pattern
 

@@ -9,7 +9,7 @@ from itertools import combinations
 from typing import Any
 
 from hashring import ShardSelector
-from proxy.config.document import Value, parse_bool, parse_count, suggest
+from proxy.config.document import Value, parse_bool, parse_count, parse_document, suggest
 from proxy.config.readers import duration_from, scalar
 from proxy.filters.changes import MAX_PATHS, PRESETS, parse_watched
 from proxy.filters.coalesce import parse_window
@@ -20,20 +20,24 @@ from proxy.filters.shard import MAX_SHARDS, ShardTerm, parse_shard_key
 from proxy.filters.views import (
     BUILT_IN_VIEWS,
     UNSHARDED,
-    Handover,
     View,
     matches_user,
     parse_view_name,
+    shortened,
 )
 from proxy.kube.fields import parse_fields
 from proxy.kube.labels import is_subdomain, parse_labels
+from proxy.kube.status import SetupError
 
 MAX_USERS = 1000
 """In all views together. Each request without a view's prefix is compared with every one."""
 _MAX_RULES = 256
 """In one view, with those that it inherits. Each is compared with every other."""
 _MAX_HEIRS = 16
+VIEW_ANNOTATION = "shardwatch.io/view"
+MAX_CARRIED_BYTES = 16 * 2**10
 
+_LONGEST_NAME = 63
 _SERVICE_ACCOUNT = "system:serviceaccount:"
 
 Declared = Mapping[str, Mapping[str, Any]]
@@ -62,6 +66,47 @@ def read_views(value: Value, read_pattern: Callable[[Value], str]) -> dict[str, 
             raise body.error(problem)
     _check_users(declared)
     return views
+
+
+def carried_view_name(namespace: str, workload: str) -> str:
+    if len(name := f"{namespace}.{workload}") <= _LONGEST_NAME:
+        return name
+    namespace = shortened(namespace, _LONGEST_NAME // 2)
+    return f"{namespace}.{shortened(workload, _LONGEST_NAME - len(namespace) - 1)}"
+
+
+def parse_carried_view(text: str, name: str, namespace: str) -> View:
+    """Read the annotation of a Pod in this namespace, or raise a SetupError."""
+    if len(text.encode()) > MAX_CARRIED_BYTES:
+        raise SetupError(f"{VIEW_ANNOTATION} may have {MAX_CARRIED_BYTES} bytes")
+
+    def own_lease(text: str) -> tuple[str, str]:
+        if (lease := _parse_lease(text))[0] != namespace:
+            raise ValueError(f"{text!r} is not in the Pod's own namespace, {namespace}")
+        return lease
+
+    body = parse_document(text, VIEW_ANNOTATION)
+    readers: dict[str, Callable[[Value], object]] = {
+        "extends": lambda parent: parent,
+        "resources": partial(_rules, lambda key: key.scalar(parse_pattern)),
+        "leases": lambda leases: frozenset(item.scalar(own_lease) for item in leases.items()),
+        "members": _member_settings,
+    }
+    view = _resolve(name, {name: (own := body.record(readers))}, BUILT_IN_VIEWS.copy(), heirs=())
+    if not view.rules:
+        raise body.error("the view has no rules; give it `extends: by-namespace`, or `resources`")
+    if problem := _contradiction(view, own):
+        raise body.error(problem)
+    return view
+
+
+def parse_pattern(text: str) -> str:
+    if not re.fullmatch(r"[-a-z0-9.*]+", text):
+        raise ValueError(
+            f"{text!r} is not a resource; write it in lower case and plural, with its "
+            "group: pods, deployments.apps or '*.cluster.x-k8s.io'"
+        )
+    return text
 
 
 def _resolve(name: str, declared: Declared, views: dict[str, View], heirs: tuple[str, ...]) -> View:
@@ -101,12 +146,6 @@ def _contradiction(view: View, own: Mapping[str, Any]) -> str | None:
     for key in ("members", "shards"):
         if own.get(key) and not view.sharded:
             return f"`{key}` needs a rule with shardBy, or `extends: by-namespace`"
-    if view.takes_members and not view.leases and view.members.handover != Handover.LIVE:
-        return (
-            "members are restarted through their Lease, so list it under `leases`; or, if the "
-            "controller destroys nothing when an object leaves its cache, set "
-            "`members: {handover: live}`"
-        )
     return None
 
 
@@ -219,10 +258,10 @@ def _parse_user(text: str) -> str:
     return text
 
 
-def _parse_handover(text: str) -> Handover:
-    if text not in (choices := [each.value for each in Handover]):
-        raise ValueError(f"unknown handover {text!r}; {suggest(text, choices)}")
-    return Handover(text)
+def _parse_handover(text: str) -> str:
+    if text not in ("restart", "live"):
+        raise ValueError(f"unknown handover {text!r}; there is only restart")
+    return text
 
 
 def _parse_shard_count(text: str) -> int:

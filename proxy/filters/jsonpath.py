@@ -65,6 +65,8 @@ class _Where:
 @dataclass(frozen=True, slots=True)
 class JsonPath:
     steps: tuple[_Key | _Index | _Every | _Where, ...]
+    source: str | tuple[str, ...] = field(compare=False)
+    """The text that it was read from, or the keys that it was made of."""
     _hash: int = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -96,11 +98,11 @@ class JsonPath:
             position = match.end()
         if len(steps) > MAX_STEPS:
             raise ValueError(f"a path may have {MAX_STEPS} steps, and {text!r} has {len(steps)}")
-        return cls(tuple(steps))
+        return cls(tuple(steps), text)
 
     @classmethod
     def of_keys(cls, *keys: str) -> Self:
-        return cls(tuple(_Key(key) for key in keys))
+        return cls(tuple(_Key(key) for key in keys), keys)
 
     def values(self, document: Any) -> list[Any]:
         found = [document]

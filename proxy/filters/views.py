@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from fnmatch import fnmatchcase
 
 from hashring import HashRange
@@ -29,20 +28,14 @@ _VALID_FORMS = (
 )
 
 
-class Handover(StrEnum):
-    """How a range moves from one member to another."""
-
-    RESTART = "restart"
-    LIVE = "live"
-
-
 @dataclass(frozen=True, slots=True)
 class MemberSettings:
-    handover: Handover = Handover.RESTART
+    handover: str = "restart"
+    """A file may also say `live`, which means the same."""
     timeout: float | None = None
     """How long a silent member keeps its ranges. None stands for its Lease's duration, or 15 s."""
     delay: float = 30
-    """How long the members must stay the same before a restart is planned."""
+    """How long a missing Pod is waited for, and members that no workload counts must stay."""
     settle: float = 0.5
     """How long an informer's lister may trail its watch."""
 
@@ -59,6 +52,12 @@ class View:
     members: MemberSettings = MemberSettings()
     shards: int | None = None
     """How many fixed shards there should be, if that is declared."""
+    pause_rules: tuple[PauseRule, ...] | None = None
+    """Those that a member was bound under. None stands for the config's."""
+
+    @property
+    def carried(self) -> bool:
+        return is_carried(self.name)
 
     @property
     def sharded(self) -> bool:
@@ -66,7 +65,7 @@ class View:
 
     @property
     def takes_members(self) -> bool:
-        return self.sharded and bool(self.leases or self.users)
+        return self.sharded and bool(self.leases or self.users or self.carried)
 
     def names(self, user_name: str) -> bool:
         """Whether `users` lists this user."""
@@ -105,6 +104,11 @@ class View:
         return digest([of_rules, sorted(self.users)]) if self.users else of_rules
 
 
+def is_carried(view_name: str) -> bool:
+    """Whether Pods carry the view in an annotation. A name in the config file has no dot."""
+    return "." in view_name
+
+
 def matches_user(pattern: str, user_name: str) -> bool:
     """Only `*` is special, since a user's name may hold `?` or `[`."""
     return fnmatchcase(user_name, re.sub(r"[?[]", r"[\g<0>]", pattern))
@@ -131,7 +135,7 @@ class Viewpoint:
     shard: Shard | None = None
     member: str = ""
     ranges: tuple[HashRange, ...] = ()
-    """What a member owns at the moment. A fixed shard's range follows from its number."""
+    """A member's share. A fixed shard's range follows from its number."""
 
     def __post_init__(self) -> None:
         name = self.view.name
@@ -179,10 +183,13 @@ def member_prefix(view_name: str, member: str) -> str:
     return f"/views/{view_name}/members/{member}"
 
 
-def split_prefix(raw_path: str, views: Mapping[str, View]) -> tuple[Viewpoint | None, str]:
+def split_prefix(
+    raw_path: str, views: Mapping[str, View], for_members: Mapping[str, View]
+) -> tuple[Viewpoint | None, str]:
     """Return the viewpoint that a path starts with, if any, and the API server's path after it."""
     if not (match := _PREFIX.match(raw_path)):
         return None, raw_path
+    views = views if match["member"] is None else for_members
     if match["name"] not in views:
         raise not_found(f"there is no view {match['name']!r}; there are {', '.join(sorted(views))}")
     try:

@@ -4,13 +4,18 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from hashring import coverage
+from proxy.members.core.durations import STUCK
+from proxy.members.report import RingReport, WaitReport
 from proxy.observe.advice.evidence import merge_evidence
 from proxy.observe.advice.objections import harm_done
-from proxy.observe.report import DeclaredSetReport, Report, merge_declared_sets, merge_shard_sets
-from proxy.sharding.members.report import RingReport
-
-STUCK_SECONDS = {"live": 60, "restart": 360}
-"""By the kind of handover. The kubelet may wait five minutes before it restarts a container."""
+from proxy.observe.report import (
+    DeclaredSetReport,
+    Report,
+    merge_declared_sets,
+    merge_rings,
+    merge_shard_sets,
+)
 
 _MOST_NAMED = 10
 
@@ -38,10 +43,11 @@ def find_faults(reports: Collection[Report]) -> Iterator[Fault]:
     for view, conduct in merge_evidence(e for replica in reports for e in replica.conduct).items():
         for harm in harm_done(conduct):
             yield Fault("ShardwatchHarmSeen", f"{harm.kind} in view {view}: {harm.reason}")
-    rings = [ring for replica in reports for ring in replica.rings]
+    rings = merge_rings(reports)
     expected = {view for replica in reports for view in replica.member_views}
-    for view in sorted(expected - {ring.view for ring in rings}):
-        message = f"no coordinator: none of these replicas coordinates the members of view {view}"
+    for view in sorted(expected - {ring.view for ring in rings if not ring.problem}):
+        why = next((f": {ring.problem}" for ring in rings if ring.view == view), "")
+        message = f"no coordinator: none of these replicas can keep the shares of view {view}{why}"
         yield Fault("ShardwatchNoCoordinator", message)
     for ring in rings:
         yield from _ring_faults(ring)
@@ -49,14 +55,18 @@ def find_faults(reports: Collection[Report]) -> Iterator[Fault]:
 
 def _ring_faults(ring: RingReport) -> Iterator[Fault]:
     if ring.unowned:
-        message = f"gap: in view {ring.view}, no member owns {percent(ring.unowned_ratio)}"
+        waits = "".join(f". {describe_wait(wait)}" for wait in ring.waits[:_MOST_NAMED])
+        message = f"gap: in view {ring.view}, no member owns {percent(ring.unowned_ratio)}{waits}"
         yield Fault("ShardwatchRangeUnowned", message)
     for member in ring.members:
-        if member.handover_seconds > STUCK_SECONDS[ring.handover]:
-            waiting = f"{member.name} has been {member.step} for {member.handover_seconds:.0f}s"
-            yield Fault(
-                "ShardwatchHandoverStuck", f"stuck handover: in view {ring.view}, {waiting}"
-            )
+        if member.blind or member.handover_seconds > STUCK:
+            message = f"stuck handover: in view {ring.view}, {member.name} {member.step}"
+            yield Fault("ShardwatchHandoverStuck", message)
+
+
+def describe_wait(wait: WaitReport) -> str:
+    part = percent(coverage(span.hashes for span in wait.ranges))
+    return f"{part} has waited {wait.seconds:.0f}s for {wait.waits_for}"
 
 
 def percent(ratio: float) -> str:

@@ -8,9 +8,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from hashring import coverage
 from proxy.feeds.pool import Pool
+from proxy.members.core.state import Phase
 from proxy.observe.advice.objections import harm_done
 from proxy.observe.report import SLICES, DeclaredSetReport, Report, ShardSetReport
-from proxy.sharding.members.rules.stored import Phase
 
 _FEED_GAUGES = {
     "feed_ready": ("ready", "Whether the feed has loaded and can serve."),
@@ -64,14 +64,14 @@ def sharding_metrics(state: Report) -> Iterator[Metric]:
 
 
 def _ring_metrics(state: Report) -> Iterator[Metric]:
-    """Only a view's coordinator reports its ring, so take the `max` over replicas."""
-    coordinating = _gauge("coordinator", "Whether this replica coordinates the members.", "view")
+    """Every replica reports each ring, so take the `max` over replicas."""
+    coordinating = _gauge("coordinator", "Whether this replica plans the members' shares.", "view")
     members = _gauge("members", "Members in each phase.", "view", "phase")
     unowned = _gauge("ring_unowned_ratio", "Hash space in which no member may write.", "view")
     moving = _gauge("handover_seconds", "The age of the oldest handover, or 0.", "view", "handover")
     objects = _gauge("member_objects", "Cached objects in a member's ranges.", "view", "member")
     space = _gauge("member_space_ratio", "A member's part of the hash space.", "view", "member")
-    coordinated = {ring.view for ring in state.rings}
+    coordinated = {ring.view for ring in state.rings if ring.plans}
     for view in sorted({*state.member_views, *coordinated}):
         coordinating.add_metric([view], view in coordinated)
     for ring in state.rings:

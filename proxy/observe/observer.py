@@ -11,6 +11,7 @@ from proxy.config.model import Config
 from proxy.feeds.pool import Pool
 from proxy.filters.shard import Shard
 from proxy.filters.views import View
+from proxy.members.rings import Rings
 from proxy.observe.advice.census import take_census
 from proxy.observe.advice.evidence import HARM_SECONDS, Evidence
 from proxy.observe.advice.recorder import NO_VIEW, Recorder
@@ -20,7 +21,6 @@ from proxy.routes.access import Access
 from proxy.routes.call import Call
 from proxy.routes.read import Read
 from proxy.routes.watches import Watches
-from proxy.sharding.members.dispatch import Dispatcher
 from proxy.upstream.client import Client
 from proxy.upstream.discovery import Discovery
 
@@ -39,7 +39,7 @@ class Observer:
     ) -> None:
         self.leaders = leaders
         """The fixed shards whose claims to a Lease this replica has confirmed."""
-        self.dispatcher: Dispatcher | None = None
+        self.rings: Rings | None = None
         """Set once it has been made, which needs this observer's watches."""
         self._shard_sets = ShardSets()
         self.config = config
@@ -85,9 +85,9 @@ class Observer:
         sharded = (each for each in self._recorder.memories().values() if each.view.sharded)
         state.conduct = [each.evidence(time.monotonic() - HARM_SECONDS) for each in sharded]
         state.declared_sets = self._declared_sets()
-        if self.dispatcher:
-            state.rings = self.dispatcher.reports()
-            state.member_views = self.dispatcher.views_in_use()
+        if self.rings:
+            state.rings = self.rings.reports()
+            state.member_views = self.rings.in_use()
         return state
 
     def _declared_sets(self) -> list[DeclaredSetReport]:

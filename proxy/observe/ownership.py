@@ -10,8 +10,8 @@ from proxy.filters.views import View
 from proxy.kube.record import Record
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
+from proxy.members.core.state import Phase, Ring, holds
 from proxy.observe.advice.census import value_of_key
-from proxy.sharding.members.rules.stored import Phase, Ranges, StoredRing
 
 
 class Answer(NamedTuple):
@@ -30,22 +30,21 @@ def among_shards(view: View, count: int, resource: Resource, record: Record) -> 
 
 
 def among_members(
-    view: View, ring: StoredRing, source: str, resource: Resource, record: Record
+    view: View, ring: Ring, source: str, resource: Resource, record: Record
 ) -> Answer:
     place = _place(view, "member", resource, record)
     if isinstance(place, Answer):
         return place
     hashed, why = place
-    writer = _holder({name: each.granted for name, each in ring.members.items()}, hashed)
-    heir = _holder(ring.target, hashed)
-    reasons = [why]
+    writer, reasons = ring.owner_of(hashed), [why]
     if writer:
-        reasons.append(f"That is in {_span(writer[1])}.")
-        if ring.members[writer[0]].phase is Phase.LEAVING:
-            reasons.append("That member has been told to restart, and works until it exits.")
-    if heir and (not writer or heir[0] != writer[0]):
-        reasons.append(f"Its range is on its way to the member {heir[0]}.")
-    verdict = f"belongs to the member {writer[0]}" if writer else "has no owner at the moment"
+        reasons += (f"That is in {_span(each)}." for each in writer.share if hashed in each)
+        if writer.phase is Phase.LEAVING:
+            reasons.append("That member is being ended, and works until it exits.")
+    for heir in ring.members.values():
+        if heir.phase is Phase.WAITING and holds(heir.share, hashed):
+            reasons.append(f"Its range is on its way to the member {heir.name}.")
+    verdict = f"belongs to the member {writer.name}" if writer else "has no owner at the moment"
     return Answer(_text(view, resource, record, verdict, *reasons, f"From {source}."), not writer)
 
 
@@ -76,10 +75,6 @@ def _is_hidden(view: View, resource: Resource, record: Record) -> bool:
         selection = combine([selectors], resource=resource, namespace="", pause_rules=())
         return not selection.filter.matches(record)
     return False
-
-
-def _holder(ranges: dict[str, Ranges], hashed: int) -> tuple[str, HashRange] | None:
-    return next(((name, r) for name, held in ranges.items() for r in held if hashed in r), None)
 
 
 def _span(hashes: HashRange) -> str:

@@ -8,10 +8,10 @@ import msgspec
 from hashring import SPACE, HashRange, coverage, gaps, overlaps
 from proxy.feeds.pool import Pool
 from proxy.kube.media import PROTOBUF
+from proxy.members.report import RingReport
 from proxy.observe.advice.evidence import Evidence
 from proxy.observe.coverage import ShardSets
 from proxy.routes.watches import Watches
-from proxy.sharding.members.report import RingReport
 
 SLICES = 64
 
@@ -104,9 +104,8 @@ class Report(msgspec.Struct, rename="camel"):
     conduct: list[Evidence] = []
     """What the clients of each sharded view have done of late."""
     rings: list[RingReport] = []
-    """Of the views that this replica coordinates."""
     member_views: list[str] = []
-    """The views that some replica should be coordinating."""
+    """The views that have members, or have had them."""
 
 
 def report(pool: Pool, watches: Watches, watched: ShardSets) -> Report:
@@ -144,6 +143,14 @@ def merge_shard_sets(reports: Iterable[Report]) -> list[ShardSetReport]:
         key = each.resource, each.view, each.key
         merged.setdefault(key, ShardSetReport(*key, [])).ranges += each.ranges
     return [merged[key] for key in sorted(merged)]
+
+
+def merge_rings(reports: Iterable[Report]) -> list[RingReport]:
+    """Every replica reports each ring. The one that plans has counted its objects."""
+    rings = sorted(
+        (r for each in reports for r in each.rings), key=lambda r: (not r.problem, r.plans)
+    )
+    return list(dict(sorted({ring.view: ring for ring in rings}.items())).values())
 
 
 def merge_declared_sets(reports: Iterable[Report]) -> list[DeclaredSetReport]:

@@ -59,7 +59,7 @@ async def understand(call: Call, discovery: Discovery, config: Config) -> Read |
         [asked, viewed],
         resource=resource,
         namespace=info.namespace if resource.namespaced else "",
-        pause_rules=config.pause_rules,
+        pause_rules=(call.viewpoint and call.viewpoint.view.pause_rules) or config.pause_rules,
     )
     filtered = has_own or viewed != Criteria()
     if filtered and "Upgrade" in call.http.headers and not is_websocket_watch(call):

@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -24,7 +23,6 @@ from proxy.server.parts import Parts, assemble
 from proxy.server.reload import follow_config
 from proxy.server.tls import ServingTls
 from proxy.server.tls_secret import TlsSecret
-from proxy.sharding.members.election import Endpoint
 from proxy.upstream.client import (
     Client,
     Unreachable,
@@ -62,10 +60,10 @@ async def serve(credentials: Credentials, options: Options) -> None:
             own=own,
             forwarder=Forwarder(callers, asks_for_certificates=client_ca is not None),
             discovery=discovery,
-            serving_key=lambda: tls.key,
-            endpoint=partial(_endpoint, options.advertise_address or listening, tls),
+            address=str(options.advertise_address or listening),
         )
         stack.callback(asyncio.create_task(parts.records.mirror.run()).cancel)
+        stack.push_async_callback(parts.rings.close)
         await parts.definitions.start()
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -76,13 +74,13 @@ async def serve(credentials: Credentials, options: Options) -> None:
         await connections.listen(stack, _application(parts), api_socket, context)
 
         async def after_reload() -> None:
+            parts.rings.reloaded()
             parts.definitions.reloaded()
             with suppress(ApiError):
                 await _warn_of_unmatched_patterns(discovery, config)
 
         chores = [tls.keep_current(), measure_loop_lag(), parts.definitions.run()]
         chores.append(parts.observer.run())
-        parts.dispatcher.start()
         if options.config_file:
             chores.append(follow_config(options.config_file, config, after_reload))
         for chore in chores:
@@ -98,11 +96,7 @@ async def serve(credentials: Credentials, options: Options) -> None:
         )
         await stop.wait()
         logs.info("shutting down", watchers=parts.watches.counts.total())
-        await asyncio.gather(parts.dispatcher.resign(), parts.watches.drain(options.shutdown_grace))
-
-
-def _endpoint(address: Address, tls: ServingTls) -> Endpoint:
-    return Endpoint("" if address.is_wildcard else str(address), tls.fingerprint.hex())
+        await parts.watches.drain(options.shutdown_grace)
 
 
 def _application(parts: Parts) -> web.Application:

@@ -10,16 +10,18 @@ from aiohttp import web
 
 from hashring import SPACE, HashRange
 from proxy import logs, metrics
-from proxy.auth.identity import User, identify
+from proxy.auth.identity import identify
 from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.config.model import Config
 from proxy.filters.parameters import own_parameters
-from proxy.filters.views import SELF, Viewpoint, split_prefix
+from proxy.filters.views import Viewpoint, split_prefix
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.kube.status import ApiError, bad_request, too_many_requests, unavailable
 from proxy.leases.redirect import renamed_read
 from proxy.leases.seat import Seat
+from proxy.members.identity import Placer, Role
+from proxy.members.requests import MemberRequests
 from proxy.reasons import Reason
 from proxy.routes.call import Call, Route, status_response
 from proxy.routes.forward import Forwarder
@@ -29,9 +31,6 @@ from proxy.routes.relay import raise_if_refused
 from proxy.routes.stream import Stalled
 from proxy.server.access_log import CALL
 from proxy.server.connections import wait_in_line
-from proxy.sharding.members.identity import default_viewpoint, named_member, pod_of
-from proxy.sharding.members.members import Members
-from proxy.sharding.members.rules.stored import Pod
 from proxy.upstream.discovery import Discovery
 from proxy.views.reads import ViewReads
 from proxy.views.shards import FixedShards
@@ -50,7 +49,8 @@ class Handler:
     reads: Reads
     view_reads: ViewReads
     shards: FixedShards
-    members: Members
+    placer: Placer
+    members: MemberRequests
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         try:
@@ -59,9 +59,11 @@ class Handler:
             return status_response(refusal)
         try:
             await wait_in_line(call)
-            call, pod = await self._recognize(call)
-            request[CALL] = call
-            return await self._answer(call, pod)
+            role = None
+            if self.placer.may_have_a_view(call):
+                call, role = await self.placer.place(call)
+                request[CALL] = call
+            return await self._answer(call, role)
         except ApiError as refusal:
             error = self.forwarder.explained(call, refusal)
         except web.HTTPRequestEntityTooLarge:
@@ -92,50 +94,20 @@ class Handler:
         if not target.startswith("/"):
             raise bad_request("the request's target must be a path")
         raw_path, _, raw_query = target.partition("?")
-        viewpoint, path = split_prefix(raw_path, self.config.views)
+        viewpoint, path = split_prefix(
+            raw_path, self.config.views, self.placer.rings.views_for_members
+        )
         tls = request.get_extra_info("ssl_object")
         certificate = tls and tls.getpeercert(binary_form=True)
-        caller = self.members.vouched_for(request) or identify(request.headers, certificate)
+        caller = identify(request.headers, certificate)
         query = Query(raw_query)
         info = parse_request(request.method, path, query)
         return Call(request, caller, viewpoint, path, raw_query, query, info)
 
-    async def _recognize(self, call: Call) -> tuple[Call, Pod | None]:
-        """Give a view's users their view, and a member its name and its Pod."""
-        viewpoint = call.viewpoint
-        if viewpoint and viewpoint.member:
-            user = await self._user_of(
-                call, needed=viewpoint.view.users or viewpoint.member == SELF
-            )
-        elif not viewpoint and any(view.users for view in self.config.views.values()):
-            user = await self._user_of(call, needed=True)
-            if not (view := user and self.config.view_of_user(user.name)):
-                return call, None
-            viewpoint = default_viewpoint(view)
-        else:
-            return call, None
-        if viewpoint.member:
-            viewpoint = named_member(viewpoint, user)
-        return replace(call, viewpoint=viewpoint), pod_of(user)
-
-    async def _user_of(self, call: Call, *, needed: object) -> User | None:
-        """None for a caller that only the API server can name."""
-        try:
-            call.outcome.user = await self.reviewer.recognize(call.caller)
-        except CannotReview as problem:
-            if needed and problem.reason is not Reason.UNKNOWN_TOKEN:
-                # Served without its view, the caller would see what belongs to others.
-                raise unavailable("shardwatch cannot tell whether a view lists this user") from None
-        except ApiError as error:
-            # The API server lets even unknown callers ask for some paths, such as /healthz.
-            if error.code != 401 or call.viewpoint:
-                raise
-        return call.outcome.user
-
-    async def _answer(self, call: Call, pod: Pod | None) -> web.StreamResponse:
+    async def _answer(self, call: Call, role: Role | None) -> web.StreamResponse:
         info, viewpoint = call.info, call.viewpoint
         own = [] if info.is_proxied else own_parameters(call.query)
-        if not info.canonical and (own or viewpoint):
+        if not info.canonical and (own or viewpoint or role):
             raise bad_request("a filtered request's path may have no empty, '.' or '..' segment")
         seat = None
         if viewpoint and viewpoint.view.sharded:
@@ -143,8 +115,8 @@ class Handler:
         if info.reads_collection and info.canonical:
             call = renamed_read(call, seat) if seat else call
             access, read = await self.reads.admit(call)
-            if viewpoint and viewpoint.member:
-                return await self.members.read(call, viewpoint, pod, access, read)
+            if role:
+                return await self.members.read(call, role, access, read)
             return await self.view_reads.serve(call, access, read)
         if own:
             raise bad_request(
@@ -154,8 +126,8 @@ class Handler:
         if viewpoint and info.verb == "deletecollection":
             await self._check_collection_delete(call, viewpoint)
         call.note_route(Route.FORWARD, Reason.NOT_LIST_OR_WATCH)
-        if viewpoint and viewpoint.member:
-            return await self.members.forward(call, viewpoint, pod)
+        if role:
+            return await self.members.forward(call, role)
         if seat:
             return await self.shards.forward(call, seat)
         return await self.forwarder.forward(call)

@@ -1,9 +1,7 @@
 """Putting the proxy's parts together."""
 
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from functools import partial
 
 from proxy.auth.reviews import Reviewer
 from proxy.feeds.pool import Pool
@@ -11,6 +9,12 @@ from proxy.leases.copies import Leases
 from proxy.leases.gates import Gates
 from proxy.leases.records import Records
 from proxy.leases.requests import as_proxy
+from proxy.members.census import Census
+from proxy.members.fence import Locator
+from proxy.members.identity import Placer
+from proxy.members.pods import Profiles
+from proxy.members.requests import MemberRequests
+from proxy.members.rings import Rings
 from proxy.observe.health import Health
 from proxy.observe.observer import Observer
 from proxy.routes.forward import Forwarder
@@ -19,13 +23,6 @@ from proxy.routes.watches import Watches
 from proxy.server.access_log import AccessLog
 from proxy.server.handler import Handler
 from proxy.server.options import Options
-from proxy.sharding.members.census import Census
-from proxy.sharding.members.coordination import Coordination
-from proxy.sharding.members.dispatch import Dispatcher
-from proxy.sharding.members.election import Endpoint
-from proxy.sharding.members.fence import Locator
-from proxy.sharding.members.members import Members
-from proxy.sharding.members.peers import Peers
 from proxy.upstream.client import Client
 from proxy.upstream.discovery import Discovery
 from proxy.views.definitions import Definitions
@@ -46,7 +43,7 @@ class Parts:
     watches: Watches
     records: Records
     definitions: Definitions
-    dispatcher: Dispatcher
+    rings: Rings
 
 
 def assemble(
@@ -56,10 +53,9 @@ def assemble(
     own: Client,
     forwarder: Forwarder,
     discovery: Discovery,
-    serving_key: Callable[[], bytes],
-    endpoint: Callable[[], Endpoint],
+    address: str,
 ) -> Parts:
-    """`own` asks in the proxy's name, and `endpoint` says where other replicas reach this one."""
+    """`own` asks in the proxy's name, and `address` names this replica in `status`."""
     config = options.config
     reviewer = Reviewer(own)
     pool = Pool(own.credentials, discovery, config, keeps_twins=options.protobuf)
@@ -78,29 +74,14 @@ def assemble(
     )
     definitions = Definitions(records, KnownUsers(config, watches), config)
     view_reads = ViewReads(reads=reads, forwarder=forwarder, definitions=definitions, gates=gates)
-    dispatcher = Dispatcher(
-        config=config,
-        new_coordination=partial(
-            Coordination,
-            config=config,
-            request=as_proxy(own),
-            namespace=options.namespace,
-            census=Census(pool, discovery, config),
-            endpoint=endpoint,
-        ),
-        forwarder=forwarder,
-        watches=watches,
-        peers=Peers(serving_key),
-    )
-    stack.push_async_callback(dispatcher.close)
-    observer.dispatcher = dispatcher
-    members = Members(
-        dispatcher=dispatcher,
-        serve_read=view_reads.serve,
+    rings = Rings(own, records, config, Census(pool, discovery, config), watches, address)
+    observer.rings = rings
+    members = MemberRequests(
+        rings=rings,
+        reads=reads,
         reviewer=reviewer,
         forwarder=forwarder,
         leases=leases,
-        gates=gates,
         locator=Locator(pool, discovery, forwarder),
     )
     handler = Handler(
@@ -111,9 +92,8 @@ def assemble(
         reads=reads,
         view_reads=view_reads,
         shards=FixedShards(leases, definitions),
+        placer=Placer(config, reviewer, rings, Profiles(own)),
         members=members,
     )
     access_log, health = AccessLog(reviewer, observer.answered), Health(pool, watches, observer)
-    return Parts(
-        handler, access_log, health, observer, pool, watches, records, definitions, dispatcher
-    )
+    return Parts(handler, access_log, health, observer, pool, watches, records, definitions, rings)

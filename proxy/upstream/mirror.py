@@ -154,7 +154,7 @@ class Mirror(Generic[T]):
 
     async def _watch(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)
-        parameters = {
+        parameters: Parameters = {
             **self._parameters,
             "watch": "true",
             "allowWatchBookmarks": "true",

@@ -1,0 +1,126 @@
+"""Saying, for `status`, whom each wait is for and what would end it."""
+
+from dataclasses import dataclass, field
+
+from hashring import HashRange, intersect, subtract
+from proxy.members.core.draft import Draft
+from proxy.members.core.population import Population, takes_part
+from proxy.members.core.state import Cause, Ending, Member, Phase
+
+CAUSES = {
+    Cause.SHARES: "the shares change",
+    Cause.VIEW: "its view has changed",
+    Cause.SILENT: "it has been silent for too long",
+    Cause.BLIND: "its watches hang on a replica of the proxy that has died",
+    Cause.STRANGER: "it holds objects from before it had a share",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    text: str
+    seconds: float = 0
+    """How long the handover that it describes has taken. Zero if there is none."""
+    blind: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Ranges that have no owner."""
+
+    ranges: list[HashRange]
+    member: str
+    seconds: float
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    notes: dict[str, Note] = field(default_factory=dict)
+    waits: list[Wait] = field(default_factory=list)
+
+
+def explain(draft: Draft, population: Population) -> Explanation:
+    notes = {}
+    for key, member in draft.members.items():
+        if text := _about(draft, key, member):
+            moving = member.phase is Phase.LEAVING or (
+                member.phase is Phase.WAITING and member.share
+            )
+            blind = member.active and bool(draft.signs(key).blind_for)
+            notes[key] = Note(text, draft.in_phase(key) if moving else 0, blind)
+
+    waits, unowned = [], draft.ring.unowned()
+    idle = [(key, each) for key, each in draft.members.items() if not each.active or each.stranger]
+    for key, member in sorted(idle, key=lambda pair: pair[1].phase is Phase.GONE):
+        if ranges := intersect(member.share, unowned):
+            unowned = subtract(unowned, ranges)
+            text = f"{member.name}, which {notes[key].text}"
+            if member.phase is Phase.GONE:
+                text = f"a successor to {text}; {_remedy(draft, population)}"
+            waits.append(Wait(ranges, member.name, _unowned_for(draft, ranges), text))
+    if unowned and draft.current:
+        text = f"a new member; {_remedy(draft, population)}"
+        waits.append(Wait(unowned, "", _unowned_for(draft, unowned), text))
+    return Explanation(notes, waits)
+
+
+def _unowned_for(draft: Draft, ranges: list[HashRange]) -> float:
+    return max(draft.lasted("unowned", end) for each in ranges for end in (each.start, -each.end))
+
+
+def _about(draft: Draft, key: str, member: Member) -> str:
+    """What follows "It" in a sentence."""
+    cause = f", as {CAUSES[member.cause]}" if member.cause else ""
+    obstacle = f"cannot be evicted ({member.obstacle})" if member.obstacle else ""
+    if draft.terminating(member):
+        return f"is being deleted{cause}"
+    if member.ending is Ending.EVICT:
+        return f"is being evicted{cause}"
+    if member.ending is Ending.REFUSE:
+        return f"is refused its Lease until it restarts{cause}" + (obstacle and f", and {obstacle}")
+    if member.phase is Phase.GONE:
+        return f"has gone{cause}"
+    if member.phase is Phase.WAITING:
+        return _about_waiting(draft, key, member)
+    if draft.signs(key).blind_for:
+        return "has watches that hang on a replica of the proxy that has died"
+    if member.stays:
+        return f"does not exit without its Lease, and {obstacle or 'must be replaced'}"
+    return obstacle
+
+
+def _about_waiting(draft: Draft, key: str, member: Member) -> str:
+    if draft.restarting(member):
+        return "keeps its share while its container restarts; see its logs"
+    if member.pod and not takes_part(draft, member.pod.workload):
+        return (
+            "belongs to a second workload that has not asked for the Lease; if it never does, "
+            "annotate its Pods with shardwatch.io/role: observer"
+        )
+    if hint := draft.signs(key).hint:
+        return hint
+    if not member.share:
+        return "stands by for a share"
+    if not draft.ready(member):
+        return "has not asked for its Lease yet"
+    blockers = [draft.members[other].name for other in draft.blockers(member, member.share)]
+    if names := [*blockers, *draft.outsiders(member)]:
+        return f"waits for the end of {', '.join(names[:3])}" + " and others" * (len(names) > 3)
+    return "is being sent the last writes in its share"
+
+
+def _remedy(draft: Draft, population: Population) -> str:
+    workloads = ", ".join(name.partition("/")[2] for name in sorted(draft.ring.workloads))
+    if not population.present:
+        return f"no Pod of {workloads} has joined" if workloads else "no member is running"
+    if population.missing and population.counted:
+        absent = f"{population.missing} of the Pods of {workloads} have not joined"
+    elif population.changing:
+        absent = f"the rollout of {workloads} is not over"
+    else:
+        absent = "the others are being given new shares" if population.counted else "none has come"
+    if population.overdue:
+        return f"{absent}, and the others take over only if they can be ended"
+    delay = draft.current.delay if draft.current else 0
+    return f"{absent}; if that lasts {delay:g}s, the others restart to take over"

@@ -1,0 +1,222 @@
+"""Cutting the shares, dealing them out, and ending members in a chain to make room."""
+
+from hashring import HashRange, gaps, imbalance, recut
+from hashring.recutting import LIMIT
+from proxy.members.core import durations
+from proxy.members.core.draft import Draft
+from proxy.members.core.facts import CountObjects
+from proxy.members.core.population import Population
+from proxy.members.core.roster import can_be_refused, end
+from proxy.members.core.state import Cause, Definition, Ending, Member, Phase, Share, overlap
+
+_MOST_ENDED_FOR_ONE = 5
+_FEWEST_OBJECTS = 8
+"""Below this many objects a member, no imbalance is worth a handover."""
+_WORTHWHILE_GAIN = 0.9
+
+
+class Planner:
+    def __init__(self, draft: Draft, population: Population, definition: Definition) -> None:
+        self.placed: set[str] = set()
+        """The members whose share is the one that the plan has for them. Others are misfits."""
+        self._draft, self._population, self._definition = draft, population, definition
+        self._members = draft.members
+        self._ended: list[str] = []
+
+    def plan(self) -> None:
+        self._deal()
+        if (plan := self._next_plan()) != self._draft.ring.plan:
+            self._draft.set(plan=plan)
+            self._deal()
+        if self._population.overdue or not self._population.missing:
+            self._make_room()
+        self._update_wariness()
+
+    # Cutting
+
+    def _next_plan(self) -> tuple[Share, ...]:
+        population, plan = self._population, self._draft.ring.plan
+        if not population.present:
+            return plan if population.wanted else ()
+        kept, fixed, useless = self._keepable()
+        count = len(population.present) if population.overdue else population.wanted
+        count = max(min(count, population.wanted) - useless, 1)
+        if not plan:
+            gathered = population.unchanged_for >= min(self._definition.delay, durations.GATHER)
+            return self._cut(kept, fixed, count) if population.counted or gathered else plan
+        unplaced = any(not self._members[key].share for key in population.present)
+        if gaps(part for share in plan for part in share):
+            due = unplaced or count < len(plan) or len(fixed) < len(kept)
+        elif any((share,) not in plan for share in fixed):
+            due = True
+        elif count == len(plan):
+            return self._rebalanced(kept, fixed)
+        elif count > len(plan) and not population.counted:
+            due = population.unchanged_for >= self._definition.delay
+        else:
+            steady = population.overdue or (population.counted and not population.changing)
+            due = steady and (unplaced or count < len(plan))
+        most = _MOST_ENDED_FOR_ONE * max(abs(count - len(plan)), 1)
+        return self._cut(kept, fixed, count, most) if due else plan
+
+    def _keepable(self) -> tuple[list[HashRange], list[HashRange], int]:
+        """The shares that a cut may keep, those that it must, and how many members get none."""
+        bound = {k: m for k in sorted(self._population.present) if (m := self._members[k]).bound}
+        fixed = {key for key, member in bound.items() if not self._ways_to_end(member)}
+        kept: dict[str, HashRange] = {}
+        for key in sorted(bound, key=lambda key: (key not in fixed, not bound[key].active)):
+            share = bound[key].share
+            usable = key in fixed or (self._fits(bound[key]) and not bound[key].ending)
+            if usable and len(share) == 1 and not overlap(share, tuple(kept.values())):
+                kept[key] = share[0]
+        # An heir shares its predecessor's share, and is in no one's way.
+        useless = len(fixed - kept.keys() - self.placed)
+        return list(kept.values()), [kept[key] for key in fixed & kept.keys()], useless
+
+    def _cut(
+        self, kept: list[HashRange], fixed: list[HashRange], count: int, most: int | None = None
+    ) -> tuple[Share, ...]:
+        facts = self._draft.facts
+        if facts.weights_age > durations.FRESH_COUNT:
+            self._draft.effects.append(CountObjects())
+            return self._draft.ring.plan
+        ranges = recut(kept, count, facts.weights, fixed=fixed, most_changes=most)
+        return tuple((each,) for each in ranges)
+
+    def _rebalanced(self, kept: list[HashRange], fixed: list[HashRange]) -> tuple[Share, ...]:
+        draft, plan, weights = self._draft, self._draft.ring.plan, self._draft.facts.weights
+
+        def unevenness(shares: tuple[Share, ...]) -> float:
+            return imbalance({str(n): share for n, share in enumerate(shares)}, weights)
+
+        enough = sum(weights.values()) >= _FEWEST_OBJECTS * len(plan)
+        if not (enough and self._at_rest() and unevenness(plan) > LIMIT):
+            return plan
+        if draft.lasted("uneven") < self._definition.delay * durations.DELAYS_TO_REBALANCE:
+            return plan
+        better = self._cut(kept, fixed, len(plan))
+        if draft.facts.weights_age <= durations.FRESH_COUNT:
+            del draft.since["uneven",]
+        return better if unevenness(better) <= _WORTHWHILE_GAIN * unevenness(plan) else plan
+
+    # Dealing
+
+    def _deal(self) -> None:
+        """Pencil in shares for the members that are not bound. Each step does that anew."""
+        draft, members = self._draft, self._members
+        takers: dict[Share, list[Member]] = {share: [] for share in draft.ring.plan}
+
+        def has_room(share: Share, member: Member) -> bool:
+            """In a rollout, a new Pod is the heir to an old one's share."""
+            inherits = not draft.outdated(member) and all(map(draft.outdated, takers[share]))
+            return not takers[share] or (inherits and len(takers[share]) == 1)
+
+        def precedence(key: str) -> tuple[object, ...]:
+            each = members[key]
+            idle = not each.active, not each.bound, draft.outdated(each), not draft.ready(each)
+            return *idle, not each.share, each.epoch, key
+
+        self.placed = set()
+        for key in sorted(members, key=precedence):
+            member = members[key]
+            eligible = key in self._population.present and self._fits(member) and not member.ending
+            if not member.bound:
+                choices = [share for share in takers if eligible and has_room(share, member)]
+                if (best := self._soonest(member, choices)) != member.share:
+                    draft.change(key, share=best, free_since=0)
+            share = members[key].share
+            if eligible and share in takers and has_room(share, member):
+                takers[share].append(member)
+                self.placed.add(key)
+
+    def _soonest(self, member: Member, choices: list[Share]) -> Share:
+        """The share that needs the fewest others to be ended, and has work waiting."""
+        unowned = tuple(self._draft.ring.unowned()) if choices else ()
+
+        def cost(share: Share) -> tuple[object, ...]:
+            phases = [self._members[key].phase for key in self._draft.blockers(member, share)]
+            idle = not overlap(share, unowned)
+            return phases.count(Phase.WORKING), idle, bool(phases), share != member.share
+
+        return min(choices, key=cost, default=())
+
+    def _fits(self, member: Member) -> bool:
+        if self._draft.ring.carried:  # Its successor would carry the same view.
+            return self._draft.definition_of(member).division == self._definition.division
+        return member.definition == self._draft.ring.definition
+
+    # Ending
+
+    def _make_room(self) -> None:
+        draft, members = self._draft, self._members
+        waiting = sorted(key for key in self.placed if members[key].phase is Phase.WAITING)
+        for key, member in members.items():
+            if draft.signs(key).blind_for >= durations.BLIND and member.has_read:
+                self._end(key, Cause.BLIND)
+        for key in (key for key in waiting if draft.ready(members[key])):
+            for other in list(draft.blockers(members[key], members[key].share)):
+                # A rollout removes the predecessor itself, unless it waits for the heir to lead.
+                patience = max(self._definition.delay, durations.LEAST_PATIENCE)
+                if other not in self.placed or draft.lasted("heir", key, other) >= patience:
+                    self._end(other)
+        if any(each.ending is Ending.REFUSE and each.active for each in members.values()):
+            return
+        for share in self._without_a_taker() if not self._ended else ():
+            self._end_first(self._misfits(), in_the_way_of=share)
+        expected = any(not draft.restarting(members[key]) for key in waiting)
+        if not (self._ended or expected or any(m.phase is Phase.LEAVING for m in members.values())):
+            self._end_first(self._misfits())
+
+    def _without_a_taker(self) -> list[Share]:
+        taken = {self._members[key].share for key in self.placed}
+        unowned = tuple(self._draft.ring.unowned())
+        return [s for s in self._draft.ring.plan if s not in taken and overlap(s, unowned)]
+
+    def _misfits(self) -> list[str]:
+        """In the order in which to end them. To end one that waits pauses no work."""
+        stay = (Phase.WAITING, Phase.WORKING)
+        bound = [k for k, m in self._members.items() if m.bound and m.phase in stay]
+        misfits = (key for key in bound if key not in self.placed)
+        return sorted(misfits, key=lambda k: (self._members[k].active, self._members[k].share))
+
+    def _end_first(self, misfits: list[str], in_the_way_of: Share = ()) -> None:
+        def far(key: str) -> bool:
+            member = self._members[key]
+            return member.active and not overlap(member.share, in_the_way_of)
+
+        endable = (key for key in misfits if self._ways_to_end(self._members[key]))
+        if key := min(endable, key=far, default=None):
+            self._end(key)
+
+    def _end(self, key: str, cause: Cause | None = None) -> None:
+        member = self._members[key]
+        ways = self._ways_to_end(member)
+        if not ways or member.phase in (Phase.LEAVING, Phase.GONE):
+            return
+        # If the last one were evicted and no Pod could start, no one would be left to take over.
+        last = member.active and not self._population.present - {key, *self._ended}
+        if last and self._ended and not cause:
+            return
+        way = ways[-1] if last or self._draft.ring.wary else ways[0]
+        end(self._draft, key, way, cause or (Cause.SHARES if self._fits(member) else Cause.VIEW))
+        if way is Ending.EVICT:
+            self._ended.append(key)
+
+    def _ways_to_end(self, member: Member) -> list[Ending]:
+        """A Pod that crashes keeps its logs, and none is evicted while new ones do not come."""
+        in_vain = self._population.missing and self._population.overdue
+        evictable = member.evictable and not (in_vain or self._draft.restarting(member))
+        refusable = can_be_refused(self._draft, member)
+        return [Ending.EVICT] * evictable + [Ending.REFUSE] * refusable
+
+    def _at_rest(self) -> bool:
+        working = all(self._members[key].phase is Phase.WORKING for key in self.placed)
+        whole = len(self.placed) == len(self._draft.ring.plan)
+        return working and whole and not (self._population.missing or self._misfits())
+
+    def _update_wariness(self) -> None:
+        population = self._population
+        if population.missing and population.overdue and population.counted:
+            self._draft.set(wary=True)
+        elif self._at_rest() and len(self.placed) == population.wanted:
+            self._draft.set(wary=False)

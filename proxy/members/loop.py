@@ -1,0 +1,280 @@
+"""One replica's work for one view: sending its heartbeat, and stepping the rules."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from proxy import logs
+from proxy.config.model import Config
+from proxy.filters.views import is_carried
+from proxy.kube.status import ApiError, unavailable
+from proxy.leases.records import Records
+from proxy.leases.requests import as_proxy
+from proxy.members import migration, stored
+from proxy.members.actions import Actions
+from proxy.members.census import Census, Weights
+from proxy.members.copies import Copies
+from proxy.members.core import durations, facts
+from proxy.members.core.state import Phase, Ring
+from proxy.members.core.step import State, step
+from proxy.members.core.witness import Witness
+from proxy.members.definition import Defined, define, view_of
+from proxy.members.journal import log_changes
+from proxy.members.stored_view import StoredView
+from proxy.members.traffic import Traffic
+from proxy.members.workloads import Namespaces
+from proxy.routes.watches import Watches
+from proxy.upstream.client import Client
+from proxy.upstream.mirror import Metadata
+from proxy.waiting import Pulse
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Services:
+    """What the loops of one replica share."""
+
+    replica: str
+    address: str
+    config: Config
+    client: Client
+    records: Records
+    namespaces: Namespaces
+    census: Census
+    watches: Watches
+
+
+class RingLoop:
+    def __init__(self, view_name: str, services: Services) -> None:
+        self.name = view_name
+        self.witness = Witness()
+        self.stored = StoredView(services.records, view_name, carried=is_carried(view_name))
+        self.traffic = Traffic(self.witness, services.watches, self.send_news)
+        self.weights = Weights(services.census)
+        self.state = State()
+        self.pulse = Pulse()
+        """Beats when the ring changes, and when a heartbeat has been stored."""
+        self.problem = ""
+        """Why this replica cannot take part."""
+        self._services = services
+        self._to_send, self._to_step = asyncio.Event(), asyncio.Event()
+        self._actions = Actions(as_proxy(services.client), view_name, self._to_step.set)
+        self._copies = Copies(services.client, view_name, self._to_step.set)
+
+    @property
+    def ring(self) -> Ring:
+        return self.stored.ring
+
+    @property
+    def trusted(self) -> bool:
+        return time.monotonic() < self.witness.trusted_until and not self.stored.other_format
+
+    @property
+    def filed(self) -> Defined | None:
+        config = self._services.config
+        view = config.views.get(self.name)
+        return define(view, config.pause_rules) if view and view.takes_members else None
+
+    async def until_trusted(self) -> None:
+        if not await self.pulse.until(lambda: self.trusted, durations.HOLD_WRITE):
+            raise unavailable(f"shardwatch cannot confirm the shares of the view {self.name}")
+
+    def send_news(self) -> None:
+        self._to_send.set()
+
+    def note(self, record: Metadata, deleted: bool) -> None:
+        self.stored.note(record, deleted)
+        if self.witness.ring is not self.ring:
+            self.witness.follow(self.ring, time.monotonic())
+            self.traffic.follow(self.ring)
+            self.pulse.beat()
+            self._to_send.set()
+        self._to_step.set()
+
+    async def run(self) -> None:
+        """Return once nothing is left of the view's members, here or in the cluster."""
+        beating = asyncio.create_task(self._keep_beating())
+        try:
+            while not (self.witness.idle and self.stored.empty):
+                self._to_step.clear()
+                try:
+                    await self._step()
+                except ApiError as error:
+                    self._note_problem(error)
+                    await asyncio.sleep(durations.RETRY)
+                except Exception:
+                    logs.exception("a step for members failed", view=self.name)
+                    await asyncio.sleep(durations.RETRY)
+                await asyncio.sleep(durations.TICK / 5)  # News comes in bursts.
+                await _wait(self._to_step, self._tick())
+        finally:
+            beating.cancel()
+            self._services.namespaces.follow(set(), self._workload_changed)
+            self._copies.follow(())
+            for part in (self._actions, self.traffic, self.weights):
+                part.close()
+
+    async def retire(self) -> None:
+        """Call this once the loop has stopped, so that no handover waits for this replica."""
+        if self.trusted:
+            self.witness.trusted_until = 0
+            last = self._heartbeat(time.monotonic())
+            sightings = {key: replace(each, watches=()) for key, each in last.sightings.items()}
+            with suppress(ApiError):
+                retired = replace(last, sightings=sightings, retired=True)
+                await self.stored.store_heartbeat(self._services.replica, retired)
+
+    def _tick(self) -> float:
+        settling = any(member.free_since for member in self.ring.members.values())
+        return durations.TICK if settling else durations.TICK_AT_REST
+
+    async def _keep_beating(self) -> None:
+        while True:
+            self._to_send.clear()
+            try:
+                await self._beat()
+            except ApiError as error:
+                self.state = State(explanation=self.state.explanation)
+                self._note_problem(error)
+                await asyncio.sleep(durations.RETRY)
+            await _wait(self._to_send, durations.TICK_AT_REST)
+
+    async def _beat(self) -> None:
+        witness, now = self.witness, time.monotonic()
+        witness.follow(self.ring, now)
+        self.traffic.ask_for_signs_of_life(self.ring, now)
+        if witness.idle:
+            witness.trusted_until = 0
+            await self.stored.delete_heartbeat(self._services.replica)
+            return
+        due = witness.is_due(heartbeat := self._heartbeat(now), now)
+        if due and await self.stored.store_heartbeat(self._services.replica, heartbeat):
+            if not self.trusted:
+                self.state = State(explanation=self.state.explanation)
+            witness.note_stored(heartbeat, now)
+            self.problem = ""
+            self.pulse.beat()
+            self._to_step.set()
+
+    def _heartbeat(self, now: float) -> facts.Heartbeat:
+        filed = (it.digest, it.definition) if (it := self.filed) else None
+        return self.witness.heartbeat(self._services.address, filed, now)
+
+    async def _step(self) -> None:
+        if self.stored.other_format:
+            await self._migrate()
+            return
+        ring, record, now = self.ring, self.stored.record, time.monotonic()
+        if not (self.trusted or self.witness.idle) or not (known := self._facts(now)):
+            return
+        self.state, effects = step(State(ring, self.state.since), known, now)
+        if known.planner not in (None, self._services.replica):
+            return
+        if ring.definition and not (ring.members or ring.carried or known.planner):
+            effects += [facts.DeleteRing()] * self._is_given_up()
+        after = self.state.ring
+        if after is not ring or not self.stored.intact:
+            if (after.members or record) and not await self.stored.store_ring(after, record):
+                return
+            log_changes(self.name, ring, after)
+            record = None  # The next step deletes the ring, if that is due.
+        self._actions.obstacles = {
+            uid: text
+            for uid, text in self._actions.obstacles.items()
+            if known.obstacles.get(uid) != text
+        }
+        for effect in effects:
+            self._carry_out(effect, record)
+
+    def _is_given_up(self) -> bool:
+        """A view that has lost its members is at fault, unless it has been edited or removed."""
+        filed, view = self.filed, self._services.config.views.get(self.name)
+        return not (view and filed and filed.digest == self.ring.definition and not view.shards)
+
+    def _carry_out(self, effect: facts.Effect, record: Metadata | None) -> None:
+        match effect:
+            case facts.Evict():
+                self._actions.evict(effect)
+            case facts.AnnounceRefusal(member):
+                self._actions.announce_refusal(member)
+            case facts.DeleteCopy(copy):
+                self._actions.delete(copy)
+            case facts.ForgetReplica(name):
+                self._actions.start(effect, partial(self.stored.delete_heartbeat, name))
+            case facts.DeleteRing() if record:
+                self._actions.start(effect, partial(self.stored.delete_ring, record))
+            case facts.CountObjects():
+                self.weights.count_now(self._to_step.set)
+
+    def _facts(self, now: float) -> facts.Facts | None:
+        """None until the members' namespaces have been listed."""
+        ring, replicas = self.ring, self.stored.replicas(now)
+        seen = [
+            s
+            for each in replicas.values()
+            if each.living
+            for s in each.heartbeat.sightings.values()
+        ]
+        pods = {m.pod for m in ring.members.values() if m.pod} | {s.pod for s in seen if s.pod}
+        names = {pod.namespace for pod in pods} | {w.partition("/")[0] for w in ring.workloads}
+        namespaces = self._services.namespaces.follow(names, self._workload_changed)
+        views = [view_of(each) for each in ring.definitions.values()]
+        self._copies.follow(views if ring.members or self._copies.current(now) else ())
+        current = ring.definitions.get(ring.definition) or self.state.ring.definitions.get(
+            self.state.ring.definition
+        )
+        types = {name for each in seen for name in (*each.watches, *each.lists)}
+        self.weights.follow(view_of(current) if current and seen else None, types)
+        if not all(each.answered for each in namespaces.values()):
+            return None
+        states = {
+            pod.uid: state for pod in pods if (state := namespaces[pod.namespace].pod(pod.uid))
+        }
+        workloads = {
+            name: namespaces[name.partition("/")[0]].workload(name, carried=ring.carried)
+            for name in filter(
+                None, {*ring.workloads, *(each.workload for each in states.values())}
+            )
+        }
+        return facts.Facts(
+            replicas=replicas,
+            pods=states,
+            watched_namespaces=frozenset(name for name, each in namespaces.items() if each.watched),
+            workloads={name: workload for name, workload in workloads.items() if workload},
+            copies=self._copies.current(now),
+            weights=self.weights.points,
+            weights_age=now - self.weights.counted_at,
+            obstacles=dict(self._actions.obstacles),
+        )
+
+    def _workload_changed(self, name: str) -> None:
+        if not name or name in self.ring.workloads:
+            self._to_step.set()
+
+    async def _migrate(self) -> None:
+        record, filed = self.stored.record, self.filed
+        if not (record and filed and self.stored.other_format == 1):
+            self.problem = f"its Lease has format {self.stored.other_format}, not {stored.FORMAT}"
+            return
+        ring = migration.migrated(record.annotations, filed)
+        ghost = facts.Heartbeat(definition=filed.digest)
+        needed = any(each.phase is Phase.WORKING for each in ring.members.values())
+        if not needed or await self.stored.store_heartbeat(migration.OLD_COORDINATOR, ghost):
+            await self.stored.store_ring(ring, record)
+
+    def _note_problem(self, error: ApiError) -> None:
+        problem = error.message
+        if error.code in (403, 404):
+            problem += " (it keeps the shares in Leases of its own: see --namespace and its Role)"
+        if problem != self.problem:
+            logs.warning("cannot serve members", view=self.name, error=problem)
+        self.problem = problem
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
