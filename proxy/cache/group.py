@@ -71,7 +71,7 @@ class Group:
 
     def send(self, run: Sequence[Event]) -> list[Subscriber]:
         """Send events to every member, and return those whose sockets are now full."""
-        first_rv, last_rv = run[0].rv, run[-1].rv
+        first_rv = run[0].rv
         shared = self._encode(run)
         in_step = len(self.members)
         filled = []
@@ -82,9 +82,6 @@ class Group:
                 framed = self._encode(own)
                 self._count(own, framed, receivers=1)
                 in_step -= 1
-                member.sent_rv = max(member.sent_rv, last_rv)
-            else:
-                member.sent_rv = last_rv
             if not member.sink.send(framed):
                 filled.append(member)
         self._count(run, shared, receivers=in_step)

@@ -26,7 +26,6 @@ class Subscriber(Protocol):
     writer: Writer
     sink: Sink
     rv: int
-    sent_rv: int
 
     @property
     def ended(self) -> bool: ...

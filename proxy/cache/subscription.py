@@ -20,7 +20,7 @@ from proxy.cache.group import RUN_BYTES, Group
 from proxy.cache.history import History
 from proxy.cache.subscriber import Sink
 from proxy.filters.filter import Filter
-from proxy.kube.record import Change, Event, EventType, Record
+from proxy.kube.record import Event, EventType, Record
 from proxy.kube.status import ApiError, cut_short
 from proxy.wire.codec import Writer, list_pieces
 
@@ -68,12 +68,8 @@ class Subscription:
         self.sink = sink
         self.rv = rv
         """Nothing up to here is still to be sent. While live, the true position may be later."""
-        self.sent_rv = rv
-        """The highest RV from which the client could resume."""
         self.state = State.LAGGING
         self.error: ApiError | None = None
-        self.snapshot_events = 0
-        """How many events the latest snapshot has given."""
         self._cache = cache
         self._wake = wake
         self._snapshot: Iterator[list[Event]] = iter(())
@@ -92,33 +88,8 @@ class Subscription:
     def start_with(self, candidates: list[Record], *, end_bookmark: bool) -> None:
         """Begin with an ADDED for each match in a snapshot, which is as of this `rv`."""
         self._ends_with_bookmark, self._first_snapshot_rv = end_bookmark, self.rv
-        self._send_snapshot(candidates, self.filter.event)
-
-    def change_filter(self, wanted: Filter) -> None:
-        """Send DELETED for what `wanted` hides and ADDED for what it reveals, then follow it.
-
-        Each event has its object's own RV. Only a live subscription is level with the store.
-        """
-        self._leave_live()
-        before, self.filter = self.filter, wanted
-
-        def difference(change: Change) -> Event | None:
-            was, now = before.event(change), wanted.event(change)
-            if was and not now:
-                return Event(EventType.DELETED, was.record, was.rv)
-            return None if was else now
-
-        self._send_snapshot(self._cache.store.candidates(wanted), difference)
-
-    def send_again(self, part: Filter) -> None:
-        """Send MODIFIED for the objects, all visible, that `part` matches. It must be live."""
-
-        def modified(change: Change) -> Event | None:
-            event = part.event(change)
-            return event and Event(EventType.MODIFIED, event.record, event.rv)
-
-        self._leave_live()
-        self._send_snapshot(self._cache.store.candidates(part), modified)
+        self._snapshot = _as_added(candidates, self.filter)
+        self._become(State.INITIAL_EVENTS)
 
     def advance(self) -> None:
         """Send the next piece of the snapshot or of the history."""
@@ -142,6 +113,11 @@ class Subscription:
     def fall_behind(self) -> None:
         """Called by the cache once it has taken this subscription out of its group."""
         self._become(State.LAGGING)
+
+    def flush(self) -> None:
+        """Send whatever is held back for it, even to a full socket."""
+        if self.state is State.LIVE:
+            self._cache.settle(self)
 
     def send_bookmark(self) -> None:
         if self.state is not State.INITIAL_EVENTS and not self.ended:
@@ -179,35 +155,13 @@ class Subscription:
         self.state = state
         self._wake()
 
-    def _leave_live(self) -> None:
-        if self.state is not State.LIVE:
-            raise RuntimeError(f"a subscription in {self.state} is not level with the store")
-        self._cache.settle(self)
-
-    def _send_snapshot(
-        self, candidates: Sequence[Record], event_for: Callable[[Change], Event | None]
-    ) -> None:
-        def pieces() -> Iterator[list[Event]]:
-            for start in range(0, len(candidates), _CHANGES_A_TURN):
-                records = candidates[start : start + _CHANGES_A_TURN]
-                found = (event_for(Change(int(r.version), None, r)) for r in records)
-                events = {event.record: event for event in found if event}
-                for piece in list_pieces([*events]) if events else [[]]:
-                    yield [events[record] for record in piece]
-
-        self._snapshot, self.snapshot_events = pieces(), 0
-        self._become(State.INITIAL_EVENTS)
-
     def _advance_in_snapshot(self) -> None:
         if events := next(self._snapshot, None):
             self._write([*map(self.writer.event, events)])
             self._cache.traffic.events_out += len(events)
-            self.sent_rv = max(self.sent_rv, *(event.rv for event in events))
-            self.snapshot_events += len(events)
         elif events is None:
             if self._ends_with_bookmark:
                 self._write([self.writer.bookmark(self.rv, ends_initial_events=True)])
-            self._ends_with_bookmark = False
             self._become(State.LAGGING)
 
     def _advance_in_history(self) -> None:
@@ -239,8 +193,15 @@ class Subscription:
         # client-go lists again after a watch that ends in its first second with no event at all.
         if self.rv <= max(self._cache.rv, self._first_snapshot_rv) or self._cache.retired:
             self._write([self.writer.bookmark(self.rv)])
-            self.sent_rv = max(self.sent_rv, self.rv)
 
     def _write(self, events: Sequence[bytes]) -> None:
         self._cache.traffic.bytes_out += sum(map(len, events))
         self.sink.send(self.sink.framing(events))
+
+
+def _as_added(candidates: Sequence[Record], wanted: Filter) -> Iterator[list[Event]]:
+    """Yield pieces that are quick to make. Some may be empty."""
+    for start in range(0, len(candidates), _CHANGES_A_TURN):
+        matches = wanted.select(candidates[start : start + _CHANGES_A_TURN])
+        for piece in list_pieces(matches) if matches else [()]:
+            yield [Event(EventType.ADDED, record, int(record.version)) for record in piece]

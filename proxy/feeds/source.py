@@ -33,6 +33,16 @@ def just_before(record: Record) -> Parameters:
     return {**exactly(int(record.version) - 1), "fieldSelector": name_selector(record.name)}
 
 
+def watching(selectors: Parameters, *, after: int, seconds: int) -> Parameters:
+    return {
+        **selectors,
+        "watch": "true",
+        "resourceVersion": after,
+        "allowWatchBookmarks": "true",
+        "timeoutSeconds": seconds,
+    }
+
+
 class Source:
     def __init__(self, client: Client, resource: Resource, encoding: str) -> None:
         self.resource = resource
@@ -78,13 +88,7 @@ class Source:
         self, namespace: str, selectors: Parameters, *, after: int, seconds: int
     ) -> AsyncIterator[AsyncIterator[Events]]:
         """Open a watch. A stall raises Unreachable, and an ERROR event raises itself."""
-        parameters = {
-            **selectors,
-            "watch": "true",
-            "resourceVersion": after,
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": seconds,
-        }
+        parameters = watching(selectors, after=after, seconds=seconds)
         path = self.resource.path(namespace)
         with breaks_as_unreachable():
             async with (

@@ -38,7 +38,7 @@ class ShardSets:
     def covering(self, call: Call, access: Access, read: Read | None) -> Iterator[None]:
         """Count a watch towards its sets. Only one that has been authorized can name a set."""
         held: list[tuple[_ShardSet, HashRange]] = []
-        if read and access.authorized and not read.steered:
+        if read and access.authorized and not read.of_member:
             view = call.viewpoint.view.name if call.viewpoint else ""
             for term in read.selection.filter.of_type(ShardTerm):
                 if shard_set := self._find(SetKey(read.resource.name, view, term.key)):

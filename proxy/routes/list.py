@@ -47,7 +47,7 @@ async def serve_list(
             meta.remaining = count - limit
     if read.supervisor:
         read.supervisor.listed(rv)
-    body = ListBody(call, read, output)
+    body = ListBody(call, output)
     body.warnings = pooled.feed.source.warnings
     await body.write(writer_for(read.resource, output).list(meta, records))
     pooled.feed.cache.traffic.bytes_out += body.bytes

@@ -7,7 +7,6 @@ from isal import isal_zlib
 
 from proxy.kube.media import Format
 from proxy.routes.call import Call
-from proxy.routes.read import Read
 from proxy.routes.stream import Stream
 from proxy.waiting import give_way
 
@@ -21,11 +20,11 @@ _GZIPPED = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
 class ListBody:
     """Bytes are gathered before they are sent: few bursts cost less, and gzip depends on size."""
 
-    def __init__(self, call: Call, read: Read, output: Format) -> None:
+    def __init__(self, call: Call, output: Format) -> None:
         self.warnings: Sequence[str] = ()
         self.bytes = 0
         """Before any gzip."""
-        self._stream = Stream(call, output.content_type(watch=False), read.supervisor)
+        self._stream = Stream(call, output.content_type(watch=False))
         # The API server reads only the first such header, and takes `gzip;q=1` for another coding.
         codings = call.http.headers.get("Accept-Encoding", "").split(",")
         self._may_gzip = "gzip" in map(str.strip, codings)

@@ -69,7 +69,7 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
         reason = _not_worth_a_feed(read, known)
     if not reason:
         return Plan(Route.CACHE, Reason.CACHEABLE, output, wanted, settles=output != best)
-    if not read.must_filter:
+    if not read.filtered:
         return Plan(Route.FORWARD, reason)
     if read.undiscovered and (read.options.watch or not read.selection.namespace):
         # A filter must know whether the type has namespaces, and a watch what its kind is.
@@ -95,7 +95,7 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
 def _relay_can_follow_moves(read: Read, reason: Reason) -> bool:
     """That costs a LIST for each watch, which is spent only so that members work on any type."""
     unordered = read.options.opaque_version or reason in _NO_EXACT_SNAPSHOTS
-    return read.steered and not (unordered or read.selection.filter.reads_documents)
+    return read.of_member and not (unordered or read.selection.filter.reads_documents)
 
 
 def _needs_the_cache(read: Read, reason: Reason) -> ApiError:
@@ -111,7 +111,7 @@ def _needs_the_cache(read: Read, reason: Reason) -> ApiError:
 
 def _format(read: Read, known: Circumstances, *, protobuf: bool) -> Format | None:
     watch = read.options.watch
-    return negotiate(known.accept, watch=watch, protobuf=protobuf, must_write=read.must_filter)
+    return negotiate(known.accept, watch=watch, protobuf=protobuf, must_write=read.filtered)
 
 
 def _suits_protobuf(read: Read) -> bool:

@@ -12,7 +12,7 @@ from proxy.kube.resource import Origin, Resource
 from proxy.kube.status import ApiError, bad_request
 from proxy.reasons import Reason
 from proxy.routes.call import Call
-from proxy.routes.steering import Supervisor
+from proxy.routes.supervision import Supervisor
 from proxy.routes.websocket import is_websocket_watch
 from proxy.upstream.discovery import Discovery
 
@@ -27,15 +27,7 @@ class Read:
     supervisor: Supervisor | None = None
     undiscovered: Reason | None = None
     """Why `resource` is only a guess from the path. The API server must say if it exists."""
-
-    @property
-    def steered(self) -> bool:
-        return bool(self.supervisor and self.supervisor.steers)
-
-    @property
-    def must_filter(self) -> bool:
-        """A steered read's filter may narrow at any moment, so it is never just forwarded."""
-        return self.filtered or self.steered
+    of_member: bool = False
 
 
 async def understand(call: Call, discovery: Discovery, config: Config) -> Read | None:
@@ -67,7 +59,10 @@ async def understand(call: Call, discovery: Discovery, config: Config) -> Read |
             "a filtered read can be upgraded only if it is a watch with a whole WebSocket "
             "handshake, which has Sec-WebSocket-Key and Sec-WebSocket-Version"
         )
-    return Read(resource, options, selection, filtered, undiscovered=undiscovered)
+    of_member = bool(call.viewpoint and call.viewpoint.member)
+    return Read(
+        resource, options, selection, filtered, undiscovered=undiscovered, of_member=of_member
+    )
 
 
 async def find_resource(info: RequestInfo, discovery: Discovery) -> tuple[Resource, Reason | None]:

@@ -129,7 +129,7 @@ class Reads:
             if not read.options.watch:
                 return await RelayedList(relay).serve()
             with self._watches.admit(call, access, read, Route.RELAY) as watch:
-                return await RelayedWatch(relay).serve(watch)
+                return await RelayedWatch(relay, watch).serve()
         finally:
             self._one_off_lists -= one_off
 

@@ -21,7 +21,7 @@ class RelayedList:
     def __init__(self, relay: Relay) -> None:
         self._relay, self._codec = relay, relay.codec
         self._options, self._supervisor = relay.read.options, relay.read.supervisor
-        self._body = ListBody(relay.call, relay.read, relay.output)
+        self._body = ListBody(relay.call, relay.output)
         self._parameters = relay.parameters.copy()
         names_rv = self._options.rv and "resourceVersion" in self._parameters
         if names_rv and not (self._options.exact or self._options.continued):

@@ -3,12 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from aiohttp import web
 
 from proxy.cache.subscriber import Framing
 from proxy.routes.call import Call
-from proxy.routes.steering import Supervisor
 from proxy.waiting import shared_task
 
 _BUFFER_BYTES = 64 * 1024
@@ -42,14 +42,13 @@ def _slices(pieces: Sequence[bytes]) -> list[memoryview]:
 class Stream:
     """Chunks are sent whole and in order, wherever the code that sends them is cancelled."""
 
-    def __init__(self, call: Call, content_type: str, supervisor: Supervisor | None) -> None:
+    def __init__(self, call: Call, content_type: str) -> None:
         self.response: web.StreamResponse = web.StreamResponse(
             headers={"Content-Type": content_type, "Cache-Control": "no-cache, private"}
         )
         self.framing: Framing = http_chunks if call.http.version >= (1, 1) else unchunked
         self._call = call
         self._protocol = call.http.protocol
-        self._supervisor = supervisor
         self._backlog: deque[bytes] | None = None
         """What the socket had no room for. Most of the thousands of streams never need one."""
         self._emptying: asyncio.Task[None] | None = None
@@ -64,9 +63,6 @@ class Stream:
         protocol = self._protocol
         transport = protocol.transport
         if transport is None or transport.is_closing():
-            return False
-        if self._supervisor and not self._supervisor.may_send():
-            transport.abort()
             return False
         for chunk in chunks:
             if self._backlog:
@@ -85,6 +81,12 @@ class Stream:
     async def drain(self, patience: float = STALL_SECONDS) -> None:
         if not await self.drained(patience):
             raise Stalled
+
+    async def emptied(self) -> bool:
+        """As `drain`, for whoever does not own the stream."""
+        with suppress(Stalled):
+            return await self.drained(STALL_SECONDS)
+        return False
 
     async def drained(self, patience: float) -> bool:
         """Wait for room to write. Return False if the client reads nothing for `patience`."""

@@ -4,20 +4,17 @@ The handler sleeps while the subscription is live, since the feed then writes to
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from aiohttp import web
 
 from proxy.cache.subscription import State, Subscription
 from proxy.feeds.feed import NoFeed
 from proxy.feeds.pool import PooledFeed
-from proxy.filters.filter import Filter
 from proxy.kube.media import Format
 from proxy.kube.status import ApiError
 from proxy.routes.call import Call
 from proxy.routes.read import Read
-from proxy.routes.steering import CannotSteer, advance_to
 from proxy.routes.stream import Stalled
 from proxy.routes.watches import OpenWatch
 from proxy.routes.websocket import watch_stream
@@ -34,15 +31,13 @@ class CachedWatch:
     def __init__(
         self, call: Call, read: Read, output: Format, pooled: PooledFeed, bookmark_interval: float
     ) -> None:
-        self.quiet = False
         self._call = call
         self._read = read
         self._feed, self._freshness = pooled.feed, pooled.freshness
         self._bookmark_interval = bookmark_interval
-        self._stream = watch_stream(call, output, read.supervisor)
+        self._stream = watch_stream(call, output)
         self._writer = writer_for(read.resource, output)
         self._state_changed = Pulse()
-        self._sent_with_snapshot = 0
 
     async def serve(self, watch: OpenWatch) -> web.StreamResponse:
         subscription = self._subscription = await self._subscribe()
@@ -56,6 +51,20 @@ class CachedWatch:
             subscription.say_goodbye(bookmark=self._read.options.bookmarks)
         await self._stream.drain(_PATIENCE_SECONDS)
         return self._stream.response
+
+    def end(self, error: ApiError | None = None) -> None:
+        self._subscription.end(error)
+
+    async def catch_up(self) -> bool:
+        subscription = self._subscription
+        with suppress(ApiError, NoFeed):
+            if await self._freshness.catch_up():
+                await self._state_changed.until(
+                    lambda: subscription.state in (State.LIVE, State.ENDED)
+                )
+                subscription.flush()
+                return not subscription.ended and await self._stream.emptied()
+        return False
 
     async def _subscribe(self) -> Subscription:
         options, snapshot, error = self._read.options, None, None
@@ -103,16 +112,12 @@ class CachedWatch:
                     await self._feed.replays.bring_up(subscription, selection, drain)
                 case State.LIVE:
                     await self._rest()
-                case State.INITIAL_EVENTS:
-                    subscription.advance()
-                    self._sent_with_snapshot = subscription.sent_rv
-                    await give_way()
-                case State.LAGGING:
+                case State.INITIAL_EVENTS | State.LAGGING:
                     subscription.advance()
                     await give_way()
 
     async def _rest(self) -> None:
-        if not (await self._state_changed.next(self._until_bookmark()) or self.quiet):
+        if not await self._state_changed.next(self._until_bookmark()):
             self._subscription.send_bookmark()
 
     def _until_bookmark(self) -> float | None:
@@ -122,53 +127,3 @@ class CachedWatch:
         phase = hash(self._subscription.filter) % 1000 / 1000 * self._bookmark_interval
         now = asyncio.get_running_loop().time()
         return 0.01 + (phase - now - 0.01) % self._bookmark_interval
-
-    # What follows is `Steerable`.
-
-    @property
-    def rv(self) -> int:
-        return self._feed.cache.rv
-
-    @property
-    def sent_rv(self) -> int:
-        return self._subscription.sent_rv
-
-    async def catch_up(self) -> None:
-        try:
-            if not await self._freshness.catch_up():
-                raise CannotSteer
-        except (ApiError, NoFeed) as problem:
-            raise CannotSteer from problem
-
-    async def change_filter(self, wanted: Filter) -> tuple[int, int]:
-        await self._from_store(lambda: self._subscription.change_filter(wanted))
-        return self._subscription.snapshot_events, self._sent_with_snapshot
-
-    async def send_again(self, part: Filter) -> None:
-        await self._from_store(lambda: self._subscription.send_again(part))
-        if self._read.options.bookmarks:
-            self._subscription.send_bookmark()  # Those events took the client's RV back.
-
-    async def end_on_bookmark(self, rv: int) -> None:
-        if self.sent_rv < rv:  # After a snapshot from upstream, it is ahead of the feed.
-            await advance_to(rv, self, self.catch_up)
-        await self._until(lambda state: state is State.LIVE)
-        self._subscription.end()
-
-    def expire(self, error: ApiError) -> None:
-        self._subscription.end(error)
-
-    async def _from_store(self, start: Callable[[], None]) -> None:
-        # After a LIST that was read upstream, the client is ahead of the store.
-        while self._feed.cache.rv < self._subscription.rv:
-            await self.catch_up()
-        await self._until(lambda state: state is State.LIVE)
-        start()
-        await self._until(lambda state: state is not State.INITIAL_EVENTS)
-
-    async def _until(self, condition: Callable[[State], bool]) -> None:
-        while not self._subscription.ended:
-            if condition(self._subscription.state):
-                return
-            await self._state_changed.next()
-        raise CannotSteer

@@ -29,13 +29,13 @@ class OpenWatch:
     def __init__(self, call: Call) -> None:
         self.call = call
         self._deadline: asyncio.Timeout | None = None
-        self._stopped = False
+        self._ended = self._stopped = False
 
     @asynccontextmanager
     async def lifetime(self, seconds: int | None) -> AsyncIterator[None]:
-        """Leave the block quietly after `timeoutSeconds`, or when stopped. None sets no limit."""
+        """Leave the block quietly after `timeoutSeconds`, or when ended. None sets no limit."""
         delay = None if seconds is None else seconds or random.uniform(*_DEFAULT_SECONDS)
-        deadline = asyncio.timeout(0 if self._stopped else delay and min(delay, _LONGEST_SECONDS))
+        deadline = asyncio.timeout(0 if self._ended else delay and min(delay, _LONGEST_SECONDS))
         try:
             async with deadline as self._deadline:
                 yield
@@ -48,7 +48,12 @@ class OpenWatch:
                 self.call.response.force_close()  # Or the client would resume on this replica.
 
     def stop(self) -> None:
+        """End the watch, and its connection too."""
         self._stopped = True
+        self.end()
+
+    def end(self) -> None:
+        self._ended = True
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
 

@@ -14,7 +14,6 @@ from aiohttp.abc import AbstractStreamWriter
 from proxy.auth.identity import subprotocols
 from proxy.kube.media import PROTOBUF, Format
 from proxy.routes.call import Call
-from proxy.routes.steering import Supervisor
 from proxy.routes.stream import MAX_WRITE, Stream
 from proxy.waiting import shared_task
 from proxy.wire.protobuf_reader import LENGTH_BYTES
@@ -31,11 +30,11 @@ def is_websocket_watch(call: Call) -> bool:
     return web.WebSocketResponse().can_prepare(call.http).ok
 
 
-def watch_stream(call: Call, output: Format, supervisor: Supervisor | None) -> Stream:
+def watch_stream(call: Call, output: Format) -> Stream:
     """Make the sink for a watch: a WebSocket if the client asks for one, else a chunked body."""
     if is_websocket_watch(call):
-        return _WebSocketStream(call, output, supervisor)
-    return Stream(call, output.content_type(watch=True), supervisor)
+        return _WebSocketStream(call, output)
+    return Stream(call, output.content_type(watch=True))
 
 
 def text_messages(events: Sequence[bytes]) -> list[bytes]:
@@ -49,8 +48,8 @@ def binary_messages(events: Sequence[bytes]) -> list[bytes]:
 
 
 class _WebSocketStream(Stream):
-    def __init__(self, call: Call, output: Format, supervisor: Supervisor | None) -> None:
-        super().__init__(call, output.encoding, supervisor)
+    def __init__(self, call: Call, output: Format) -> None:
+        super().__init__(call, output.encoding)
         self.framing = binary_messages if output.encoding == PROTOBUF else text_messages
         self.response = _SendOnlySocket(compress=False, max_msg_size=_MAX_RECEIVED_BYTES)
         if offered := subprotocols(call.http.headers):

@@ -26,7 +26,7 @@ from proxy.routes.call import Call, Route
 from proxy.routes.forward import Forwarder, own_request_headers
 from proxy.routes.read import Read
 from proxy.routes.reads import Reads
-from proxy.routes.steering import Steerable, Supervisor
+from proxy.routes.supervision import SupervisedWatch, Supervisor
 from proxy.views.definitions import Definitions
 from proxy.views.epochs import Epoch
 
@@ -47,15 +47,8 @@ class _OpenRead:
     epoch: Epoch | None = None
     """None if it began while the proxy could not record the definition."""
     first_rv: int = 0
-    watch: Steerable | None = None
+    watch: SupervisedWatch | None = None
     outdated: bool = False
-
-    @property
-    def steers(self) -> bool:
-        return self._wrapped is not None
-
-    def may_send(self) -> bool:
-        return not self._wrapped or self._wrapped.may_send()
 
     def listed(self, rv: int) -> None:
         if self.outdated:
@@ -65,7 +58,7 @@ class _OpenRead:
         if self._wrapped:
             self._wrapped.listed(rv)
 
-    def opened(self, watch: Steerable) -> None:
+    def opened(self, watch: SupervisedWatch) -> None:
         self.watch = watch
         if self._wrapped:
             self._wrapped.opened(watch)
@@ -76,7 +69,7 @@ class _OpenRead:
         self.outdated = True
         if self.watch:
             metrics.DROPS.labels("view_changed").inc()
-            self.watch.expire(expired(f"the view {self.view.name} has changed; list again"))
+            self.watch.end(expired(f"the view {self.view.name} has changed; list again"))
             self.watch = None
         elif self.call.outcome.route is Route.FORWARD and self.read.options.watch:
             self.call.abort()  # A forwarded watch takes no event of ours. It gets 410 on resuming.

@@ -36,12 +36,12 @@ def test_stalled_coalescing_watchers_pin_one_run_each_and_lose_nothing(rig):
     assert [rv for _, _, rv in watcher.sink.events] == list(range(1, 101))
 
 
-def test_a_change_of_filter_starts_level_with_the_store_even_on_a_full_socket(rig):
+def test_a_flush_sends_all_that_is_held_even_to_a_full_socket(rig):
     watcher = rig.watch("coalesce=1s")
     watcher.sink.has_room = False
     for number in range(20):
         rig.write(str(number), spec={"filler": "x" * 50_000})
-    watcher.change_filter(selection("labelSelector=none").filter)
+    watcher.flush()
     assert (watcher.rv, len(watcher.sink.events)) == (20, 20)
 
 
@@ -52,7 +52,7 @@ def test_held_events_are_bounded_in_all_and_large_ones_are_encoded_once(rig):
         assert rig.pace.held_bytes <= 64 * MB
     rig.clock.advance(60)
     assert rig.pace.held_bytes == 0
-    assert all(watcher.sent_rv == 4 for watcher in watchers)
+    assert all(len(watcher.sink.events) == 4 for watcher in watchers)
     buffers = {id(chunk): len(chunk) for watcher in watchers for chunk in watcher.sink.writes}
     assert sum(buffers.values()) < 5 * MB
 

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -110,12 +109,9 @@ def test_a_relay_leaves_field_selectors_to_the_api_server():
     assert (plan(query).filter.node, plan(query, allow=()).filter.node) == ("a", None)
 
 
-def test_a_steered_read_is_never_forwarded():
-    query = Query("watch=1")
+def test_only_a_members_watch_follows_moves_on_a_relay():
+    query = Query(raw := "watch=1&shard=0-of-2&shardBy=owner")
     options = parse_options(parse_request("GET", "/api/v1/secrets", query), query)
-    read = Read(SECRETS, options, selection(""), filtered=False)
-    known = Circumstances(accept=JSON, settings=CacheSettings())
-    assert plan_read(read, known).route == "forward"
-    for steers, expected in ((False, "forward"), (True, "relay")):
-        supervised = replace(read, supervisor=SimpleNamespace(steers=steers))
-        assert plan_read(supervised, known).route == expected
+    read = Read(SECRETS, options, selection(raw), filtered=True, of_member=True)
+    assert plan_read(read, Circumstances(accept=JSON, settings=CacheSettings())).route == "relay"
+    assert route(raw, resource=SECRETS) == 400

@@ -91,21 +91,3 @@ def test_an_ended_subscription_gets_what_was_held_and_nothing_later(rig):
     rig.clock.advance(1)
     made.advance()
     assert made.sink.events == [("ADDED", "a", 1)]
-
-
-def test_a_change_of_filter_sends_just_the_difference(rig):
-    made = rig.watch("labelSelector=app in (a,b)")
-    for app in "abc":
-        rig.write(app, labels={"app": app})
-    made.change_filter(selection("labelSelector=app in (b,c)").filter)
-    rig.write("a", labels={"app": "a"})
-    rig.write("c", labels={"app": "c"})
-    rig.catch_up(made)
-    assert made.sink.events[2:] == [("DELETED", "a", 1), ("ADDED", "c", 3), ("MODIFIED", "c", 5)]
-    assert (made.snapshot_events, made.sent_rv) == (2, 5)
-
-
-def test_the_filter_cannot_change_while_the_store_is_ahead(rig):
-    made, _ = subscribe(rig)
-    with pytest.raises(RuntimeError, match="not level"):
-        made.change_filter(selection("").filter)
