@@ -27,15 +27,14 @@ def command(
     keep: Annotated[bool, flag("keep", "Stay up afterwards, until Ctrl-C.")] = False,
 ) -> None:
     """Start a sandbox cluster and the proxy, and show sharding at work."""
-    from proxy.sandbox import members_demo
     from proxy.sandbox.cluster import Cluster
     from proxy.sandbox.replica import Replica
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(0))  # Unwinding stops the children.
-    config = orjson.dumps(_CONFIG | {"views": {members_demo.VIEW: members_demo.DEFINITION}})
+    config = orjson.dumps(_CONFIG)
     with tempfile.TemporaryDirectory(prefix="shardwatch-demo-") as directory:
-        cluster = Cluster(Path(directory), users={members_demo.USER: ["system:masters"]})
+        cluster = Cluster(Path(directory))
         print("Starting etcd, kube-apiserver and shardwatch on loopback", flush=True)
         with cluster, Replica(cluster, config=config.decode()) as replica:
             try:
@@ -51,13 +50,14 @@ async def _show(cluster: "Cluster", replica: "Replica", *, keep: bool) -> None:
     async with (
         Api(cluster.url, cluster.ca_file, cluster.tokens["admin"]) as direct,
         Api(replica.url, cluster.ca_file, cluster.tokens["admin"]) as proxied,
-        Api(replica.url, cluster.ca_file, cluster.tokens[members_demo.USER]) as controller,
-        members_demo.Experiment(direct, controller) as members,
+        members_demo.Experiment(cluster, replica, direct) as members,
     ):
         print("Creating, updating and deleting Pods under four shard watchers\n", flush=True)
         _report_shards(await demo.run(direct, proxied))
-        print("\nChanging ConfigMaps while a controller's replicas join and die\n", flush=True)
-        _report_members(await members.run())
+        print("\nOne LIST of the Pods that are left, with one more filter each time\n")
+        _report_filters(await demo.filter_in_steps(direct, proxied))
+        print("\nScaling a controller's Deployment while the objects that it signs keep changing\n")
+        await _report_members(members)
         if keep:
             _print_things_to_try(cluster, replica)
             await asyncio.Event().wait()
@@ -80,19 +80,25 @@ def _report_shards(outcome: "demo.Outcome") -> None:
         raise SetupError("the shards did not receive each event exactly once")
 
 
-def _report_members(outcome: "members_demo.Outcome") -> None:
-    names = sorted({name for held in outcome.stages.values() for name in held})
-    print(f"{'objects held after':<20}", *(f"{f'member {name}':>9}" for name in names))
-    for stage, held in outcome.stages.items():
-        print(f"{stage:<20}", *(f"{held.get(name, '-'):>9}" for name in names))
-    inexact = outcome.missed or outcome.repeated
+def _report_filters(counts: dict[str, int]) -> None:
+    print(f"{'query':<56}{'Pods':>6}")
+    for query, count in counts.items():
+        print(f"{query:<56}{count:>6}", flush=True)
+
+
+async def _report_members(experiment: "members_demo.Experiment") -> None:
+    print(f"{'replicas':<10}objects signed, by Pod", flush=True)
+    async for stage in experiment.stages():
+        pods = (f"{name.rpartition('-')[2]}: {n:<4}" for name, n in sorted(stage.signed.items()))
+        print(f"{stage.replicas:<10}{' '.join(pods).rstrip()}", flush=True)
+    changes, twice = len(experiment.orders.signatures), len(experiment.orders.signed_twice)
+    vanished = sum(len(each.vanished) for each in experiment.processes)
     print(
-        f"\nEach object always had at most one owner: {'no' if outcome.shared else 'yes'} "
-        f"({len(outcome.shared)} held by two members at once)\n"
-        f"Each change was handled exactly once: {'no' if inexact else 'yes'} "
-        f"({outcome.asked.total()} changes, {outcome.missed} missed, {outcome.repeated} repeated)"
+        f"\nEach change was handled by exactly one Pod: {'no' if twice else 'yes'} "
+        f"({changes} changes, {twice} by two)\n"
+        f"No Pod was told that a live object is gone: {'no' if vanished else 'yes'}"
     )
-    if outcome.shared or inexact:
+    if twice or vanished:
         raise SetupError("an object did not have exactly one owner")
 
 
@@ -107,7 +113,7 @@ def _print_things_to_try(cluster: "Cluster", replica: "Replica") -> None:
         f"  {kubectl} get pods\n"
         f"  {kubectl} get pods --watch --kubeconfig {shard}\n"
         f"  {kubectl} get --raw '/api/v1/pods?shard=1-of-50'\n"
-        f"  {shardwatch} owner configmap order-7\n"
+        f"  {shardwatch} owner configmap order -n shop-7\n"
         f"  {shardwatch} status {replica.metrics_url}",
         flush=True,
     )

@@ -27,7 +27,6 @@ from proxy.members.journal import log_changes
 from proxy.members.stored_view import StoredView
 from proxy.members.traffic import Traffic
 from proxy.members.workloads import Namespaces
-from proxy.routes.watches import Watches
 from proxy.upstream.client import Client
 from proxy.upstream.mirror import Metadata
 from proxy.waiting import Pulse
@@ -44,7 +43,6 @@ class Services:
     records: Records
     namespaces: Namespaces
     census: Census
-    watches: Watches
 
 
 class RingLoop:
@@ -52,7 +50,7 @@ class RingLoop:
         self.name = view_name
         self.witness = Witness()
         self.stored = StoredView(services.records, view_name, carried=is_carried(view_name))
-        self.traffic = Traffic(self.witness, services.watches, self.send_news)
+        self.traffic = Traffic(self.witness, self.send_news)
         self.weights = Weights(services.census)
         self.state = State()
         self.pulse = Pulse()

@@ -75,9 +75,7 @@ class MemberRequests:
         if loop.ring.members.get(who.key, member).epoch != member.epoch or not read:
             raise too_many_requests(_why_not(loop, who, "read"))
         with loop.traffic.reading(who.key, member, call, known_type * options.watch) as open_read:
-            return await self.reads.serve(
-                call, access, replace(read, supervisor=open_read, for_member=True)
-            )
+            return await self.reads.serve(call, access, replace(read, supervisor=open_read))
 
     async def forward(self, call: Call, role: Role) -> web.StreamResponse:
         """Answer a request that is no LIST or WATCH."""

@@ -50,11 +50,11 @@ class Rings:
             records=records,
             namespaces=Namespaces(client),
             census=census,
-            watches=watches,
         )
         self._loops: dict[str, tuple[RingLoop, asyncio.Task[None]]] = {}
         self._in_force: dict[str, Defined] = {}
         self._retired: list[Defined] = []
+        self._watches = watches
         self._closed = False
         records.listeners.append(self._note)
         self.reloaded()
@@ -158,4 +158,4 @@ class Rings:
         self.has_users = any(view.users for view in views)
         for each in self._in_force.values():
             if each.digest not in earlier:
-                self._services.watches.end_unviewed(each.view.names)
+                self._watches.end_unviewed(each.view.names)

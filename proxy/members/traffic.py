@@ -13,8 +13,7 @@ from proxy.members.core.admission import may_watch
 from proxy.members.core.state import Member, Ring, Share, overlap
 from proxy.members.core.witness import Witness
 from proxy.routes.call import Call
-from proxy.routes.steering import CannotSteer, Steerable
-from proxy.routes.watches import Watches
+from proxy.routes.supervision import SupervisedWatch
 from proxy.waiting import Pulse, shared_task
 
 
@@ -24,25 +23,18 @@ class OpenRead:
 
     call: Call
     epoch: int
-    watch: Steerable | None = None
-
-    @property
-    def steers(self) -> bool:
-        return False
-
-    def may_send(self) -> bool:
-        return True
+    watch: SupervisedWatch | None = None
 
     def listed(self, rv: int) -> None:
         pass
 
-    def opened(self, watch: Steerable) -> None:
+    def opened(self, watch: SupervisedWatch) -> None:
         self.watch = watch
 
 
 class Traffic:
-    def __init__(self, witness: Witness, watches: Watches, cleared: Callable[[], None]) -> None:
-        self._witness, self._watches, self._cleared = witness, watches, cleared
+    def __init__(self, witness: Witness, cleared: Callable[[], None]) -> None:
+        self._witness, self._cleared = witness, cleared
         self._reads = defaultdict[str, list[OpenRead]](list)
         self._writes: dict[object, Share] = {}
         self._landed = Pulse()
@@ -110,15 +102,11 @@ class Traffic:
                 continue
             pause = ring.timeout(member) / durations.QUESTIONS_A_TIMEOUT
             quiet = min(self._witness.quiet(key, now), now - self._asked_at.get(key, now - pause))
-            if quiet >= pause and (oldest := next((each for each in reads if each.watch), None)):
+            if quiet >= pause and (oldest := next((r.watch for r in reads if r.watch), None)):
                 self._asked_at[key] = now
-                self._watches.stop(oldest.call)
+                oldest.end()
 
     async def _clear(self, key: str, heir: Member) -> None:
-        async def catch_up(watch: Steerable) -> None:
-            with suppress(CannotSteer):
-                await watch.catch_up()
-
         def all_landed() -> bool:
             return not any(overlap(share, heir.share) for share in self._writes.values())
 
@@ -126,7 +114,7 @@ class Traffic:
             async with asyncio.timeout(durations.CLEAR):
                 await self._landed.until(all_landed)
                 watches = [read.watch for read in self._reads.get(key, ()) if read.watch]
-                await asyncio.gather(*map(catch_up, watches))
+                await asyncio.gather(*(watch.catch_up() for watch in watches))
         self._witness.cleared[key] = heir.free_since
         self._cleared()
 

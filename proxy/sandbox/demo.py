@@ -1,4 +1,4 @@
-"""The demo's first experiment: four shard watchers, some churn, and a count of what arrived."""
+"""The demo's experiments with filters: what four shard watchers get, and what a LIST gets."""
 
 import asyncio
 from collections import Counter
@@ -12,6 +12,7 @@ from proxy.sandbox.pods import sample_pod
 SHARDS = 4
 PODS = "/api/v1/namespaces/default/pods"
 
+_FILTERS = {"shard": f"0-of-{SHARDS}", "labelSelector": "release=blue", "paused": "exclude"}
 _COUNT = 200
 _SECONDS = 120
 
@@ -56,6 +57,20 @@ async def run(direct: Api, proxied: Api) -> Outcome:
         await _churn(direct, end)
         *shards, whole = await receiving
     return Outcome(shards, whole, upstream_watches)
+
+
+async def filter_in_steps(direct: Api, proxied: Api) -> dict[str, int]:
+    """Label half of the Pods that `run` left, pause a third, and count what each query returns."""
+    names = [each["metadata"]["name"] for each in (await direct.get(PODS))["items"]]
+    paused = {"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}}
+    await in_parallel(partial(_label, direct, "blue"), names[::2])
+    await in_parallel(lambda name: direct.patch(f"{PODS}/{name}", paused), names[::3])
+    counts, parameters = {}, {}
+    for name, value in _FILTERS.items():
+        parameters[name] = value
+        query = "&".join(map("=".join, parameters.items()))
+        counts[f"?{query}"] = len((await proxied.get(PODS, **parameters))["items"])
+    return {"(none)": len(names)} | counts
 
 
 async def _churn(api: Api, end: asyncio.Future[int]) -> None:

@@ -1,163 +1,95 @@
-"""The demo's second experiment: members join and die while their objects keep changing."""
+"""The demo's last experiment: a Deployment is scaled while its objects keep changing."""
 
 import asyncio
-import itertools
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Self
 
-from proxy.kube.status import ApiError
-from proxy.sandbox.api import Api, in_parallel
+import orjson
 
-USER = "controller"
-VIEW = "demo"
-DEFINITION = {
-    "resources": {"configmaps": {"shardBy": "name"}},
-    "users": [USER],
-    "members": {"handover": "live", "timeout": "5s"},
-}
+from proxy.config.views import VIEW_ANNOTATION
+from proxy.sandbox.api import Api
+from proxy.sandbox.cluster import Cluster
+from proxy.sandbox.controller import Controller, Election
+from proxy.sandbox.kubelet import Kubelet, RunningPod, workload_controllers
+from proxy.sandbox.orders import Orders
+from proxy.sandbox.replica import Replica
+from proxy.sandbox.rights import EVERYWHERE, MEMBER_RIGHTS, Right
 
-_CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
-_NAMES = [f"order-{number}" for number in range(60)]
-_PAUSE_SECONDS = 0.05
+NAMESPACE, NAME = "operators", "signer"
+ORDERS = 24
+
+_DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
+_ELECTION = Election(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases", NAME)
+_SIZES = (1, 3, 2)
 _SECONDS = 120
 
 
-@dataclass
-class Outcome:
-    stages: dict[str, dict[str, int]] = field(default_factory=dict)
-    """After each join or death, how many objects each member held."""
-    shared: set[str] = field(default_factory=set)
-    """The objects that two members held at the same moment."""
-    asked: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """The name and number of each change."""
-    handled: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """The same for each write of a member, from the API server's own watch."""
-
-    @property
-    def missed(self) -> int:
-        return (self.asked - self.handled).total()
-
-    @property
-    def repeated(self) -> int:
-        return (self.handled - self.asked).total()
-
-
-class Controller:
-    """It signs each change of each ConfigMap that it sees, and knows nothing of sharding."""
-
-    def __init__(self, name: str, api: Api, on_sight: Callable[[str], None]) -> None:
-        self.cache: dict[str, dict[str, str]] = {}
-        self._name, self._api, self._on_sight = name, api, on_sight
-        self._path = f"/views/{VIEW}/members/{name}{_CONFIG_MAPS}"
-        self._queue = asyncio.Queue[str]()
-
-    async def run(self) -> None:
-        await asyncio.gather(self._inform(), self._work())
-
-    async def _inform(self) -> None:
-        while True:
-            with suppress(ApiError):
-                listed = await self._api.get(self._path)
-                for each in listed["items"]:
-                    self._take(each)
-                rv = listed["metadata"]["resourceVersion"]
-                async for event in await self._api.events(self._path, rv):
-                    if event.type == "DELETED":
-                        del self.cache[event.item["metadata"]["name"]]
-                    elif event.type != "BOOKMARK":
-                        self._take(event.item)
-            self.cache.clear()
-            await asyncio.sleep(_PAUSE_SECONDS)
-
-    def _take(self, config_map: dict[str, Any]) -> None:
-        self.cache[name := config_map["metadata"]["name"]] = config_map["data"]
-        self._on_sight(name)
-        self._queue.put_nowait(name)
-
-    async def _work(self) -> None:
-        while name := await self._queue.get():
-            if (data := self.cache.get(name)) and data.get("signed") != data["change"]:
-                signed = {"data": {"signed": data["change"], "by": self._name}}
-                with suppress(ApiError):  # After a 423, the object's owner is sent it again.
-                    await self._api.patch(f"{self._path}/{name}", signed)
+@dataclass(frozen=True, slots=True)
+class Stage:
+    replicas: int
+    signed: Counter[str]
+    """By Pod, how many orders it signed in one round of changes."""
 
 
 class Experiment:
-    def __init__(self, direct: Api, proxied: Api) -> None:
-        self._direct, self._proxied = direct, proxied
-        self._outcome = Outcome()
-        self._members: dict[str, Controller] = {}
-        self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._latest = dict.fromkeys(_NAMES, "0")
-        self._changing = True
+    """The Pods run until this is left."""
+
+    def __init__(self, cluster: Cluster, replica: Replica, admin: Api) -> None:
+        self.orders = Orders(admin, "shop", ORDERS)
+        self.processes: list[Controller] = []
+        self._cluster, self._replica, self._admin = cluster, replica, admin
+        self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        await self._stack.aclose()
 
-    async def run(self) -> Outcome:
-        """The members that survive go on running, until the experiment is left."""
-        async with asyncio.timeout(_SECONDS):
-            self._tasks["audit"] = asyncio.create_task(self._audit(await self._direct.revision()))
-            await in_parallel(self._create, _NAMES)
-            self._tasks["changes"] = asyncio.create_task(self._keep_changing())
-            for name in "abc":
-                self._members[name] = Controller(name, self._proxied, self._check_one_owner)
-                self._tasks[name] = asyncio.create_task(self._members[name].run())
-                await self._settle(f"{name} joins")
-            self._tasks["a"].cancel()
-            del self._members["a"]
-            await self._settle("a is killed")
-            self._changing = False
-            await self._tasks["changes"]
-            await self._until(lambda: not self._outcome.missed)
-        return self._outcome
+    async def stages(self) -> AsyncIterator[Stage]:
+        await asyncio.to_thread(self._grant_rights)
+        controllers = workload_controllers(self._cluster)
+        self._stack.callback(controllers.kill)
+        controllers.start()
+        await self._stack.enter_async_context(self.orders)
+        await self._stack.enter_async_context(Kubelet(self._admin, NAMESPACE, self._run))
+        await self._admin.create(_DEPLOYMENTS, self._deployment())
+        for size in _SIZES:
+            async with asyncio.timeout(_SECONDS):
+                await self._admin.patch(f"{_DEPLOYMENTS}/{NAME}", {"spec": {"replicas": size}})
+                while not self._is_divided_among(size):
+                    await asyncio.sleep(0.1)
+                signed = await self.orders.next_round()
+            yield Stage(size, signed)
 
-    def _check_one_owner(self, name: str) -> None:
-        if sum(name in each.cache for each in self._members.values()) > 1:
-            self._outcome.shared.add(name)
+    def _is_divided_among(self, size: int) -> bool:
+        held = [len(each.cache) for each in self.processes if each.working]
+        return (len(held), sum(held)) == (size, ORDERS)
 
-    async def _settle(self, stage: str) -> None:
-        """Wait until every object has an owner, and all that was asked by then is handled."""
-        caches = {name: each.cache for name, each in self._members.items()}
-        held = caches.values()
-        await self._until(lambda: all(held) and set().union(*held) == set(_NAMES))
-        asked = self._outcome.asked.copy()
-        await self._until(lambda: not asked - self._outcome.handled)
-        self._outcome.stages[stage] = {name: len(cache) for name, cache in caches.items()}
+    async def _run(self, pod: RunningPod) -> None:
+        async with Api(self._replica.url, self._cluster.ca_file, pod.token) as api:
+            self.processes.append(Controller(api, pod.name, _ELECTION, self.orders.selector))
+            await self.processes[-1].run()
 
-    async def _create(self, name: str) -> None:
-        self._outcome.asked[name, "0"] += 1
-        body = {"metadata": {"name": name}, "data": {"change": "0"}}
-        await self._direct.create(_CONFIG_MAPS, body)
+    def _grant_rights(self) -> None:
+        user, _ = self._cluster.service_account(NAMESPACE, NAME)
+        rights = {
+            EVERYWHERE: [Right("", "configmaps", "list watch patch")],
+            NAMESPACE: [Right("coordination.k8s.io", "leases", "get create update")],
+        }
+        self._cluster.grant(user, rights)
+        self._cluster.grant(self._replica.user, {NAMESPACE: MEMBER_RIGHTS})
 
-    async def _keep_changing(self) -> None:
-        for number, name in enumerate(itertools.cycle(_NAMES), 1):
-            if not self._changing:
-                return
-            # A controller sees only the latest state, so a change waits for the one before it.
-            if self._outcome.handled[name, self._latest[name]]:
-                self._latest[name] = change = str(number)
-                self._outcome.asked[name, change] += 1
-                await self._direct.patch(f"{_CONFIG_MAPS}/{name}", {"data": {"change": change}})
-            await asyncio.sleep(_PAUSE_SECONDS)
-
-    async def _audit(self, start: str) -> None:
-        async for event in await self._direct.events(_CONFIG_MAPS, start):
-            data = event.item.get("data")
-            if data and data.get("signed") == data["change"]:
-                self._outcome.handled[event.item["metadata"]["name"], data["change"]] += 1
-
-    async def _until(self, condition: Callable[[], object]) -> None:
-        while not condition():
-            for task in self._tasks.values():
-                if task.done() and not task.cancelled():
-                    task.result()  # Raises what ended it.
-            await asyncio.sleep(_PAUSE_SECONDS)
+    def _deployment(self) -> dict[str, object]:
+        rule = {"shardBy": "namespace", "labelSelector": self.orders.selector}
+        view = {"resources": {"configmaps": rule}, "leases": [f"{NAMESPACE}/{NAME}"]}
+        annotations = {VIEW_ANNOTATION: orjson.dumps(view).decode()}
+        template = {
+            "metadata": {"labels": {"app": NAME}, "annotations": annotations},
+            "spec": {"serviceAccountName": NAME, "containers": [{"name": NAME, "image": NAME}]},
+        }
+        spec = {"selector": {"matchLabels": {"app": NAME}}, "template": template}
+        return {"metadata": {"name": NAME}, "spec": spec}

@@ -93,9 +93,11 @@ class Stage:
     def run_named(self, name, **options):
         """Start it again whenever it exits, as a service manager would."""
 
+        api = self.named(name, **options)
+
         async def keep_running():
             while True:
-                await self._run(self.named(name, **options), name)
+                await self._run(api, name)
 
         task = asyncio.create_task(keep_running())
         self._stack.callback(task.cancel)
@@ -180,7 +182,8 @@ class Stage:
         return await asyncio.wait_for(self.orders.next_round(), PATIENCE)
 
     async def _run_pod(self, pod):
-        await self._run(self.client(pod.token), pod.name)
+        async with Client(self.service.url, self.cluster.ca_file, pod.token) as api:
+            await self._run(api, pod.name)
 
     async def _run(self, api, name):
         self.processes.append(

@@ -10,11 +10,12 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from hashring import coverage, equal_ranges, gaps
+from proxy.members.core.durations import STUCK
+from proxy.members.report import MemberReport, RingReport, Span, WaitReport
 from proxy.observe.advice.evidence import Evidence, TypeEvidence
-from proxy.observe.faults import STUCK_SECONDS, find_faults
+from proxy.observe.faults import find_faults
 from proxy.observe.gauges import sharding_metrics
 from proxy.observe.report import DeclaredSetReport, Report
-from proxy.sharding.members.report import MemberReport, RingReport, Span
 from tests.operations.in_process import shardwatch_here
 from tests.support import objects
 from tests.support.commands import shardwatch
@@ -28,9 +29,11 @@ def member(name, owned, planned=None, step="", seconds=0):
     return MemberReport(name, "working", owned, planned, 1200, 3, step, seconds)
 
 
-def coordinating(*members, handover="live"):
+def coordinating(*members):
     unowned = gaps(span.hashes for each in members for span in each.ranges)
-    ring = RingReport("v", handover, list(members), [*map(Span.of, unowned)], coverage(unowned))
+    spans = [*map(Span.of, unowned)]
+    waits = [WaitReport(spans, "", 12, "a new member")] if unowned else []
+    ring = RingReport("v", "restart", list(members), spans, coverage(unowned), waits)
     return replica(rings=[ring], member_views=["v"])
 
 
@@ -42,9 +45,9 @@ def declaring(watching, leading):
     return replica(declared_sets=[DeclaredSetReport("v", 2, watching, leading)])
 
 
-def handing_over(handover, beyond):
-    waiting = member("b", [], [3], "awaiting", STUCK_SECONDS[handover] + beyond)
-    return [coordinating(member("a", range(4), range(3)), waiting, handover=handover)]
+def handing_over(beyond):
+    waiting = member("b", [], [3], "waits for the end of a", STUCK + beyond)
+    return [coordinating(member("a", range(4), range(3)), waiting)]
 
 
 def straying(writes):
@@ -66,8 +69,8 @@ def scraped(report):
         ([coordinating(member("a", [0, 1, 2]))], ["RangeUnowned"]),
         ([coordinating()], ["RangeUnowned"]),
         ([replica(member_views=["v"])] * 2, ["NoCoordinator"]),
-        *((handing_over(kind, 0), []) for kind in STUCK_SECONDS),
-        *((handing_over(kind, 1), ["HandoverStuck"]) for kind in STUCK_SECONDS),
+        (handing_over(0), []),
+        (handing_over(1), ["HandoverStuck"]),
         ([declaring([0], [0, 1]), declaring([0, 1], [1])], []),
         ([declaring([0, 1], None)], []),
         ([straying(0), straying(1)], ["HarmSeen"]),
@@ -98,7 +101,7 @@ shardwatch_config_last_reload_successful {loaded}
 
 
 async def test_status_draws_the_ring_and_its_handovers(aiohttp_server):
-    moving = member("web-b", [2], [2, 3], "giving", 75)
+    moving = member("web-b", [2], [2, 3], "is being evicted", 375)
     body = msgspec.json.encode(coordinating(member("web-a", [0, 1]), moving))
 
     async def statusz(_):
@@ -111,8 +114,9 @@ async def test_status_draws_the_ring_and_its_handovers(aiohttp_server):
     assert result.code == 1
     assert f"{'A' * 32}{'B' * 16}{'·' * 16} now: 25% unowned" in lines
     assert f"{'A' * 32}{'B' * 32} planned" in lines
-    assert "B web-b working 1 25% 1,200 3 gains 25%, giving for 75s" in lines
-    assert "stuck handover: in view v, web-b has been giving for 75s" in lines
+    assert "B web-b working 1 25% 1,200 3 is being evicted (375s)" in lines
+    assert "stuck handover: in view v, web-b is being evicted" in lines
+    assert "gap: in view v, no member owns 25%. 25% has waited 12s for a new member" in lines
 
 
 async def test_a_declared_shard_must_watch_and_lead(

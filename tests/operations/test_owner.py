@@ -1,53 +1,16 @@
 """`shardwatch owner` names the client that really sees an object."""
 
-import json
 from functools import partial
 
 import pytest
 
 from proxy.kube.status import SetupError
-from tests.members.conftest import Stage
 from tests.operations.in_process import shardwatch_here
 
 
 @pytest.fixture
 def owner(cluster):
     return partial(shardwatch_here, "owner", f"--kubeconfig={cluster.kubeconfig()}")
-
-
-async def test_members_are_named_by_owner_status_and_advise(
-    direct, connect, start_replica, stack, namespace, config_maps, owner, metric
-):
-    stage = Stage(direct, connect, start_replica, stack, namespace)
-    await stage.start({"configmaps": {"shardBy": "name"}}, replicas=2, handover="live")
-    await stage.fill(config_maps, 8)
-    await config_maps.create("unlabeled")
-    members = [stage.join(name, config_maps) for name in "ab"]
-    await stage.divided_among(*members)
-
-    ours = f"--proxy-namespace={stage.replicas[0].namespace}"
-    for member in members:
-        where, name = (key := min(member.keys)).split("/")
-        assert (await stage.touch(member, key)).status == 200
-        printed = (await owner("cm", "-n", where, name, ours)).ok
-        assert f"In the view v, ConfigMap {key} belongs to the member {member.name}.\n" in printed
-        assert f"shards configmaps by name, and '{name}' hashes to 0x" in printed
-    assert (
-        "is seen by no member" in (await owner("ConfigMap", "-n", namespace, "unlabeled", ours)).ok
-    )
-    searched = (await owner("namespaces", namespace, "--view=v")).out
-    assert f"Namespace {namespace} is seen by every member" in searched
-
-    addresses = [each.metrics_url for each in stage.replicas]
-    [ring] = json.loads((await shardwatch_here("status", "--check", "--json", *addresses)).ok)[
-        "rings"
-    ]
-    assert {each["name"]: each["objects"] for each in ring["members"]} == {
-        member.name: len(member.keys) for member in members
-    }
-    assert await metric(await stage.coordinator(), "members", phase="working") == 2
-    advice = json.loads((await shardwatch_here("advise", "--view=v", "--json", *addresses)).ok)
-    assert len(advice["clients"]) == 2
 
 
 async def test_a_fixed_shard_is_named_from_the_config(

@@ -7,7 +7,7 @@ from proxy.config.load import load_config, unmatched_patterns
 from proxy.config.model import CacheSettings, Limits
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.paused import PauseRule
-from proxy.filters.views import Handover, MemberSettings
+from proxy.filters.views import MemberSettings
 from proxy.kube.status import SetupError
 
 STORED = Path(__file__).parents[1] / "stored/config-v1.yaml"
@@ -103,7 +103,7 @@ def test_an_heir_takes_member_settings_but_not_the_clients(load):
 """
     )
     parent, child, other = (config.views[name] for name in ("parent", "child", "other"))
-    assert child.members == MemberSettings(Handover.LIVE, timeout=5, delay=30, settle=1)
+    assert child.members == MemberSettings("live", timeout=5, delay=30, settle=1)
     assert (parent.shards, child.shards, child.users) == (3, None, ())
     assert [view.takes_members for view in (parent, child, other)] == [True, False, False]
     users = ["system:serviceaccount:ops:a", "who?", "whom", "system:serviceaccount:dev:a"]
@@ -162,8 +162,7 @@ def rule(text):
         (HEAD + "cache: {verifyInterval: 1ms}", ":2:25", "0s to turn the check off"),
         (HEAD + "limits: {memoryBytes: 512}", ":2:23", "give a unit"),
         (HEAD + "views: {a: {shards: 2}}", ":2:12", "needs a rule with shardBy"),
-        (HEAD + "views: {a: {members: {handover: Live}}}", ":2:33", "did you mean 'live'?"),
-        (HEAD + "views: {a: {extends: by-uid, users: [x]}}", ":2:12", "handover: live"),
+        (HEAD + "views: {a: {members: {handover: Live}}}", ":2:33", "there is only restart"),
         (HEAD + "views: {a: {users: ['system:serviceaccount:x']}}", ":2:21", "NAMESPACE:NAME"),
         (HEAD + "views: {a: {users: ['system:serviceaccounts:x']}}", ":2:21", "is a group"),
         (HEAD + "views: {a: {users: [x]}, b: {users: [x]}}", ":2:38", "user of the view a;"),

@@ -16,12 +16,11 @@ from proxy.config.document import Value
 from proxy.config.load import load_config
 from proxy.filters.changes import PRESETS
 from proxy.filters.parameters import OWN_PARAMETERS
+from proxy.members.core.state import Phase
 from proxy.observe.advice.objections import Kind
 from proxy.observe.gauges import replica_metrics, sharding_metrics
 from proxy.observe.report import Report
 from proxy.reasons import Reason
-from proxy.sharding.members.rules.handover import Step
-from proxy.sharding.members.rules.stored import Phase
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -141,9 +140,9 @@ def test_each_reason_and_objection_has_a_row(names, name, heading):
     assert first_column(section(name, heading)) == set(names)
 
 
-def test_each_parameter_preset_phase_and_step_is_described():
+def test_each_parameter_preset_and_phase_is_described():
     assert {*OWN_PARAMETERS, *PRESETS} <= first_column(page("parameters"))
-    assert {*Phase, *Step} <= quoted(page("members"))
+    assert {*Phase} <= quoted(page("members"))
 
 
 def test_each_label_and_annotation_that_is_stored_is_described():
@@ -157,7 +156,7 @@ def test_the_architecture_names_files_that_exist_and_every_package():
     paths = {each for each in quoted(page("architecture")) if each.endswith((".py", "/"))}
     handover = quoted(section("architecture", "A handover"))
     for path in paths:
-        in_members = path in handover and (ROOT / "proxy/sharding/members" / path).exists()
+        in_members = path in handover and (ROOT / "proxy/members" / path).exists()
         assert in_members or (ROOT / path).exists(), path
     packages = {f"proxy/{file.parent.name}/" for file in ROOT.glob("proxy/*/__init__.py")}
     assert packages <= paths
