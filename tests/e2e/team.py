@@ -122,7 +122,8 @@ class Team:
         rings = (ring for status in self._release.statuses() for ring in status.get("rings", ()))
         ring = next((each for each in rings if each["view"] == self.view), {"members": []})
         working = {m["name"]: m["ranges"] for m in ring["members"] if m["phase"] == "working"}
-        summary = [(m["name"][-5:], m["phase"]) for m in ring["members"]], ring.get("waits")
+        waits = [each["waitsFor"] for each in ring.get("waits", ())]
+        summary = [(m["name"][-5:], m["phase"]) for m in ring["members"]], waits
         if summary != self._ring:
             say(f"status: {summary}, unowned {ring.get('unownedRatio')}")
         self._ring = summary
