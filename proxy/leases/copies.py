@@ -31,7 +31,7 @@ from proxy.leases.gate import MAX_LEASE_SECONDS, Gate, OtherSetLeads
 from proxy.leases.gates import Gates
 from proxy.leases.redirect import path_of, redirected
 from proxy.leases.requests import Document, LeaseRequest, as_caller, document_from
-from proxy.leases.seat import Claim, Seat
+from proxy.leases.seat import Seat
 from proxy.reasons import Reason
 from proxy.routes.access import authorize
 from proxy.routes.call import Call, Route
@@ -87,16 +87,6 @@ class Leases:
             )
             if last.shard and last.expires > now
         }
-
-    async def forward(self, call: Call, seat: Seat) -> web.StreamResponse:
-        """Forward a request that is no LIST or WATCH."""
-        if not (write := await self.read_write(call, seat)):
-            return await self.pass_on(call, seat)
-        if write.holder:
-            await self.hold_gate(write)
-            if seat.admit:
-                await seat.admit(Claim(write.namespace, write.lease, write.holder, write.seconds))
-        return await self.send(write)
 
     async def read_write(self, call: Call, seat: Seat) -> LeaseWrite | None:
         """None unless the call creates, updates or patches one of the seat's Leases for real."""

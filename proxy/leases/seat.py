@@ -1,7 +1,6 @@
 """A seat is one fixed shard or one member. Each seat elects its own leader, on its own Leases."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from proxy.filters.shard import Shard
 from proxy.filters.views import MAX_NAME, View, shortened
@@ -20,24 +19,10 @@ _MAX_LABEL = 63
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
-    """A write of a seat's copy of a Lease."""
-
-    namespace: str
-    lease: str
-    """The name that the controller asked for, not the copy's."""
-    holder: str
-    """Empty when a leader steps down."""
-    seconds: int
-
-
-@dataclass(frozen=True, slots=True)
 class Seat:
     view: View
     shard: Shard | None = None
     member: str = ""
-    admit: Callable[[Claim], Awaitable[None]] | None = field(default=None, compare=False)
-    """Raises ApiError to refuse a claim. The caller is authorized, and the gate is held."""
 
     @property
     def name(self) -> str:
