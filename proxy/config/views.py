@@ -79,13 +79,15 @@ def parse_carried_view(text: str, name: str, namespace: str) -> View:
     """Read the annotation of a Pod in this namespace, or raise a SetupError."""
     if len(text.encode()) > MAX_CARRIED_BYTES:
         raise SetupError(f"{VIEW_ANNOTATION} may have {MAX_CARRIED_BYTES} bytes")
+    return read_carried_view(parse_document(text, VIEW_ANNOTATION), name, namespace)
 
+
+def read_carried_view(body: Value, name: str, namespace: str) -> View:
     def own_lease(text: str) -> tuple[str, str]:
         if (lease := _parse_lease(text))[0] != namespace:
             raise ValueError(f"{text!r} is not in the Pod's own namespace, {namespace}")
         return lease
 
-    body = parse_document(text, VIEW_ANNOTATION)
     readers: dict[str, Callable[[Value], object]] = {
         "extends": lambda parent: parent,
         "resources": partial(_rules, lambda key: key.scalar(parse_pattern)),
