@@ -71,8 +71,7 @@ groups:
           description: They can neither watch nor write. The proxy's log has the cause, often a missing right.
       - alert: ShardwatchHarmSeen
         expr: max by (job, view, kind) (shardwatch_harm_seen) > 0
-        for: 10m
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
           summary: "The controller of the view {{ $labels.view }} does not keep to its shares: {{ $labels.kind }}"
           description: Its work is lost or undone. `shardwatch advise --view {{ $labels.view }}` says more.
