@@ -1,5 +1,7 @@
 """Real kube-controller-managers and a kube-scheduler, changed in nothing but their kubeconfig."""
 
+import itertools
+
 import pytest
 
 from proxy.kube.media import JSON, PROTOBUF
@@ -193,36 +195,48 @@ async def test_an_edit_of_who_owns_what_restarts_the_shards_and_makes_no_duplica
     assert f"{lease}-1-of-2" in labelled, "a Lease that is written in protobuf is labelled too"
 
 
-async def test_shards_lead_on_while_each_write_of_a_lease_takes_three_seconds(
-    stack, cluster, direct, replica, start_replica, scripted, lease
+async def test_shards_and_members_lead_on_while_each_write_of_a_lease_takes_three_seconds(
+    stack, cluster, direct, start_replica, scripted, lease
 ):
-    """With client-go's usual timings, on two replicas that are throttled as well."""
-    views = {"workloads": {"extends": "by-namespace", "leases": [f"kube-system/{lease}"]}}
-    slow = [await start_replica(server=scripted.url, views=views) for _ in range(2)]
-    flags = ("--controllers=job", f"--leader-elect-resource-name={lease}")
-    shards = [
+    """With client-go's usual timings, on two replicas that are then throttled as well."""
+    await objects.grant(
+        direct,
+        f"system:{MANAGER}",
+        (["*"], ["leases"], {"apiGroups": ["coordination.k8s.io"]}),
+        namespace="kube-system",
+    )
+    views = {
+        kind: {"extends": "by-namespace", "leases": [f"kube-system/{lease}-{kind}"]}
+        for kind in ("shards", "members")
+    }
+    views["members"]["members"] = {"delay": "3s"}
+    replicas = [await start_replica(server=scripted.url, views=views) for _ in range(2)]
+    seats = [("shards", f"{n}-of-3") for n in range(3)] + [("members", "a"), ("members", "b")]
+    managers = [
         start_component(
-            stack, cluster, MANAGER, f"{on.url}/views/workloads/shards/{n}-of-3", *flags
+            *(stack, cluster, MANAGER, f"{on.url}/views/{kind}/{kind}/{seat}"),
+            *("--controllers=job", f"--leader-elect-resource-name={lease}-{kind}"),
         )
-        for n, on in enumerate([*slow, slow[0]])
+        for (kind, seat), on in zip(seats, itertools.cycle(replicas))
     ]
 
-    def each_renews(times):
+    async def each_renews(times):
         scripted.requests.clear()
-        paths = [f"/{lease}-{n}-of-3$" for n in range(3)]
-        return eventually(
+        paths = [f"/{lease}-{kind}-{seat}$" for kind, seat in seats]
+        await eventually(
             lambda: (
                 all(scripted.count(path, method="PUT") >= times for path in paths)
-                or not all(shard.running for shard in shards)
+                or not all(each.running for each in managers)
             )
         )
+        assert [each.running for each in managers] == [True] * len(seats)
 
     await each_renews(1)
     scripted.delay(3, "/leases", when=lambda request: request.method != "GET")
+    await each_renews(4)
     scripted.hold(own=True, watch=False)
-    await each_renews(5)
-    assert [shard.running for shard in shards] == [True] * 3
-    renewals = [line for on in slow for line in log_lines(on) if line.get("verb") == "update"]
+    await each_renews(4)
+    renewals = [line for on in replicas for line in log_lines(on) if line.get("verb") == "update"]
     assert {line["status"] for line in renewals} == {200}
 
 
