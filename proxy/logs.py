@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import orjson
@@ -17,7 +19,8 @@ class _JsonFormatter(logging.Formatter):
         elif record.exc_info:
             # aiohttp's parse errors quote the offending header, which may hold a credential.
             fields["error"] = type(record.exc_info[1]).__name__
-        return _encode(record.levelname.lower(), record.getMessage(), fields).decode()
+        start = {"time": datetime.now(UTC), "level": record.levelname.lower()}
+        return _encode({**start, "message": record.getMessage(), **fields}).decode()
 
 
 def configure(level: str) -> None:
@@ -47,17 +50,14 @@ def logs_requests() -> bool:
     return _logger.isEnabledFor(logging.INFO)
 
 
-def request(fields: dict[str, object]) -> None:
-    """This bypasses `logging`, which would add a tenth to the cost of a forwarded request."""
-    try:
-        sys.stderr.buffer.write(_encode("info", "request", fields) + b"\n")
+def write_lines(lines: Iterable[dict[str, object]]) -> None:
+    """For the access log. `logging` would add a tenth to the cost of a forwarded request."""
+    with suppress(OSError):  # A full disk or a closed pipe must not stop the proxy.
+        sys.stderr.buffer.write(b"".join([_encode(line) + b"\n" for line in lines]))
         sys.stderr.buffer.flush()
-    except OSError:
-        pass  # A full disk or a closed pipe must not fail the request.
 
 
-def _encode(level: str, message: str, fields: dict[str, object]) -> bytes:
-    line = {"time": datetime.now(UTC), "level": level, "message": message, **fields}
+def _encode(line: dict[str, object]) -> bytes:
     try:
         return orjson.dumps(line, default=str)
     except orjson.JSONEncodeError:  # Some text holds bytes that are not UTF-8.

@@ -3,6 +3,9 @@
 The metrics port has no authentication, so no label may hold a user's name or a selector's value.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -10,6 +13,8 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -21,8 +26,6 @@ def counter(name: str, description: str, *labels: str) -> Counter:
     return Counter(f"shardwatch_{name}", description, labels, registry=REGISTRY)
 
 
-REQUESTS = counter("requests", "Requests, by the route that answered them.", "route")
-ROUTE_REASONS = counter("route_reasons", "Requests, by route and its reason.", "route", "reason")
 REFUSALS = counter("refusals", "Requests refused before they had a route.", "code")
 DROPS = counter("watcher_drops", "Watches that the proxy ended early.", "reason")
 AUTH_CACHE = counter("auth_cache_lookups", "Lookups of cached reviews.", "review", "result")
@@ -46,5 +49,25 @@ LOOP_LAG = Histogram(
     registry=REGISTRY,
 )
 
-for _route in ("cache", "relay", "forward"):
-    REQUESTS.labels(_route)
+ROUTED = defaultdict[tuple[str, str], int](int)
+"""Requests by route and reason, in a dictionary as it is counted for every request."""
+
+
+class _Routes(Collector):
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        routes = CounterMetricFamily(
+            "shardwatch_requests", "Requests, by the route that answered them.", labels=["route"]
+        )
+        for route in ("cache", "relay", "forward"):
+            routes.add_metric([route], sum(n for key, n in ROUTED.items() if key[0] == route))
+        reasons = CounterMetricFamily(
+            "shardwatch_route_reasons",
+            "Requests, by route and its reason.",
+            labels=["route", "reason"],
+        )
+        for key, count in ROUTED.items():
+            reasons.add_metric(key, count)
+        yield from (routes, reasons)
+
+
+REGISTRY.register(_Routes())

@@ -1,9 +1,10 @@
 """What a request presents to prove who sent it, read without asking anyone."""
 
 import base64
+import hashlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
@@ -27,7 +28,7 @@ class User:
 ANONYMOUS = User("system:anonymous", ("system:unauthenticated",))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Caller:
     token: str = field(default="", repr=False)
     certified: User | None = None
@@ -38,12 +39,38 @@ class Caller:
     def anonymous(self) -> bool:
         return not (self.token or self.certified)
 
+    @cached_property
+    def digest(self) -> bytes:
+        """What is remembered in place of the token."""
+        return hashlib.sha256(self.token.encode()).digest()
 
-def identify(headers: MultiMapping[str], certificate: bytes | None) -> Caller:
-    """`certificate` is in DER, and the TLS handshake has verified it."""
+
+class Identifier:
+    """Identifies the requests of one connection, which nearly always come from one caller."""
+
+    __slots__ = ("_certificate", "_last", "_presented")
+
+    def __init__(self, certificate: bytes | None) -> None:
+        """`certificate` is in DER, and the TLS handshake has verified it."""
+        self._certificate = certificate
+        self._presented: tuple[str, bool] | None = None
+
+    def identify(self, headers: MultiMapping[str]) -> Caller:
+        impersonating = "\nimpersonate-" in "\n" + "\n".join(headers).lower()
+        presented = headers.get("Authorization", ""), impersonating
+        if self._certificate or "Upgrade" in headers:
+            return _identify(headers, self._certificate, impersonating=impersonating)
+        if presented != self._presented:
+            self._last = _identify(headers, None, impersonating=impersonating)
+            self._presented = presented
+        return self._last
+
+
+def _identify(
+    headers: MultiMapping[str], certificate: bytes | None, *, impersonating: bool
+) -> Caller:
     scheme, token, *_ = [*headers.get("Authorization", "").strip().split(" "), ""]
     token = token if scheme.lower() == "bearer" else ""
-    impersonating = "\nimpersonate-" in "\n".join(("", *headers)).lower()
     if certificate:
         user, expiry = _subject(certificate)
         # A connection can outlive its certificate.

@@ -7,16 +7,14 @@ A review is the proxy's own request, so its failure is never a verdict on the ca
 """
 
 import asyncio
-import hashlib
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 import orjson
-from cachetools import LRUCache
 from multidict import CIMultiDict
 
 from proxy import logs, metrics
@@ -34,7 +32,6 @@ T = TypeVar("T")
 _YES_SECONDS = 10
 _NO_SECONDS = 1
 """Short, so that a new grant takes effect about as soon as it does at the API server."""
-_NAME_SECONDS = 600
 _NAMED_CALLERS = 16384
 _REVIEWS_AT_ONCE = 32
 _LINE_SECONDS = 3 * QUICK_SECONDS
@@ -94,16 +91,16 @@ class Reviewer:
         self._verdicts = Memo[_Verdict](
             lifetime=lambda verdict: _YES_SECONDS if verdict.allowed else _NO_SECONDS, size=65536
         )
-        self._names = Memo[str](lifetime=lambda name: _NAME_SECONDS if name else _YES_SECONDS)
-        self._named = LRUCache[bytes, _Named](_NAMED_CALLERS)
+        self._names = Memo[str](lifetime=lambda _: _YES_SECONDS)
+        self._named: dict[bytes, _Named] = {}
+        """In the order of their last reviews. Every request looks here, so it is a plain dict."""
         self._places = asyncio.Semaphore(_REVIEWS_AT_ONCE)
 
     async def authenticate(self, caller: Caller) -> User:
         if caller.certified:
             return caller.certified
-        digest = _digest(caller.token)
         if user := await self._counted(
-            "token", self._users, digest, lambda: self._name(caller.token)
+            "token", self._users, caller.digest, lambda: self._name(caller)
         ):
             return user
         raise unauthorized()
@@ -114,7 +111,7 @@ class Reviewer:
         Only a caller's first request waits for a review. Later ones are checked in the background,
         and keep their name until the API server rejects the token.
         """
-        if caller.certified or not (named := self._named.get(_digest(caller.token))):
+        if caller.certified or not (named := self._named.get(caller.digest)):
             return await self.authenticate(caller)
         if (now := time.monotonic()) > named.asked_at + _YES_SECONDS:
             named.asked_at = now
@@ -128,9 +125,10 @@ class Reviewer:
         if not verdict.allowed:
             raise _denial(user, info, verdict.reason)
 
-    def known_name(self, caller: Caller) -> str | None:
-        """Return what `name_for_log` would, if that takes no request."""
-        return self._names.peek(_digest(caller.token))
+    def known_user(self, caller: Caller) -> User | None:
+        """Whose token this was when it was last reviewed."""
+        named = self._named.get(caller.digest)
+        return named.user if named else None
 
     async def name_for_log(self, caller: Caller) -> str:
         """Name a caller whose request the API server judged. Empty if that cannot be done."""
@@ -141,7 +139,7 @@ class Reviewer:
             except (ApiError, CannotReview):
                 return ""
 
-        return await self._names.get(_digest(caller.token), ask)
+        return await self._names.get(caller.digest, ask)
 
     async def _counted(
         self, review: str, memo: Memo[T], key: Hashable, ask: Callable[[], Awaitable[T]]
@@ -156,12 +154,13 @@ class Reviewer:
         except TimeoutError:
             raise too_many_requests("shardwatch has too many callers to check just now") from None
 
-    async def _name(self, token: str) -> User | None:
-        user = await (self._review_token(token) if token else self._try_anonymous())
+    async def _name(self, caller: Caller) -> User | None:
+        user = await (self._review_token(caller.token) if caller.token else self._try_anonymous())
+        self._named.pop(caller.digest, None)
         if user:
-            self._named[_digest(token)] = _Named(user, time.monotonic())
-        else:
-            self._named.pop(_digest(token), None)
+            self._named[caller.digest] = _Named(user, time.monotonic())
+            if len(self._named) > _NAMED_CALLERS:
+                del self._named[next(iter(self._named))]
         return user
 
     async def _review_token(self, token: str) -> User | None:
@@ -195,7 +194,7 @@ class Reviewer:
         if token:
             headers["Authorization"] = f"Bearer {token}"
         method = "POST" if post else "GET"
-        with _review_is_repeatable():
+        with breaks_as_unreachable():
             async with asyncio.timeout(QUICK_SECONDS):
                 reply = await self._client.send(method, path, headers, post, as_proxy=False)
                 return reply.status, await reply.read()
@@ -230,8 +229,7 @@ class Reviewer:
         body = {"apiVersion": f"{group}/v1", "kind": kind, "spec": spec}
         path = f"/apis/{group}/v1/{kind.lower()}s"
         try:
-            with _review_is_repeatable():
-                return (await self._client.fetch(path, _Review, post=body)).status
+            return (await self._client.fetch(path, _Review, post=body)).status
         except Unreachable:
             raise
         except ApiError as error:
@@ -241,20 +239,6 @@ class Reviewer:
             advice = "; see system:auth-delegator" if refused else ""
             logs.warning(f"cannot create a {kind}{advice}", code=error.code)
             raise CannotReview(Reason.NO_REVIEW if refused else Reason.REVIEW_FAILED) from error
-
-
-@contextmanager
-def _review_is_repeatable() -> Iterator[None]:
-    """A review is a POST that changes nothing, so a client may retry after one that was cut off."""
-    try:
-        with breaks_as_unreachable():
-            yield
-    except Unreachable as error:
-        raise Unreachable(error.__cause__ or error) from error
-
-
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()
 
 
 def _denial(user: User, info: RequestInfo, reason: str) -> ApiError:

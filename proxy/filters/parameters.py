@@ -26,6 +26,8 @@ _SEPARATORS = {"labelSelector": ",", "fieldSelector": ",", "shardSelector": "||"
 
 def own_parameters(query: Query) -> list[str]:
     """Name those of our parameters that a query uses. An empty shardSelector means none."""
+    if not (query.pairs or query.malformed):
+        return []
     for name in OWN_PARAMETERS.keys() & query.malformed:
         problem = "its part of the query has a ';' or a '%' that is not percent-encoded"
         raise bad_parameter(name, problem, OWN_PARAMETERS[name])

@@ -1,6 +1,7 @@
 """One request as it was parsed, and the record of how it is being answered."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -16,6 +17,9 @@ from proxy.kube.request import RequestInfo
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.reasons import Reason
+
+ON_RESPONSE = web.RequestKey[Callable[[web.BaseRequest, web.StreamResponse], None]]("on_response")
+"""Called for each response, just before its headers are sent."""
 
 
 class Route(StrEnum):
@@ -43,7 +47,7 @@ class Outcome:
     """A member's write was fenced, and no handover explains that."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     http: web.BaseRequest
     caller: Caller
@@ -70,6 +74,7 @@ class Call:
 
     async def begin(self, response: web.StreamResponse) -> None:
         self.outcome.response = response
+        self.http[ON_RESPONSE](self.http, response)
         await response.prepare(self.http)
 
     def abort(self) -> None:

@@ -1,12 +1,13 @@
 """The forward route, and the one place where a caller's request is sent on under its identity."""
 
 import asyncio
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
 from aiohttp import web
-from multidict import CIMultiDict, MultiMapping
+from multidict import CIMultiDict
 
 from proxy.auth.identity import subprotocols
 from proxy.kube.media import JSON
@@ -22,7 +23,6 @@ from proxy.upstream.client import (
     Unreachable,
     breaks_as_unreachable,
     failure,
-    is_repeatable,
 )
 from proxy.waiting import give_way
 
@@ -65,22 +65,19 @@ class Forwarder:
         """Send a request as the caller. `headers` must come from `caller_headers`."""
         outcome, impersonates = call.outcome, call.caller.certified is not None
         is_callers_own = method == call.http.method and target == call.target
-        acts = is_callers_own and not outcome.may_have_acted and not is_repeatable(method, headers)
+        # A GET that upgrades its connection may run a command.
+        acts = is_callers_own and (method not in ("GET", "HEAD") or "Upgrade" in headers)
+        acted_before = outcome.may_have_acted
         outcome.may_have_acted |= acts
         try:
-            async with asyncio.timeout(None if _is_long_running(call) else LIST_SECONDS):
-                reply = await self._client.send(
-                    method, target, headers, body, as_proxy=impersonates
-                )
-        except TimeoutError as problem:
-            raise Unreachable(problem) from problem
+            reply = await self._client.send(method, target, headers, body, as_proxy=impersonates)
         except Unreachable as error:
             if acts and error.unsent:
-                outcome.may_have_acted = False
+                outcome.may_have_acted = acted_before
             raise
-        if acts and reply.status in (401, 403):
-            outcome.may_have_acted = False
         if impersonates and reply.status in (401, 403):
+            if acts:
+                outcome.may_have_acted = acted_before
             try:
                 await self._raise_if_proxy_was_refused(call, reply)
             except BaseException:
@@ -115,9 +112,9 @@ class Forwarder:
 
     async def pass_on(self, call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
         """Give the client the API server's reply as it is."""
-        headers = reply.headers.copy()
-        for name in _HOP_BY_HOP.intersection(map(str.title, headers)):
-            del headers[name]
+        headers, content = reply.headers.copy(), reply.content
+        for name in headers.keys() & _HOP_BY_HOP:
+            headers.popall(name, None)
         if call.viewpoint and (location := headers.get("Location", "")).startswith("/"):
             headers["Location"] = call.viewpoint.prefix + location
         if reply.status == 101:
@@ -128,8 +125,12 @@ class Forwarder:
                     raise await failure(reply)
                 if _is_short_refusal(reply):  # `send` may have read it already.
                     return web.Response(status=403, headers=headers, body=await reply.read())
-            start = await _read_ahead(call, reply.content)
-            if reply.content.at_eof():
+            start = content.read_nowait(_SHORT_BODY_BYTES)
+            if not (content.is_eof() or _may_trickle(call)):
+                # TLS writes are dear, so a short reply is read whole and goes out in one.
+                while not content.at_eof() and len(start) < _SHORT_BODY_BYTES:
+                    start += await content.read(_SHORT_BODY_BYTES)
+            if content.at_eof():
                 return web.Response(status=reply.status, headers=headers, body=start)
             response = web.StreamResponse(status=reply.status, headers=headers)
             await call.begin(response)
@@ -158,13 +159,14 @@ class Forwarder:
 
 def caller_headers(call: Call, replaced: Mapping[str, str | None] = {}) -> CIMultiDict[str]:
     """The request's headers as they may go upstream, with some replaced or, by None, removed."""
-    headers = _end_to_end(call.http.headers)
-    user = call.caller.certified
-    unsafe = [
-        n
-        for n in headers
-        if n.startswith("X-Remote-") or (user and not n.startswith(_SAFE_AS_PROXY))
-    ]
+    # One spelling for each name keeps aiohttp from dropping repeats.
+    headers = CIMultiDict([(name.title(), value) for name, value in call.http.headers.items()])
+    # What `Connection` lists stays, as the API server would read it.
+    unsafe = _HOP_BY_HOP.intersection(names := [*headers])
+    if user := call.caller.certified:
+        unsafe.update(name for name in names if not name.startswith(_SAFE_AS_PROXY))
+    elif "X-Remote-" in "".join(names):
+        unsafe.update(name for name in names if name.startswith("X-Remote-"))
     for name in unsafe:
         headers.popall(name, None)
     values = "".join(headers.values())
@@ -193,21 +195,22 @@ def own_request_headers(call: Call, accept: str = JSON) -> CIMultiDict[str]:
     return caller_headers(call, replaced)
 
 
+def seconds_allowed(call: Call) -> float:
+    """A live API server has finished with a forwarded request by then."""
+    if call.info.verb == "watch":
+        seconds = parse_int64(call.query.get("timeoutSeconds")) or 0
+        return seconds + LIST_SECONDS if seconds > 0 else math.inf
+    return math.inf if "Upgrade" in call.http.headers or _is_long_running(call) else LIST_SECONDS
+
+
 async def _request_body(request: web.BaseRequest) -> bytes | aiohttp.StreamReader:
     """A short body is read first, so that it goes upstream in one write with its headers."""
-    is_short = 0 < (request.content_length or 0) <= _SHORT_BODY_BYTES
-    already_read = request.content.at_eof()
-    return await request.read() if is_short or already_read else request.content
-
-
-async def _read_ahead(call: Call, content: aiohttp.StreamReader) -> bytes:
-    """TLS writes are dear, so a short reply is read whole and goes out in one."""
-    start = content.read_nowait(_SHORT_BODY_BYTES)
-    if not (content.at_eof() or _may_trickle(call)):
-        async with asyncio.timeout(LIST_SECONDS):
-            while not content.at_eof() and len(start) < _SHORT_BODY_BYTES:
-                start += await content.read(_SHORT_BODY_BYTES)
-    return start
+    content = request.content
+    if content.is_eof():  # All of it has come, and may have been read before.
+        return content.read_nowait() or await request.read()
+    return (
+        await request.read() if 0 < (request.content_length or 0) <= _SHORT_BODY_BYTES else content
+    )
 
 
 def _is_short_refusal(reply: aiohttp.ClientResponse) -> bool:
@@ -215,7 +218,7 @@ def _is_short_refusal(reply: aiohttp.ClientResponse) -> bool:
 
 
 def _is_long_running(call: Call) -> bool:
-    """The API server answers all else within a minute, and begins a watch at once."""
+    """But for a watch, the API server ends all else within a minute."""
     info = call.info
     return info.subresource in _LONG_RUNNING if info.plural else call.path.startswith("/debug/")
 
@@ -227,23 +230,8 @@ def _may_trickle(call: Call) -> bool:
     return bool(is_stream) or info.verb == "watch" or _is_long_running(call)
 
 
-def _longest_silence(call: Call) -> float | None:
-    """A load balancer can keep a connection open after the API server behind it has died."""
-    if call.info.verb == "watch":
-        seconds = parse_int64(call.query.get("timeoutSeconds")) or 0
-        return seconds + QUICK_SECONDS if seconds > 0 else None
-    return None if _is_long_running(call) else LIST_SECONDS
-
-
 def _is_text(value: str) -> bool:
     return value.encode(errors="ignore").decode() == value
-
-
-def _end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
-    # What `Connection` lists stays, as the API server would read it. One spelling for each name
-    # keeps aiohttp from dropping repeats.
-    titled = [(name.title(), value) for name, value in headers.items()]
-    return CIMultiDict([pair for pair in titled if pair[0] not in _HOP_BY_HOP])
 
 
 async def _copy(
@@ -251,21 +239,18 @@ async def _copy(
 ) -> None:
     # A person may well leave logs unread in a pager, but a LIST is read at once or never.
     patience = None if _may_trickle(call) else STALL_SECONDS
-    longest_silence = _longest_silence(call)
     data, between_lines = start, True
     try:
-        while data or not reply.content.at_eof():
-            if data:
-                between_lines = data.endswith(b"\n")
-                try:
-                    async with asyncio.timeout(patience):
-                        await response.write(data)
-                except TimeoutError:
-                    raise Stalled from None
+        while data or (data := await reply.content.read(_SHORT_BODY_BYTES)):
+            between_lines = data.endswith(b"\n")
+            try:
+                async with asyncio.timeout(patience):
+                    await response.write(data)
+            except TimeoutError:
+                raise Stalled from None
             if len(data) == _SHORT_BODY_BYTES:  # More is waiting, so the read would not yield.
                 await give_way()
-            async with asyncio.timeout(longest_silence):
-                data = await reply.content.read(_SHORT_BODY_BYTES)
+            data = b""
     except asyncio.CancelledError:
         if not between_lines:  # A watch that is stopped must not seem to end in half an event.
             call.abort()

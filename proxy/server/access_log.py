@@ -7,19 +7,23 @@ out headers and the query, which may hold credentials or a command.
 import asyncio
 import time
 from collections.abc import Callable
-from functools import cache
+from datetime import UTC, datetime
+from typing import Any
 
 from aiohttp import web
-from prometheus_client import Counter
 
 from proxy import logs, metrics
-from proxy.auth.identity import ANONYMOUS
+from proxy.auth.identity import ANONYMOUS, Caller
 from proxy.auth.reviews import Reviewer
-from proxy.reasons import Reason
-from proxy.routes.call import Call, Route
+from proxy.routes.call import Call
 
 CALL = web.RequestKey("call", Call)
 ROUTE_HEADER = "Shardwatch-Route"
+
+_BATCH_SECONDS = 0.1
+"""Encoded and written one at a time, lines would cost a fifth of a forwarded request."""
+
+_Line = dict[str, Any]
 
 
 class AccessLog:
@@ -28,63 +32,66 @@ class AccessLog:
     ) -> None:
         self._observe = observe
         self._reviewer = reviewer
+        self._is_on = logs.logs_requests()
+        self._unwritten: list[_Line] = []
         self._naming: set[asyncio.Task[None]] = set()
 
-    async def on_response(self, request: web.Request, response: web.StreamResponse) -> None:
-        call = request.get(CALL)
-        if call and call.outcome.route:
-            header, counters = _route_header_and_counters(call.outcome.route, call.outcome.reason)
-            response.headers[ROUTE_HEADER] = header
-            for counter in counters:
-                counter.inc()
+    def on_response(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
+        call, status = request.get(CALL), response.status
+        route, reason = (call.outcome.route, call.outcome.reason) if call else (None, None)
+        if route and reason:
+            response.headers[ROUTE_HEADER] = route + "; reason=" + reason
+            metrics.ROUTED[route, reason] += 1
         else:
-            metrics.REFUSALS.labels(response.status).inc()
+            metrics.REFUSALS.labels(status).inc()
         if call:
             self._observe(call, response)
-        if not logs.logs_requests():
+        if not self._is_on:
             return
-        line = _line(request, response, call)
-        if call and (user := self._known_name(call, response.status)) is None:
+        line = {
+            "time": datetime.now(UTC),
+            "level": "info",
+            "message": "request",
+            "user": "",
+            "method": request.method,
+            "path": request.raw_path.partition("?")[0][:1024],
+            "status": status,
+            "route": route or "refused",
+            "client": request.remote,
+        }
+        if call and not self._describe(call, line):
             # In a task, so that the review does not delay the answer.
-            task = asyncio.create_task(self._name_and_write(call, line))
+            task = asyncio.create_task(self._name_and_write(call.caller, line))
             self._naming.add(task)
             task.add_done_callback(self._naming.discard)
         else:
-            logs.request(line | {"user": user} if call else line)
+            self._write(line)
 
-    def _known_name(self, call: Call, status: int) -> str | None:
-        if known := call.outcome.user or call.caller.certified:
-            return known.name
-        if status == 401:
-            return ""
-        return ANONYMOUS.name if call.caller.anonymous else self._reviewer.known_name(call.caller)
+    def flush(self) -> None:
+        logs.write_lines(self._unwritten)
+        self._unwritten.clear()
 
-    async def _name_and_write(self, call: Call, line: dict[str, object]) -> None:
-        logs.request(line | {"user": await self._reviewer.name_for_log(call.caller)})
-
-
-def _line(
-    request: web.Request, response: web.StreamResponse, call: Call | None
-) -> dict[str, object]:
-    line: dict[str, object] = {
-        "user": "",
-        "method": request.method,
-        "path": request.raw_path.partition("?")[0][:1024],
-        "status": response.status,
-        "route": "refused",
-        "client": request.remote,
-    }
-    if call:
-        if call.outcome.route:
-            line["route"], line["reason"] = call.outcome.route, call.outcome.reason
+    def _describe(self, call: Call, line: _Line) -> bool:
+        """Return False if it takes a review to name the user."""
+        caller, outcome = call.caller, call.outcome
+        if outcome.reason:
+            line["reason"] = outcome.reason
         line["verb"] = call.info.verb
-        line["seconds"] = round(time.monotonic() - call.arrived, 4)
-        if call.caller.impersonating:
-            line["as"] = request.headers.get("Impersonate-User", "")[:256]
-    return line
+        line["seconds"] = int((time.monotonic() - call.arrived) * 10_000) / 10_000
+        if caller.impersonating:
+            line["as"] = call.http.headers.get("Impersonate-User", "")[:256]
+        user = outcome.user or caller.certified
+        if not user and line["status"] != 401:
+            user = self._reviewer.known_user(caller) if caller.token else ANONYMOUS
+            if not user:
+                return False
+        line["user"] = user.name if user else ""
+        return True
 
+    def _write(self, line: _Line) -> None:
+        if not self._unwritten:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
+        self._unwritten.append(line)
 
-@cache
-def _route_header_and_counters(route: Route, reason: Reason) -> tuple[str, list[Counter]]:
-    counters = [metrics.REQUESTS.labels(route), metrics.ROUTE_REASONS.labels(route, reason)]
-    return f"{route}; reason={reason}", counters
+    async def _name_and_write(self, caller: Caller, line: _Line) -> None:
+        self._write(line | {"user": await self._reviewer.name_for_log(caller)})

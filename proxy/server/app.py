@@ -18,8 +18,9 @@ from proxy.kube.status import ApiError, SetupError
 from proxy.observe.health import measure_loop_lag
 from proxy.routes.forward import Forwarder
 from proxy.server.connections import Connections
+from proxy.server.front import Front
 from proxy.server.options import Address, Options
-from proxy.server.parts import Parts, assemble
+from proxy.server.parts import assemble
 from proxy.server.reload import follow_config
 from proxy.server.tls import ServingTls
 from proxy.server.tls_secret import TlsSecret
@@ -30,9 +31,6 @@ from proxy.upstream.client import (
 from proxy.upstream.connections import report_loop_error
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
-
-_LARGEST_BODY_BYTES = 3 * 2**20
-"""The API server's own limit. It applies to the bodies that the proxy must read whole."""
 
 
 async def serve(credentials: Credentials, options: Options) -> None:
@@ -68,10 +66,15 @@ async def serve(credentials: Credentials, options: Options) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await Connections().listen(stack, parts.health.application(), health_socket, None)
+        health = web.AppRunner(
+            parts.health.application(), handler_cancellation=True, shutdown_timeout=1
+        )
+        await Connections().listen(stack, health, health_socket, None)
         connections = Connections()
         parts.pool.memory.on_pressure(connections.drop_stalled)
-        await connections.listen(stack, _application(parts), api_socket, context)
+        stack.callback(parts.access_log.flush)
+        front = Front(parts.handler.handle, parts.access_log, parts.watches)
+        await connections.listen(stack, front.runner, api_socket, context)
 
         async def after_reload() -> None:
             parts.rings.reloaded()
@@ -80,7 +83,7 @@ async def serve(credentials: Credentials, options: Options) -> None:
                 await _warn_of_unmatched_patterns(discovery, config)
 
         chores = [tls.keep_current(), measure_loop_lag(), parts.definitions.run()]
-        chores.append(parts.observer.run())
+        chores += [parts.observer.run(), front.cut_off_overdue()]
         if options.config_file:
             chores.append(follow_config(options.config_file, config, after_reload))
         for chore in chores:
@@ -97,18 +100,6 @@ async def serve(credentials: Credentials, options: Options) -> None:
         await stop.wait()
         logs.info("shutting down", watchers=parts.watches.counts.total())
         await parts.watches.drain(options.shutdown_grace)
-
-
-def _application(parts: Parts) -> web.Application:
-    async def close_if_draining(_: web.Request, response: web.StreamResponse) -> None:
-        if parts.watches.draining and response.status != 101:
-            response.force_close()
-            response.headers["Connection"] = "close"
-
-    app = web.Application(client_max_size=_LARGEST_BODY_BYTES)
-    app.router.add_route("*", r"/{path:[\s\S]*}", parts.handler.handle)
-    app.on_response_prepare.extend([parts.access_log.on_response, close_if_draining])
-    return app
 
 
 async def _check_cluster(client: Client, discovery: Discovery, config: Config) -> None:

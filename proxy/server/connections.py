@@ -14,6 +14,7 @@ from aiohttp.http_exceptions import LineTooLong
 from aiohttp.streams import EMPTY_PAYLOAD
 
 from proxy import metrics
+from proxy.auth.identity import Caller, Identifier
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError
 from proxy.routes.call import Call
@@ -35,8 +36,6 @@ _ACCEPTS_A_TURN = 32
 _ORDINARY_HEADER_BYTES = 64 * 1024
 _LINGER_SECONDS = 1
 """To close while a client is still sending would reset the connection, and lose our answer."""
-_LAST_REQUESTS_SECONDS = 2.5
-"""On shutdown, requests other than watches get twice this long to finish."""
 
 _TOO_LARGE = ApiError(
     431,
@@ -55,14 +54,11 @@ class Connections:
     async def listen(
         self,
         stack: AsyncExitStack,
-        app: web.Application,
+        runner: web.BaseRunner,
         listener: socket.socket,
         tls: ssl.SSLContext | None,
     ) -> None:
         """Serve until the stack is closed."""
-        runner = web.AppRunner(
-            app, handler_cancellation=True, shutdown_timeout=_LAST_REQUESTS_SECONDS
-        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         server = runner.server
@@ -88,6 +84,12 @@ class Connections:
         return len(stalled)
 
 
+def caller_of(request: web.BaseRequest) -> Caller:
+    connection = request.protocol
+    assert isinstance(connection, _Connection)
+    return connection.identifier.identify(request.headers)
+
+
 async def wait_in_line(call: Call) -> None:
     """Let in a few costly requests at a time, so that no crowd delays a leader's renewal."""
     connection = call.http.protocol
@@ -107,6 +109,7 @@ class _Connection(web.RequestHandler):
         "_header_bytes",
         "_peer_check",
         "_refused",
+        "identifier",
         "is_new",
     )
 
@@ -133,6 +136,8 @@ class _Connection(web.RequestHandler):
         self._first_request = self._loop.call_later(FIRST_REQUEST_SECONDS, self.abort)
         assert self.transport
         self._peer_check = PeerCheck(self.transport)
+        tls = self.transport.get_extra_info("ssl_object")
+        self.identifier = Identifier(tls and tls.getpeercert(binary_form=True))
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._first_request.cancel()

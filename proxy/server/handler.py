@@ -10,7 +10,6 @@ from aiohttp import web
 
 from hashring import SPACE, HashRange
 from proxy import logs, metrics
-from proxy.auth.identity import identify
 from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.config.model import Config
 from proxy.filters.parameters import own_parameters
@@ -30,7 +29,7 @@ from proxy.routes.reads import Reads
 from proxy.routes.relay import raise_if_refused
 from proxy.routes.stream import Stalled
 from proxy.server.access_log import CALL
-from proxy.server.connections import wait_in_line
+from proxy.server.connections import caller_of, wait_in_line
 from proxy.upstream.discovery import Discovery
 from proxy.views.reads import ViewReads
 from proxy.views.shards import FixedShards
@@ -52,7 +51,7 @@ class Handler:
     placer: Placer
     members: MemberRequests
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             call = request[CALL] = self._parse(request)
         except ApiError as refusal:
@@ -89,7 +88,7 @@ class Handler:
             error = too_many_requests(error.message)
         return status_response(error)
 
-    def _parse(self, request: web.Request) -> Call:
+    def _parse(self, request: web.BaseRequest) -> Call:
         target = quote(request.raw_path, safe=_LEFT_AS_SENT, errors="surrogateescape")
         if not target.startswith("/"):
             raise bad_request("the request's target must be a path")
@@ -97,9 +96,7 @@ class Handler:
         viewpoint, path = split_prefix(
             raw_path, self.config.views, self.placer.rings.views_for_members
         )
-        tls = request.get_extra_info("ssl_object")
-        certificate = tls and tls.getpeercert(binary_form=True)
-        caller = identify(request.headers, certificate)
+        caller = caller_of(request)
         query = Query(raw_query)
         info = parse_request(request.method, path, query)
         return Call(request, caller, viewpoint, path, raw_query, query, info)

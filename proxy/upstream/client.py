@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -27,7 +28,11 @@ LIST_SECONDS = 70
 MAX_HEADER_BYTES = 2**20
 MAX_HEADERS = 2048
 
-_UNWANTED_DEFAULTS = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
+_ADDED_TO_A_GET = ("Accept", "Accept-Encoding", "User-Agent")
+_ADDED_TO_OTHERS = (*_ADDED_TO_A_GET, "Content-Type")
+"""What aiohttp adds to a request that lacks it. Naming one to skip is dear, and seldom needed."""
+_RESENT = ("PUT", "DELETE")
+"""aiohttp sends these again if a pooled connection breaks, as it does a GET."""
 _NOT_CONNECTED = (
     aiohttp.ClientConnectorError,
     aiohttp.ClientHttpProxyError,
@@ -38,15 +43,11 @@ _NOT_CONNECTED = (
 class Unreachable(ApiError):
     """The API server gave no answer, or no whole one."""
 
-    def __init__(self, cause: BaseException, *, safe_to_retry: bool = True) -> None:
+    def __init__(self, cause: BaseException) -> None:
         self.cause = str(cause) or ("timed out" if isinstance(cause, TimeoutError) else "cut off")
         self.unsent = isinstance(cause, _NOT_CONNECTED)
-        super().__init__(
-            503,
-            "ServiceUnavailable",
-            "shardwatch got no answer from the API server",
-            {"retryAfterSeconds": 1} if safe_to_retry else None,
-        )
+        message = "shardwatch got no answer from the API server"
+        super().__init__(503, "ServiceUnavailable", message, {"retryAfterSeconds": 1})
 
 
 @contextmanager
@@ -59,12 +60,11 @@ def breaks_as_unreachable() -> Iterator[None]:
 
 
 def new_session() -> aiohttp.ClientSession:
-    """A session that adds nothing to requests, and changes nothing in replies."""
+    """A session that keeps no cookies, and changes nothing in replies."""
     return aiohttp.ClientSession(
         connector=Connector(),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=QUICK_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=_UNWANTED_DEFAULTS,
         auto_decompress=False,
         read_bufsize=2**19,
         max_field_size=MAX_HEADER_BYTES,
@@ -78,39 +78,47 @@ class Client:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         self._session = new_session()
+        self._closed = False
 
     async def close(self) -> None:
+        self._closed = True
         await self._session.close()
 
     async def send(
-        self, method: str, target: str, headers: CIMultiDict[str], body: Any, *, as_proxy: bool
+        self,
+        method: str,
+        target: str,
+        headers: CIMultiDict[str],
+        body: Any,
+        *,
+        as_proxy: bool,
+        waits_for_plugin: bool = True,
     ) -> aiohttp.ClientResponse:
         """Send a request exactly as given, and return once the reply's headers have come."""
-        if as_proxy:
-            await self.credentials.refresh()
-        return await self._send_now(method, target, headers, body, as_proxy=as_proxy)
-
-    async def _send_now(
-        self, method: str, target: str, headers: CIMultiDict[str], body: Any, *, as_proxy: bool
-    ) -> aiohttp.ClientResponse:
         credentials = self.credentials
-        if self._session.closed:  # A request can outlive the feed whose connections it shares.
+        if as_proxy and waits_for_plugin:
+            await credentials.refresh()
+        if self._closed:  # A request can outlive the feed whose connections it shares.
             raise Unreachable(ConnectionAbortedError())
         if as_proxy and credentials.authorization:
             headers = headers.copy()
             headers["Authorization"] = credentials.authorization
-        with breaks_as_unreachable():
+        defaults = _ADDED_TO_A_GET if method == "GET" and body is None else _ADDED_TO_OTHERS
+        try:
             reply = await self._session.request(
                 method,
                 URL(credentials.server + target, encoded=True),
                 headers=headers,
                 data=body,
                 allow_redirects=False,
+                skip_auto_headers=[name for name in defaults if name not in headers] or None,
                 ssl=credentials.own_tls if as_proxy else credentials.caller_tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy_url,
-                middlewares=() if is_repeatable(method, headers) else (never_resend,),
+                middlewares=(_never_resend,) if method in _RESENT or "Upgrade" in headers else (),
             )
+        except (aiohttp.ClientError, TimeoutError) as problem:
+            raise Unreachable(problem) from problem
         if as_proxy and reply.status == 401:
             await credentials.refresh(rejected=True)
         return reply
@@ -127,10 +135,11 @@ class Client:
         headers = CIMultiDict({"Accept": accept, "Content-Type": JSON, "User-Agent": "shardwatch"})
         method, body = ("POST", orjson.dumps(post)) if post else ("GET", None)
         target = f"{quote(path)}?{urlencode(parameters)}"
-        reply = await self._send_now(method, target, headers, body, as_proxy=True)
+        send = partial(self.send, as_proxy=True, waits_for_plugin=False)
+        reply = await send(method, target, headers, body)
         if reply.status == 401:  # The credentials have just been read again.
             reply.close()
-            reply = await self._send_now(method, target, headers, body, as_proxy=True)
+            reply = await send(method, target, headers, body)
         with breaks_as_unreachable():
             async with reply:
                 if reply.status >= 300:
@@ -158,17 +167,11 @@ async def failure(reply: aiohttp.ClientResponse) -> ApiError:
     return error
 
 
-def is_repeatable(method: str, headers: Mapping[str, str]) -> bool:
-    """A GET that upgrades its connection may run a command."""
-    return method in ("GET", "HEAD") and "Upgrade" not in headers
-
-
-async def never_resend(
+async def _never_resend(
     request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
     """A write that was cut off may have been carried out. Only its caller may repeat it."""
     try:
         return await handler(request)
     except aiohttp.ClientError as problem:
-        unsent = isinstance(problem, _NOT_CONNECTED)
-        raise Unreachable(problem, safe_to_retry=unsent) from problem
+        raise Unreachable(problem) from problem

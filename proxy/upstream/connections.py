@@ -46,6 +46,7 @@ class _Protocol(ResponseHandler):
     """
 
     lowest_transport: asyncio.Transport
+    _paused_socket = False
     _peer_check: PeerCheck | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -62,10 +63,12 @@ class _Protocol(ResponseHandler):
 
     def pause_reading(self) -> None:
         if self.is_connected():
+            self._paused_socket = True
             self.lowest_transport.pause_reading()
 
     def resume_reading(self, resume_parser: bool = True) -> None:
-        if self.is_connected():
+        if self._paused_socket and self.is_connected():  # Each read of a body calls this.
+            self._paused_socket = False
             self.lowest_transport.resume_reading()
 
     def close(self) -> None:

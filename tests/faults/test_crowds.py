@@ -30,7 +30,9 @@ def test_a_busy_loop_accepts_a_crowd_in_a_few_turns():
         listener = socket.create_server(("127.0.0.1", 0))
         address, turns = listener.getsockname(), 0
         async with AsyncExitStack() as stack:
-            await Connections().listen(stack, app, listener, None)
+            await Connections().listen(
+                stack, web.AppRunner(app, handler_cancellation=True), listener, None
+            )
             with ExitStack() as clients:
                 for _ in range(CROWD):
                     last = clients.enter_context(socket.create_connection(address))

@@ -42,7 +42,7 @@ async def small_server(stack, handlers, monkeypatch):
     app = web.Application()
     app.router.add_route("*", "/{name}", stream)
     listener = socket.create_server(("127.0.0.1", 0))
-    await Connections().listen(stack, app, listener, None)
+    await Connections().listen(stack, web.AppRunner(app, handler_cancellation=True), listener, None)
     return listener.getsockname()[1]
 
 
@@ -97,12 +97,9 @@ async def test_a_load_balancer_that_hides_the_death_holds_no_request_for_ever(
     scripted, start_replica, connect, config_maps
 ):
     client = connect(await start_replica(server=scripted.url))
-    watch = await client.watch(config_maps.path, accept=TABLE, timeoutSeconds=5)
+    watch = await client.watch(config_maps.path, accept=TABLE, timeoutSeconds=3)
     scripted.pause()
     await config_maps.create("a")
-    write, read = await asyncio.gather(
-        client.ask(config_maps.path, method="POST", body={"metadata": {"name": "b"}}),
-        client.ask(f"{config_maps.path}/a"),
-    )
-    assert (write.status, "Retry-After" in write.headers) == (503, False)
-    assert (read.status, "Retry-After" in read.headers, watch.cut_off) == (503, True, True)
+    with pytest.raises(aiohttp.ServerDisconnectedError):
+        await client.ask(config_maps.path, method="POST", body={"metadata": {"name": "b"}})
+    assert (await watch.end()).cut_off

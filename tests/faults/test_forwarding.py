@@ -1,5 +1,8 @@
 """A forwarded request fails. Its caller is invited to retry only if it surely had no effect."""
 
+import asyncio
+import ssl
+
 import pytest
 
 from proxy.certificates import issue
@@ -94,3 +97,19 @@ async def test_a_refused_impersonation_is_503_in_any_words(
         assert (reply.status, "may not impersonate" in reply.message) == (503, True)
     with scripted.answer(500, "^/version$"):
         assert invitation(await client.ask(path, method="DELETE")) == INVITED
+
+
+async def test_nothing_is_added_to_a_request_but_its_origin(cluster, scripted, replica, stack):
+    tls = ssl.create_default_context(cafile=cluster.ca_file)
+    reader, writer = await asyncio.open_connection("127.0.0.1", replica.port, ssl=tls)
+    stack.callback(writer.transport.abort)
+    scripted.answer(200, "/bare$", body=b"")
+    for method, length in (("GET", 0), ("POST", 0), ("PUT", 2)):
+        head = f"{method} /bare HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n"
+        writer.write(f"{head}x-twice: 1\r\nExpect: 100-continue\r\nX-Twice: 2\r\n\r\n".encode())
+        assert await reader.readuntil(b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
+        writer.write(b"x" * length)
+        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
+        sent = [each for each in scripted.requests if each.path == "/bare"][-1]
+        assert set(sent.headers) == {"Host", "Content-Length", "X-Twice", "X-Forwarded-For"}
+        assert (sent.headers.getall("X-Twice"), len(sent.body)) == (["1", "2"], length)

@@ -37,7 +37,7 @@ async def dial(served, stack):
     app = web.Application()
     app.add_routes([web.route("*", "/", count_body), web.get("/endless", endless)])
     listener = socket.create_server(("127.0.0.1", 0))
-    await served.listen(stack, app, listener, None)
+    await served.listen(stack, web.AppRunner(app, handler_cancellation=True), listener, None)
 
     async def connect(data=b""):
         reader, writer = await asyncio.open_connection(*listener.getsockname())
