@@ -10,6 +10,8 @@ from proxy.cli import (
     advise,
     demo,
     dependents,
+    disable,
+    enable,
     inject,
     kubeconfig,
     owner,
@@ -34,7 +36,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, tokens among them.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _module in (serve, demo, kubeconfig, inject, role, ranges, status, owner, advise, dependents):
+for _module in (
+    serve,
+    demo,
+    enable,
+    disable,
+    kubeconfig,
+    inject,
+    role,
+    ranges,
+    status,
+    owner,
+    advise,
+    dependents,
+):
     app.command(_module.__name__.rpartition(".")[2], epilog=_module.EXAMPLES)(_module.command)
 
 

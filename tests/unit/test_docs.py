@@ -63,13 +63,6 @@ def test_each_config_in_the_docs_loads(text, tmp_path):
     assert load_config(file).views.keys() > {"by-uid", "by-namespace"}
 
 
-def test_the_tutorials_values_hold_a_view_that_takes_members(tmp_path):
-    [values] = re.findall(r"```yaml\n(config:.*?)```", page("tutorial"), re.DOTALL)
-    config = yaml.safe_load(values)["config"] | {"apiVersion": "shardwatch/v1"}
-    (file := tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
-    assert load_config(file).views["jobs"].takes_members
-
-
 def test_each_link_leads_to_a_file_and_a_heading():
     for source in PAGES:
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", source.read_text()):

@@ -1,0 +1,3 @@
+resources: [operator.yaml]
+configMapGenerator:
+  - {name: greeter, namespace: operators, files: [greeter.py]}

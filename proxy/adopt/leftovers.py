@@ -1,0 +1,49 @@
+"""What Pods leave when they have gone: Leases, and the revisions that would bring them back."""
+
+from kubernetes_asyncio.client import V1Pod
+
+from proxy.adopt.api import Api
+from proxy.adopt.edits import UNDO_ANNOTATION, Object, annotated, edited
+from proxy.adopt.election import holds
+from proxy.adopt.stored import state_of
+from proxy.adopt.workload import STOPPED_ANNOTATION, Workload, view_of
+from proxy.filters.views import View
+from proxy.leases.gate import OWNERSHIP_ANNOTATION
+from proxy.leases.seat import VIEW_LABEL, Seat
+
+
+async def release_leases(api: Api, workload: Workload, gone: list[V1Pod]) -> None:
+    """Step down for Pods that have ended, as client-go can, so that the next need not wait."""
+    gate = Seat(View(workload.view_name)).holder.identity
+
+    def released(lease: Object) -> Object:
+        holder = lease["spec"].get("holderIdentity")
+        if holder != gate and not any(holds(pod, holder) for pod in gone):
+            return lease
+        free = [(["spec", "holderIdentity"], ""), (["spec", "leaseDurationSeconds"], 1)]
+        return annotated(edited(lease, free), OWNERSHIP_ANNOTATION, None)
+
+    for lease in await api.find("Lease", workload.namespace, labelSelector=f"!{VIEW_LABEL}"):
+        if released(lease) != lease:
+            await api.edit(lease, released)
+
+
+async def remove(api: Api, workload: Workload) -> None:
+    """Call it once the members have gone."""
+    for lease in await state_of(api, workload):  # The proxy does this itself, if it is running.
+        await api.delete(lease)
+    # `kubectl rollout undo` must not bring back members whose rights have gone.
+    kind = "ReplicaSet" if workload.kind == "Deployment" else "ControllerRevision"
+    for revision in await api.find(kind, workload.namespace):
+        owners = revision["metadata"].get("ownerReferences", ())
+        if (workload.kind, workload.name) not in ((each["kind"], each["name"]) for each in owners):
+            continue
+        if view_of(revision.get("data", revision)):
+            await api.delete(revision)
+        elif _unmarked(revision) != revision:
+            await api.edit(revision, _unmarked)
+
+
+def _unmarked(revision: Object) -> Object:
+    """Kubernetes copies a workload's annotations to its newest revision."""
+    return annotated(annotated(revision, STOPPED_ANNOTATION, None), UNDO_ANNOTATION, None)

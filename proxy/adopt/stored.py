@@ -1,0 +1,37 @@
+"""What the proxy stores about a workload's view. A laptop can read that, and not /statusz."""
+
+from kubernetes_asyncio.client import V1Pod
+
+from proxy.adopt.api import Api
+from proxy.adopt.edits import Object
+from proxy.adopt.workload import Workload
+from proxy.kube.status import SetupError
+from proxy.leases.seat import VIEW_LABEL
+from proxy.members.core.state import Phase
+from proxy.members.stored import HEARTBEAT_LABEL, RING_LABEL, read_ring
+
+
+async def working_members(api: Api, workload: Workload, pods: list[V1Pod]) -> int:
+    """How many of these Pods work, or 0 while some objects have no worker."""
+    uids = {pod.metadata.uid for pod in pods if not pod.metadata.deletion_timestamp}
+    for lease in await _labelled(api, workload, RING_LABEL):
+        try:
+            ring = read_ring(lease["metadata"].get("annotations", {}))
+        except ValueError as problem:
+            raise SetupError(
+                f"the proxy's record of the members is unreadable: {problem}"
+            ) from None
+        working = [each for each in ring.members.values() if each.phase is Phase.WORKING]
+        if working and not ring.unowned():
+            return sum(bool(each.pod and each.pod.uid in uids) for each in working)
+    return 0
+
+
+async def state_of(api: Api, workload: Workload) -> list[Object]:
+    """Its ring, the replicas' heartbeats, and the members' copies of their Leases."""
+    labels = RING_LABEL, HEARTBEAT_LABEL, VIEW_LABEL
+    return [lease for label in labels for lease in await _labelled(api, workload, label)]
+
+
+async def _labelled(api: Api, workload: Workload, label: str) -> list[Object]:
+    return await api.find("Lease", labelSelector=f"{label}={workload.view_name}")

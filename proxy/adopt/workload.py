@@ -1,0 +1,106 @@
+"""The Deployment or StatefulSet that a command is about, and its Pods."""
+
+from dataclasses import dataclass
+
+from kubernetes_asyncio.client import V1Pod
+
+from proxy.adopt.api import Api, stub
+from proxy.adopt.edits import Object, annotated, annotation, edited
+from proxy.config.views import VIEW_ANNOTATION, carried_view_name
+from proxy.kube.labels import is_subdomain
+from proxy.kube.status import SetupError
+
+STOPPED_ANNOTATION = "shardwatch.io/stopped-from"
+"""The number of replicas, while a command has scaled it to 0. A command may be killed then."""
+
+_KINDS = {
+    **dict.fromkeys(("deployment", "deployments", "deploy"), "Deployment"),
+    **dict.fromkeys(("statefulset", "statefulsets", "sts"), "StatefulSet"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str, namespace: str) -> "Workload":
+        kind, _, name = text.partition("/")
+        if not (known := _KINDS.get(kind.lower().removesuffix(".apps"))) or not is_subdomain(name):
+            raise SetupError(f"{text!r} is not deployment/NAME or statefulset/NAME")
+        if not is_subdomain(namespace):
+            raise SetupError(f"--namespace: {namespace!r} cannot name a namespace")
+        return cls(known, namespace, name)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+    @property
+    def owner(self) -> str:
+        """Marks what was made or edited for its sake."""
+        return f"{self.kind.lower()}.{self.namespace}.{self.name}"
+
+    @property
+    def view_name(self) -> str:
+        return carried_view_name(self.namespace, self.name)
+
+    @property
+    def arguments(self) -> str:
+        return f"{self.kind.lower()}/{self.name} -n {self.namespace}"
+
+    @property
+    def stub(self) -> Object:
+        return stub(self.kind, self.name, self.namespace)
+
+    async def read(self, api: Api) -> Object:
+        if not (found := await api.read(self.stub)):
+            raise SetupError(f"there is no {self}")
+        return found
+
+    async def pods(self, api: Api, manifest: Object) -> list[V1Pod]:
+        """Those that may still run, terminating ones too. Observers and Jobs share their labels."""
+        selector = selector_text(manifest["spec"]["selector"])
+        listed = await api.core.list_namespaced_pod(self.namespace, label_selector=selector)
+        return [
+            pod
+            for pod in listed.items
+            if pod.status.phase not in ("Succeeded", "Failed") and self._may_own(pod)
+        ]
+
+    def _may_own(self, pod: V1Pod) -> bool:
+        for owner in pod.metadata.owner_references or ():
+            if owner.controller and owner.kind == "ReplicaSet":
+                return (self.kind, self.name) == ("Deployment", owner.name.rpartition("-")[0])
+            if owner.controller:
+                return (self.kind, self.name) == (owner.kind, owner.name)
+        return True
+
+
+def view_of(manifest: Object) -> str:
+    return annotation(manifest["spec"]["template"], VIEW_ANNOTATION)
+
+
+def with_replicas(manifest: Object, replicas: int) -> Object:
+    return edited(manifest, [(["spec", "replicas"], replicas)])
+
+
+def stopped(manifest: Object) -> Object:
+    replicas = str(resumed(manifest)["spec"]["replicas"])
+    return annotated(with_replicas(manifest, 0), STOPPED_ANNOTATION, replicas)
+
+
+def resumed(manifest: Object) -> Object:
+    if not (replicas := annotation(manifest, STOPPED_ANNOTATION)).isdecimal():
+        return manifest
+    return annotated(with_replicas(manifest, int(replicas)), STOPPED_ANNOTATION, None)
+
+
+def selector_text(selector: Object) -> str:
+    terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
+    for each in selector.get("matchExpressions", ()):
+        key, operator = each["key"], each["operator"]
+        whether_set = {"Exists": key, "DoesNotExist": f"!{key}"}.get(operator)
+        terms.append(whether_set or f"{key} {operator.lower()} ({','.join(each['values'])})")
+    return ",".join(terms)

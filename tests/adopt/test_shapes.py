@@ -1,0 +1,67 @@
+"""Each shape of operator is sharded with the outcome that it has unsharded, or is refused."""
+
+import pytest
+
+from proxy.adopt.reasons import Reason
+from proxy.kube.status import SetupError
+from tests.adopt import shapes
+from tests.adopt.installed import TENANTS
+from tests.support.waiting import eventually
+
+DONE = {"done": True}
+
+
+async def shard(operator, **wishes):
+    """Return once three members share the Things."""
+    await operator.enable(**wishes)
+    await operator.scale(3)
+    await eventually(lambda: [bool(each.things) for each in operator.working], equals=[True] * 3)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (shapes.CleansUp, ["NAME"]),
+        (shapes.ReadsSettings, DONE | dict.fromkeys(shapes.ReadsSettings.plurals, True)),
+        (shapes.Judges, {False}),
+        (shapes.Scales, 2),
+        (shapes.Ticks, DONE),
+        (shapes.NeverExits, DONE),
+        (shapes.HasHook, []),
+    ],
+    ids=lambda each: getattr(each, "__name__", ""),
+)
+async def test_sharded_with_the_same_outcome(install, replica, program, expected):
+    operator, everywhere = await install(program, replica), [expected] * len(TENANTS)
+    assert len(await operator.finish_work("unsharded")) == 1
+    await eventually(lambda: operator.outcome("unsharded"), equals=everywhere)
+
+    await shard(operator)
+    assert len(await operator.finish_work("sharded")) == 3
+    await eventually(lambda: operator.outcome("sharded"), equals=everywhere)
+    assert await operator.outcome("unsharded") == everywhere
+    assert operator.overlaps == set()
+    assert 423 not in operator.refusals
+
+
+async def test_a_cluster_wide_count_is_refused_and_would_be_wrong(install, replica):
+    operator = await install(shapes.Counts, replica)
+    await operator.finish_work("unsharded")
+    await eventually(lambda: operator.outcome("unsharded"), equals=[True] * len(TENANTS))
+    with pytest.raises(SetupError, match=r"(?s)own types: tallys.*add --accept cluster-scoped$"):
+        await operator.enable()
+
+    await shard(operator, accepted=[Reason.CLUSTER_SCOPED])
+    await eventually(lambda: all(each.counted for each in operator.working))
+    assert not any(await operator.outcome("unsharded"))
+
+
+async def test_a_root_is_refused_and_would_never_finish(install, replica):
+    operator = await install(shapes.AppliesElsewhere, replica)
+    await operator.finish_work("unsharded")
+    with pytest.raises(SetupError, match=r"(?s)targetNamespace.*add --accept other-namespaces$"):
+        await operator.enable()
+
+    await shard(operator, accepted=[Reason.OTHER_NAMESPACES])
+    await operator.give_work("sharded")
+    await eventually(lambda: 423 in operator.refusals)

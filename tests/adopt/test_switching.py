@@ -1,0 +1,193 @@
+"""Going in and out: never two workers, no member behind a webhook, and nothing left behind."""
+
+import asyncio
+import signal
+
+import pytest
+
+from proxy.adopt.workload import view_of
+from proxy.kube.status import SetupError
+from tests.adopt import shapes
+from tests.adopt.operator import Operator
+from tests.support import commands, objects
+from tests.support.waiting import eventually
+
+
+def is_member(program):
+    annotations = program.pod["metadata"].get("annotations", {})
+    return "shardwatch.io/view" in annotations and "shardwatch.io/role" not in annotations
+
+
+async def revisions_with_marks(operator):
+    kinds = (
+        operator.here("/apis/apps/v1", each) for each in ("replicasets", "controllerrevisions")
+    )
+    return [each for kind in kinds for each in await kind.items() if "shardwatch" in str(each)]
+
+
+async def is_as_before(operator, before):
+    await eventually(operator.snapshot, equals=before)
+    await eventually(lambda: revisions_with_marks(operator), equals=[])
+    await eventually(lambda: [is_member(each) for each in operator.working], equals=[False])
+    assert operator.overlaps == set()
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+async def test_with_no_leader_there_are_never_two_workers(install, replica, kind):
+    operator = await install(shapes.Ticks, replica, kind=kind)
+    await operator.finish_work("first")
+    before = await operator.snapshot()
+    await operator.enable()
+    assert [is_member(each) for each in operator.programs.values()] == [True]
+    await operator.scale(2)
+    await operator.until_working(2)
+
+    autoscalers = operator.here("/apis/autoscaling/v2", "horizontalpodautoscalers")
+    target = {"apiVersion": "apps/v1", "kind": kind, "name": "operator"}
+    await autoscalers.create("more", spec={"scaleTargetRef": target, "maxReplicas": 5})
+    with pytest.raises(SetupError, match="First delete the HorizontalPodAutoscaler more"):
+        await operator.disable()
+    await autoscalers.delete("more")
+    await operator.disable()
+    assert await operator.snapshot() == before
+    await is_as_before(operator, before)
+
+
+async def test_no_member_answers_a_webhook_and_a_second_run_changes_nothing(
+    install, replica, stack
+):
+    operator = await install(shapes.Judges, replica)
+    await operator.finish_work("first")
+    before, answering = await operator.snapshot(), set()
+
+    async def look():
+        while True:
+            found = await operator.behind("webhook")
+            answering.update(map(is_member, found))
+            await asyncio.sleep(0.05)
+
+    stack.callback(asyncio.create_task(look()).cancel)
+    assert "is sharded" in (await operator.run("enable")).ok
+    assert len(await operator.behind("webhook")) == 2
+    version = (await operator.manifest())["metadata"]["generation"]
+    enabled = await operator.snapshot()
+    await operator.enable()
+    assert "Nothing to change" in operator.said
+    assert await operator.snapshot() == enabled
+    assert (await operator.manifest())["metadata"]["generation"] == version
+
+    assert "is not sharded" in (await operator.run("disable")).ok
+    await is_as_before(operator, before)
+    assert answering == {False}
+
+
+async def test_an_upgrade_reaches_the_observers_and_outlives_disable(install, replica):
+    operator = await install(shapes.Judges, replica)
+    await operator.enable()
+    manifest = await operator.manifest()
+    [container] = manifest["spec"]["template"]["spec"]["containers"]
+    container["image"] = "registry.example/app:2"
+    container["env"].append(added := {"name": "NEW", "value": "1"})
+    await operator.workloads.patch("operator", spec=manifest["spec"])
+
+    operator.said.clear()
+    await operator.enable()
+    edits = [line for line in operator.said if line.startswith("  edit")]
+    assert edits == [f"  edit Deployment {operator.namespace}/operator-observers"]
+    images = {
+        each.pod["spec"]["containers"][0]["image"] for each in await operator.behind("webhook")
+    }
+    assert images == {"registry.example/app:2"}
+
+    await operator.disable()
+    [container] = (await operator.manifest())["spec"]["template"]["spec"]["containers"]
+    assert (container["image"], container["env"]) == ("registry.example/app:2", [added])
+
+
+async def test_the_proxy_caches_the_operators_types(install, replica, connect):
+    operator = await install(Operator, replica)
+    await operator.enable()
+    proxied = connect(replica)
+
+    async def route():
+        return (await proxied.ask(operator.things.everywhere)).route
+
+    await eventually(route, equals="cache")
+
+
+class CrashesAsMember(shapes.Judges):
+    async def main(self):
+        if is_member(self):
+            return
+        await super().main()
+
+
+class ElectsLate(Operator):
+    """Its Lease is not seen beforehand."""
+
+    leases = ()
+    rules = ((["get", "create", "update"], "coordination.k8s.io", "leases"),)
+
+    async def main(self):
+        if is_member(self):
+            leases = objects.leases(self.api, self.home)
+            await leases.create("late", spec={"holderIdentity": self.name})
+        await super().main()
+
+
+async def test_members_that_crash_are_undone(install, replica):
+    operator = await install(CrashesAsMember, replica)
+    await operator.finish_work("first")
+    before = await operator.snapshot()
+    with pytest.raises(SetupError, match=r"was undone, because operator-\S+ keeps exiting"):
+        await operator.enable()
+    await is_as_before(operator, before)
+
+
+async def test_a_lease_that_the_view_lacks_is_undone(install, replica):
+    operator = await install(ElectsLate, replica)
+    with pytest.raises(SetupError, match="undone, because a member holds the Lease late"):
+        await operator.enable(view={"extends": "by-namespace", "leases": []})
+    assert not view_of(await operator.manifest())
+
+
+class NeverAsks(Operator):
+    async def main(self):
+        if is_member(self):
+            await asyncio.Future()
+        await super().main()
+
+
+async def test_members_that_never_work_are_undone(install, replica):
+    operator = await install(NeverAsks, replica)
+    before = await operator.snapshot()
+    process = await commands.start(*operator.command("enable"))
+    await commands.read_until(process, "0 of 1 work")
+    process.send_signal(signal.SIGINT)
+    _, errors = await process.communicate()
+    assert (process.returncode, b"undone, because it was interrupted" in errors) == (1, True)
+    await is_as_before(operator, before)
+
+
+async def test_disable_finishes_what_a_killed_enable_began(install, replica):
+    operator = await install(shapes.Ticks, replica)
+    before = await operator.snapshot()
+    operator.may_stop.clear()
+    process = await commands.start(*operator.command("enable"))
+    await commands.read_until(process, "Waiting for its Pods to stop")
+    await commands.stop(process)
+    assert (await operator.manifest())["spec"]["replicas"] == 0
+    operator.may_stop.set()
+    await operator.until_working(0)
+    await operator.disable()
+    await is_as_before(operator, before)
+
+
+async def test_pods_that_do_not_stop_get_no_member_beside_them(install, replica):
+    operator = await install(shapes.Ticks, replica)
+    operator.may_stop.clear()
+    with pytest.raises(SetupError, match="for its Pods to stop: still there: operator-"):
+        await operator.enable(patience=1)
+    assert (await operator.manifest())["spec"]["replicas"] == 1
+    assert not any(map(is_member, operator.programs.values()))
+    assert await revisions_with_marks(operator) == []

@@ -1,0 +1,245 @@
+"""What `enable` makes of an operator's manifests. No Pod runs here."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from proxy.adopt.reasons import Reason
+from proxy.adopt.workload import view_of
+from proxy.kube.status import SetupError
+from tests.adopt import shapes
+from tests.adopt.installed import LABELS
+from tests.adopt.operator import Operator
+from tests.support import objects
+from tests.support.commands import kubectl_for, run
+
+TEXT = {"type": "string"}
+ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+
+def having(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def with_container(**settings):
+    return {"pod": {"containers": [objects.CONTAINERS[0] | settings]}}
+
+
+async def reasons(operator, **wishes):
+    try:
+        await operator.propose(**wishes)
+    except SetupError as refusal:
+        return re.findall(r"--accept (\S+)", str(refusal)) or str(refusal)
+    return []
+
+
+async def view(operator, **wishes):
+    return json.loads(view_of((await operator.propose(**wishes)).manifests[-1]))
+
+
+async def add_pod(operator, name, **metadata):
+    pods = objects.pods(operator.direct, operator.namespace)
+    pod = await pods.create(name, LABELS, metadata=metadata)
+    await pods.set_status(name, phase="Running")
+    return pod
+
+
+async def add_lease(operator, name, holder, namespace=""):
+    leases = objects.leases(operator.direct, namespace or operator.namespace)
+    await leases.create(name, spec={"holderIdentity": holder})
+
+
+AFFINITY = {"type": "array", "items": having(topologyKey=TEXT, namespaceSelector=ANYTHING)}
+POD_TEMPLATE = having(
+    metadata=having(namespace=TEXT),
+    spec=having(shareProcessNamespace={"type": "boolean"}, podAffinity=AFFINITY),
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"rules": [(["patch"], "", "nodes")]}, ["cluster-scoped"]),
+        ({"rules": [(["update"], "", "*/status")]}, ["cluster-scoped"]),
+        (
+            {"rules": [(["create"], "", "pods/eviction"), (["watch"], "", "nodes")]},
+            ["cluster-scoped"],
+        ),
+        ({"rules": [(["delete"], "", "pods"), (["watch"], "", "nodes")]}, []),
+        ({"rules": [(["create"], "", "pods/eviction")]}, []),
+        ({"rules": [(["create"], "*", "*")]}, ["cluster-scoped", "writes-anything"]),
+        ({"rules": [(["get", "list", "watch"], "*", "*")]}, []),
+        ({"properties": {"ruleNamespaceSelector": ANYTHING}}, ["other-namespaces"]),
+        ({"properties": {"secretRef": having(namespace=TEXT)}}, ["other-namespaces"]),
+        (
+            {"properties": {"to": {"type": "array", "items": having(namespace=TEXT)}}},
+            ["other-namespaces"],
+        ),
+        ({"properties": {"template": POD_TEMPLATE}}, []),
+        (with_container(args=["--istio-namespace", "kube-system"]), ["other-namespaces"]),
+        (
+            with_container(env=[{"name": "WATCH_NAMESPACES", "value": "a,default"}]),
+            ["other-namespaces"],
+        ),
+        (with_container(args=["--metrics-namespace=shop", "--namespaced=false"]), []),
+    ],
+    ids=str,
+)
+async def test_rights_schemas_and_settings(install, options, expected):
+    assert await reasons(await install(Operator, **options)) == expected
+
+
+async def test_own_types_are_watched_everywhere_and_have_their_status_written(install):
+    operator = await install(Operator, pod={"serviceAccountName": "other"})
+    watching, writing = (["watch"], "{group}", "things"), (["update"], "{group}", "*")
+    user = f"system:serviceaccount:{operator.namespace}:other"
+    await operator.grant(user, watching, writing, namespace=operator.namespace)
+    assert await reasons(operator) == ["no-own-type"]
+    await operator.grant(user, watching, (["update"], "{group}", "things"))
+    assert await reasons(operator) == ["no-own-type"]
+    await operator.grant(f"system:serviceaccounts:{operator.namespace}", writing, kind="Group")
+    assert await reasons(operator) == []
+
+
+async def test_objects_are_evidence_too(install):
+    operator = await install(Operator)
+    beside = {"metadata": {"namespace": "tenant-0"}}
+    await operator.things.within("tenant-0").create("a", spec={"resources": [beside]})
+    assert await reasons(operator) == []
+    await operator.things.within("tenant-1").create("b", spec={"resources": [beside]})
+    await operator.things.within(operator.namespace).create("c")
+    assert await reasons(operator) == ["other-namespaces", "own-namespace"]
+    assert await reasons(operator, accepted=[Reason.OTHER_NAMESPACES]) == ["own-namespace"]
+    assert await reasons(operator, accepted=list(Reason)) == []
+
+
+async def test_only_ports_for_metrics_probes_and_webhooks_pass(install):
+    operator = await install(
+        Operator, **with_container(ports=[{"name": "healthz", "containerPort": 1}])
+    )
+    services = operator.here("/api/v1", "services")
+    for name, port, passes in [
+        ("a", {"name": "http-metrics"}, True),
+        ("b", {"targetPort": 1}, True),
+        ("operator-metrics-service", {"name": "https"}, True),
+        ("c", {"name": "webhook"}, True),
+        ("d", {"name": "metricsservice"}, False),
+        ("operator-metrics", {"name": "grpc"}, False),
+        ("prometheus-operator", {"name": "http"}, False),
+    ]:
+        await operator.add_service(name, {"port": 80} | port)
+        assert await reasons(operator) == ([] if passes else ["serves-requests"]), name
+        await services.patch(name, spec={"selector": {"app": "another"}})
+
+
+async def test_webhooks_need_an_election_since_observers_would_work(install):
+    operator = await install(shapes.Ticks)
+    await shapes.Judges.set_up(operator)
+    assert await reasons(operator) == ["serves-requests"]
+    proposal = await operator.propose(accepted=[Reason.SERVES_REQUESTS])
+    assert [each["kind"] for each in proposal.manifests].count("Deployment") == 1
+
+
+async def test_a_conversion_webhook_gets_observers(install):
+    operator = await install(Operator)
+    await operator.add_service("convert", {"port": 443})
+    client = {"service": {"namespace": operator.namespace, "name": "convert"}}
+    webhook = {"clientConfig": client, "conversionReviewVersions": ["v1"]}
+    conversion = {"conversion": {"strategy": "Webhook", "webhook": webhook}}
+    await operator.direct.patch(f"{objects.CRDS}/things.{operator.group}", {"spec": conversion})
+    *_, observers, service, _ = (await operator.propose()).manifests
+    pod = observers["spec"]["template"]["metadata"]
+    assert pod["annotations"]["shardwatch.io/role"] == "observer"
+    assert LABELS.items() < service["spec"]["selector"].items() <= pod["labels"].items()
+
+
+@pytest.mark.parametrize(
+    ("resource", "settings", "exempted"),
+    [
+        ("pods", {}, True),
+        ("*", {}, True),
+        ("configmaps", {}, False),
+        ("pods", {"failurePolicy": "Ignore"}, False),
+        ("pods", {"namespaceSelector": {"matchLabels": {"judged": "yes"}}}, False),
+    ],
+)
+async def test_a_webhook_that_could_block_the_proxy_skips_it(install, resource, settings, exempted):
+    operator = await install(Operator)
+    await operator.add_service("hooks", {"port": 443})
+    await operator.add_webhook("hooks", resource, **settings)
+    manifests = (await operator.propose()).manifests
+    selectors = [
+        hook["namespaceSelector"] for each in manifests for hook in each.get("webhooks", ())
+    ]
+    skip = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["shardwatch"]}
+    assert selectors == [{"matchExpressions": [skip]}] * exempted
+
+
+async def test_the_view_lists_the_leases_that_its_pods_hold(install):
+    operator = await install(Operator)
+    home = operator.namespace
+    assert (await view(operator))["leases"] == [f"{home}/*"]
+    await add_pod(operator, pod := objects.unique("operator"))
+    await objects.pods(operator.direct, home).create(f"my-{pod}")
+    await add_lease(operator, "neighbour", f"my-{pod}_1")
+    assert "leases" not in await view(operator)
+    await add_lease(operator, "anonymous", "0b1f7c1e")
+    assert (await view(operator))["leases"] == [f"{home}/anonymous"]
+    await add_lease(operator, "lock", f"{pod}_0b1f7c1e")
+    assert await view(operator) == {
+        "extends": "by-namespace",
+        "resources": {
+            "*": {"sharedNamespaces": [home]},
+            f"*.{operator.group}": {"sharedNamespaces": []},
+        },
+        "leases": [f"{home}/lock"],
+    }
+    await add_lease(operator, pod, f"{pod}-external", "kube-system")
+    assert f"with the Lease kube-system/{pod}" in await reasons(operator)
+
+
+async def test_an_election_by_config_map_is_refused(install):
+    operator = await install(shapes.Ticks)
+    pod = await add_pod(operator, "operator-0")
+    maps = objects.config_maps(operator.direct, operator.namespace)
+    await maps.create("for-life", metadata=objects.owned_by(pod["metadata"]["uid"]))
+    assert "elects its leader with the ConfigMap for-life" in await reasons(operator)
+
+
+async def test_manifests_for_git_stop_first_what_elects_no_leader(install):
+    members = (await (await install(shapes.Ticks)).propose()).manifests[-1]
+    assert members["spec"]["strategy"] == {"type": "Recreate"}
+
+
+async def test_a_refusal_exits_1_with_its_evidence_and_changes_nothing(install):
+    operator = await install(Operator, rules=[(["patch"], "", "nodes")])
+    before, result = await operator.snapshot(), await operator.run("enable")
+    assert result.code == 1
+    assert re.search(r"cluster-scoped\n +- The ClusterRole \S+ lets it write Nodes", result.err)
+    assert Reason.CLUSTER_SCOPED.harm in " ".join(result.err.split())
+    assert await operator.snapshot() == before
+
+
+async def test_a_dry_run_prints_what_can_be_applied(install, cluster, tmp_path):
+    operator = await install(shapes.Judges)
+    (file := tmp_path / "view.yaml").write_bytes(
+        b"\xef\xbb\xbfextends: by-uid\r\nresources: {pods: {sharedNamespaces: no}}\r\n"
+    )
+    before = await operator.snapshot()
+    printed = (await operator.run("enable", "--dry-run", f"--view-file={file}")).ok
+    assert await operator.snapshot() == before
+    assert not re.search("resourceVersion|managedFields|uid:|status:|clusterIP", printed)
+
+    members = list(yaml.safe_load_all(printed))[-1]
+    assert json.loads(view_of(members)) == {
+        "extends": "by-uid",
+        "resources": {"pods": {"sharedNamespaces": "no"}},
+        "leases": [f"{operator.namespace}/*"],
+    }
+    assert members["spec"]["strategy"]["rollingUpdate"] == {"maxSurge": "100%", "maxUnavailable": 0}
+    [container] = members["spec"]["template"]["spec"]["containers"]
+    assert container["env"][0]["value"] == "shardwatch.shardwatch.svc"
+    kubectl = kubectl_for(cluster, cluster.kubeconfig())
+    assert (await run(*kubectl, "apply", "--validate=false", "-f-", stdin=printed)).ok
