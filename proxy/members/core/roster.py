@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from proxy.members.core import durations
 from proxy.members.core.draft import Draft
 from proxy.members.core.facts import AnnounceRefusal, Sighting
 from proxy.members.core.state import (
@@ -84,7 +85,9 @@ def _follow_process(draft: Draft, key: str) -> None:
     holder = signs.latest.holder if signs.latest else ""
     replaced = holder != member.holder and same_lease(holder, member.holder)
     refused = member.ending is Ending.REFUSE
-    hung_up = refused and member.has_watched and not (signs.watches or member.stranger)
+    # Where no kubelet reports the exit, the end of all its watches must do.
+    hung_up = refused and not pod and member.has_watched and not (signs.watches or signs.blind_for)
+    hung_up = hung_up and draft.lasted("hung up", key, member.epoch) >= durations.HUNG_UP
     if not (restarted or replaced or hung_up):
         return
     fresh = Member(member.name, member.pod, member.definition, draft.ring.serial)
