@@ -53,22 +53,18 @@ groups:
           summary: "No member of the view {{ $labels.view }} owns {{ $value | humanizePercentage }} of it"
           description: Those objects go unreconciled. `shardwatch status` shows each member and what it waits for.
       - alert: ShardwatchHandoverStuck
-        expr: |
-          max by (job, view) (
-            shardwatch_handover_seconds{handover="live"} > 60
-            or shardwatch_handover_seconds{handover="restart"} > 360
-          )
+        expr: max by (job, view) (shardwatch_handover_seconds) > 360
         labels: {severity: warning}
         annotations:
           summary: "A handover in the view {{ $labels.view }} has lasted {{ $value | humanizeDuration }}"
-          description: A member does not exit, start or read its watches. `shardwatch status` names it.
+          description: A member cannot be ended, or its successor does not start. `shardwatch status` says why.
       - alert: ShardwatchNoCoordinator
         expr: max by (job, view) (shardwatch_coordinator) == 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "No replica coordinates the members of the view {{ $labels.view }}"
-          description: They can neither watch nor write. The proxy's log has the cause, often a missing right.
+          summary: "No replica can keep the shares of the view {{ $labels.view }}"
+          description: Its members cannot write. The proxy's log has the cause, often a missing right.
       - alert: ShardwatchHarmSeen
         expr: max by (job, view, kind) (shardwatch_harm_seen) > 0
         labels: {severity: warning}

@@ -3,12 +3,9 @@
 import asyncio
 import ssl
 import time
-from functools import lru_cache
 from pathlib import Path
 
 import msgspec
-from cryptography import x509
-from cryptography.hazmat.primitives.hashes import SHA256
 
 from proxy import logs
 from proxy.certificates import KeptFiles, KeyFiles, leaf_signed_by, load_key_pair
@@ -31,15 +28,10 @@ class ServingTls:
         """`client_ca` is a file, or the client with which to ask the cluster for its own."""
         self._keys = keys
         self._client_ca = client_ca
-        # Cached so that a change of client CA leaves the fingerprint as it is.
-        self._leaf_signed_by = lru_cache(maxsize=1)(leaf_signed_by)
         self._cluster_ca = ""
         self._cluster_asked = 0.0
         self._material: object = None
         self._current = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.key = b""
-        self.fingerprint = b""
-        """The SHA-256 digest of the leaf that a new connection is shown, in DER form."""
 
     async def listening_context(self) -> ssl.SSLContext:
         await self._reload()
@@ -79,9 +71,8 @@ class ServingTls:
         context.num_tickets = 0  # A resumed session would outlive a change of client CA.
         context.options |= ssl.OP_NO_TICKET
         try:
-            served = self._leaf_signed_by(*pair) if isinstance(keys, KeptFiles) else pair
+            served = leaf_signed_by(*pair) if isinstance(keys, KeptFiles) else pair
             load_key_pair(context, *served)
-            leaf = x509.load_pem_x509_certificate(served[0])
         except (OSError, ValueError, TypeError) as problem:
             raise SetupError(
                 f"{source} are not a PEM certificate and its plain key: {problem}"
@@ -94,7 +85,6 @@ class ServingTls:
             except (ssl.SSLError, ValueError) as problem:
                 raise SetupError(f"the client CA is not a PEM certificate: {problem}") from None
         self._current, self._material = context, (pair, authorities)
-        self.key, self.fingerprint = pair[1], leaf.fingerprint(SHA256())
         return True
 
     async def _authorities(self) -> bytes:

@@ -1,7 +1,6 @@
 """rustls, which kube-rs uses, refuses an authority that is served as a leaf."""
 
 import asyncio
-import hashlib
 import ssl
 
 import pytest
@@ -29,7 +28,7 @@ async def test_rustls_trusts_a_state_directory_that_holds_only_the_authority(
 
 
 @pytest.mark.parametrize("replaced", [False, True])
-async def test_the_fingerprint_is_that_of_the_leaf_that_is_served(replaced, tmp_path):
+async def test_no_authority_is_served_as_a_leaf(replaced, tmp_path):
     files = kept_certificate(tmp_path)
     if replaced:  # Someone has put a pair of their own in the state directory.
         issue("theirs", issuer=issue("authority")).write(files.certificate.parent)
@@ -39,7 +38,6 @@ async def test_the_fingerprint_is_that_of_the_leaf_that_is_served(replaced, tmp_
     )
     async with await listening as server:
         leaf = await asyncio.to_thread(ssl.get_server_certificate, server.sockets[0].getsockname())
-    assert tls.fingerprint == hashlib.sha256(ssl.PEM_cert_to_DER_cert(leaf)).digest()
     assert (leaf == files.certificate.read_text()) == replaced
     extensions = x509.load_pem_x509_certificate(leaf.encode()).extensions
     assert not extensions.get_extension_for_class(x509.BasicConstraints).value.ca
