@@ -22,6 +22,7 @@ class Program:
     rights: dict[str, str]
     """Verbs by `resource.group`, in all namespaces."""
     leases: tuple[str, ...] = ()
+    """They hold {team}, as may the command. A shared one would be held by the last test's team."""
 
 
 JOB_CONTROLLER = Program(
@@ -33,7 +34,7 @@ JOB_CONTROLLER = Program(
         "--kube-api-qps=200",
         "--kube-api-burst=200",
         f"--leader-elect-resource-namespace={NAMESPACE}",
-        "--leader-elect-resource-name=jobs",
+        "--leader-elect-resource-name={team}",
     ],
     {
         "jobs.batch": "get list watch",
@@ -42,7 +43,7 @@ JOB_CONTROLLER = Program(
         "pods": "list watch create patch delete",
         "events": "create patch",
     },
-    ("jobs",),
+    ("{team}",),
 )
 KOPF = Program(
     ["python", "-m", "kopf", "run", "--standalone", "--all-namespaces", f"{SHARED}/timers.py"],
@@ -54,9 +55,9 @@ KOPF = Program(
     },
 )
 BUCKETS = Program(
-    ["python", f"{SHARED}/buckets.py"],
+    ["python", f"{SHARED}/buckets.py", "{team}"],
     {"configmaps": "list watch"},
-    ("bucket-0", "bucket-1", "bucket-2"),
+    ("{team}-0", "{team}-1", "{team}-2"),
 )
 
 
@@ -84,7 +85,7 @@ class Team:
     def deploy(self, program, image, replicas, *, injected=True, annotated=True):
         manifests = self._manifests(program, image, replicas)
         if annotated and injected:
-            view = json.dumps(default_view(NAMESPACE, leases=program.leases))
+            view = json.dumps(default_view(NAMESPACE, leases=self._named(program.leases)))
             manifests[-1]["spec"]["template"]["metadata"]["annotations"] = {
                 "shardwatch.io/view": view
             }
@@ -101,7 +102,6 @@ class Team:
             (self._directory / f"{name}.log").write_text(log)
         self._kube("delete", "deployment", self.name, f"-n{NAMESPACE}", "--ignore-not-found")
         until(lambda: not self.pods)
-        self._kube("delete", "leases", "--all", f"-n{NAMESPACE}")
         changed = [name for name, had in self._shares.items() if len(had) > self.restarts[name] + 1]
         assert changed == [], "a process's share must never change"
 
@@ -164,6 +164,9 @@ class Team:
             say(f"Pod {name[-5:]}: {state}")
         self._states[name] = state
 
+    def _named(self, texts):
+        return [each.format(team=self.name) for each in texts]
+
     def _manifests(self, program, image, replicas):
         metadata = {"name": self.name, "namespace": NAMESPACE, "labels": OURS}
         account = {"kind": "ServiceAccount", "name": self.name, "namespace": NAMESPACE}
@@ -180,7 +183,7 @@ class Team:
         container = {
             "name": "controller",
             "image": image,
-            "command": program.command,
+            "command": self._named(program.command),
             "env": [{"name": name, "value": value} for name, value in variables.items()],
             "securityContext": {"runAsUser": 0},
             "volumeMounts": [MOUNT],

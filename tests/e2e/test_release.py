@@ -16,7 +16,7 @@ def test_members_keep_running_through_the_upgrade_from_the_last_release(
 ):
     team.view = "jobs"
     account = f"system:serviceaccount:{NAMESPACE}:{team.name}"
-    view = {"extends": "by-namespace", "users": [account], "leases": [f"{NAMESPACE}/jobs"]}
+    view = {"extends": "by-namespace", "users": [account], "leases": [f"{NAMESPACE}/{team.name}"]}
     config = {"views": {team.view: view}}
     release.uninstall("--no-hooks")
     kube("delete", "namespace", NAME)

@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import ssl
+import sys
 import time
 import zlib
 from contextlib import suppress
@@ -65,14 +66,14 @@ class Controller:
         await self.synced.wait()
         own = (ACCOUNT / "namespace").read_text()
         leases = f"/apis/coordination.k8s.io/v1/namespaces/{own}/leases"
-        seen, seen_at = None, 0.0
+        name, seen, seen_at = f"{sys.argv[1]}-{bucket}", None, 0.0
         while True:
             with suppress(*TROUBLE):
                 asked = time.monotonic()
-                reply = await self.api.get(f"{leases}/bucket-{bucket}", raise_for_status=False)
+                reply = await self.api.get(f"{leases}/{name}", raise_for_status=False)
                 lease = await reply.json()
                 if reply.status == 404:
-                    lease = {"metadata": {"name": f"bucket-{bucket}"}, "spec": {}}
+                    lease = {"metadata": {"name": name}, "spec": {}}
                 else:
                     reply.raise_for_status()
                 if lease["spec"] != seen:
