@@ -38,7 +38,7 @@ def command(
     answers = ask_replicas(replicas, "advicez", Evidence, view=view, seconds=str(seconds))
     evidence = merge_evidence(answers.values())[view]
     if not evidence.types:
-        where = f"through the view {view}" if view else "without a view"
+        where = f"through the view {view!r}" if view else "without a view"
         raise SetupError(
             f"no client has watched or written {where} in the last {since}, so there is nothing "
             "to judge; run the controller through the proxy, and give it some work"

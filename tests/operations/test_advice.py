@@ -163,7 +163,7 @@ async def test_scaling_a_named_deployment_and_writing_a_ca_bundle_gets_the_defau
     ]
 
 
-async def test_writing_where_it_has_no_object(lone, config_maps, halves):
+async def test_writing_where_it_has_no_object(lone, replicas, widgets, config_maps, halves):
     await config_maps.within(halves[0]).create("present-everywhere")
     await lone.watch(config_maps)
     written = through(lone.writer, config_maps)
@@ -171,6 +171,10 @@ async def test_writing_where_it_has_no_object(lone, config_maps, halves):
     assert await lone.objections() == []
     await written.within(halves[0]).create("elsewhere")
     assert await lone.objections() == [("other-namespaces", "configmaps")]
+    await (await lone.writer.watch(widgets.everywhere)).count(1)
+    await lone.objections()
+    named = [line["name"] for line in log_lines(replicas[1]) if line.get("view") == lone.view]
+    assert halves[0] in named
 
 
 async def test_what_lies_in_its_own_namespace(lone, direct, widgets, config_maps):

@@ -1,11 +1,14 @@
 """`advise` and `status --check`, on members that carry their view in their Pods."""
 
+import pytest
+
 from proxy.sandbox.kubelet import workload_controllers
 from tests.members.stage import Stage
 from tests.operations.test_advice import advise, harm, objections
 from tests.support import objects
 
 
+@pytest.mark.e2e
 async def test_a_handover_is_no_harm_and_a_write_into_another_share_is(
     cluster, direct, start_replica, stack, namespace
 ):

@@ -14,6 +14,7 @@ from proxy.kube.record import Record
 from proxy.kube.status import ApiError
 from proxy.observe.advice.evidence import UNKNOWN, Census, Evidence
 from proxy.observe.advice.memory import Account, TypeMemory, ViewMemory, digest
+from proxy.observe.advice.objections import namespaces_of, own_types
 from proxy.upstream.client import QUICK_SECONDS, Client
 from proxy.waiting import give_way
 
@@ -45,6 +46,10 @@ async def take_census(memory: ViewMemory, moment: float, pool: Pool, client: Cli
     for name, hashed, uid in dependents:
         if uid in owners and owners[uid][1] != hashed:
             evidence.types[name].census.apart_from.add(owners[uid][0])
+    inhabited = namespaces_of(own := own_types(evidence)) | evidence.homes
+    for name, namespace in memory.visits.since(moment) if own else ():
+        if namespace and digest(namespace) not in inhabited:
+            memory.log_once("a client visits a namespace with none of its objects", name, namespace)
     try:
         async with asyncio.timeout(QUICK_SECONDS / 2):
             for account in list(memory.accounts):

@@ -108,6 +108,11 @@ def own_types(evidence: Evidence) -> list[TypeEvidence]:
     return [each for each in candidates if likelihood(each) == best]
 
 
+def namespaces_of(own: list[TypeEvidence]) -> set[str]:
+    """The client creates none of these objects, so a request for one shows where it lives."""
+    return {space for each in own for space in each.census.namespaces | each.visited}
+
+
 def _namespaces(evidence: Evidence) -> Iterator[Objection]:
     if not (own := own_types(evidence)):
         if not evidence.sharded:
@@ -115,7 +120,7 @@ def _namespaces(evidence: Evidence) -> Iterator[Objection]:
             yield _objection(Reason.NO_OWN_TYPE, "*", seen)
         return
     names = " or ".join(sorted(each.resource for each in own))
-    inhabited = {space for each in own for space in each.census.namespaces | each.visited}
+    inhabited = namespaces_of(own)
     shared = set() if evidence.sharded else evidence.homes
     if inhabited & shared:
         yield _objection(Reason.OWN_NAMESPACE, names, f"It has {names} in its own namespace.")
