@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import uvloop
@@ -20,7 +20,6 @@ from bench.scenarios import bills, fan_out, handovers, lists, members, replayed,
 from bench.table import Results, Scenario
 from proxy.kube.status import SetupError
 from proxy.sandbox.api import Api
-from proxy.sandbox.binaries import etcd_reports_progress
 from proxy.sandbox.cluster import Cluster
 
 _ATTEMPTS = 2
@@ -32,7 +31,7 @@ SCENARIOS = {
         *(bills.CONTROLLER, bills.AGENTS, bills.SHARDS),
         *(lists.PAGES, lists.WHOLE, replayed.LARGE, requests.SMALL_READS),
         *(fan_out.LABELS, fan_out.OWN_COST, fan_out.BY_NODE, fan_out.MEMORY, replayed.SATURATION),
-        *(requests.FORWARDING, members.WRITES, members.BACKLOG, handovers.RESTART),
+        *(requests.FORWARDING, members.WRITES, members.BACKLOG, handovers.HANDOVERS),
     )
 }
 
@@ -64,13 +63,6 @@ async def measure_round(rig: Rig, scenario: Scenario, results: Results) -> None:
             return
 
 
-def _runnable(rig: Rig, scenarios: Sequence[Scenario]) -> list[Scenario]:
-    left_out = [] if etcd_reports_progress() else [e for e in scenarios if e.needs_new_etcd]
-    for each in left_out:
-        rig.mishaps.append(f"`{each.name}` was left out: it needs etcd 3.4.31, 3.5.13 or later.")
-    return [each for each in scenarios if each not in left_out]
-
-
 async def run(cluster: Cluster, second_url: str, arguments: argparse.Namespace) -> Results:
     usual = [name for name, each in SCENARIOS.items() if each.in_short_run or not arguments.short]
     results = Results([SCENARIOS[name] for name in dict.fromkeys(arguments.only or usual)])
@@ -78,12 +70,11 @@ async def run(cluster: Cluster, second_url: str, arguments: argparse.Namespace) 
     credentials = cluster.ca_file, cluster.tokens["admin"]
     async with Api(cluster.url, *credentials) as api, Api(second_url, *credentials) as writer:
         rig = Rig(cluster, api, writer, pods=arguments.pods, short=arguments.short)
-        scenarios = _runnable(rig, results.scenarios)
         progress.log(f"Creating {rig.pods:,} Pods")
         await rig.populate()
         try:
             for rig.round in range(wanted or max(each.rounds for each in results.scenarios)):
-                for scenario in scenarios:
+                for scenario in results.scenarios:
                     if rig.round < (wanted or scenario.rounds):
                         await measure_round(rig, scenario, results)
         finally:  # An interrupted run keeps what it has measured.

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from bench.connections import Connection, Dialer, Reply
+from bench.rig import PATIENCE_SECONDS
 from proxy.kube.media import JSON
 from proxy.sandbox.api import in_parallel
 from proxy.sandbox.cluster import Cluster
@@ -17,7 +18,6 @@ Request = tuple[int, dict[str, Any]]
 """A port on loopback, and the parameters of a watch of all Pods."""
 
 _VERSION = b'"resourceVersion":"'
-_PATIENCE_SECONDS = 300
 
 
 class DroppedByApiServer(Exception):
@@ -87,7 +87,7 @@ async def watching(
         watcher = Watcher(on_event)
         connections.append(connection := await dialer.connect(port, next(unused_tokens, "")))
         connection.send(watcher, f"/api/v1/pods?watch=1&{urlencode(parameters)}", accept)
-        head = await asyncio.wait_for(watcher.head, _PATIENCE_SECONDS)
+        head = await asyncio.wait_for(watcher.head, PATIENCE_SECONDS)
         cached = head.get("shardwatch-route", "cache").startswith("cache")
         if head[":status"] != "200" or not cached:
             raise RuntimeError(f"a watch was not served as intended: {head}")
@@ -108,7 +108,7 @@ async def feed_running(cluster: Cluster, port: int, accept: str) -> AsyncIterato
 
 
 async def until(done: Callable[[Watcher], bool], watchers: Sequence[Watcher]) -> None:
-    async with asyncio.timeout(_PATIENCE_SECONDS):
+    async with asyncio.timeout(PATIENCE_SECONDS):
         for watcher in watchers:
             while not done(watcher):
                 if watcher.ended.done() and "shardwatch-route" in watcher.head.result():

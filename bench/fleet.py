@@ -1,136 +1,150 @@
-"""Real kube-controller-managers as the members of a view, with a Service and a kubelet's part."""
+"""Real kube-controller-managers as the members of a view, in the Pods of a Deployment."""
 
 import asyncio
 import secrets
-from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
-from typing import Any
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
-import orjson
+import msgspec
 import yaml
 
-from bench import ring
-from bench.rig import Rig, running
+from bench.rig import NAMESPACES, PATIENCE_SECONDS, Rig, namespace_of, running
+from hashring import hash_name
+from proxy.members.report import MemberReport, RingReport
+from proxy.sandbox.kubelet import Kubelet, RunningPod
 from proxy.sandbox.pods import sample_pod
 from proxy.sandbox.process import Process
 from proxy.sandbox.replica import Replica
 from proxy.sandbox.rights import EVERYWHERE, Right
 
-_LEASE = "leader"
-_ACCOUNT = "controller"
+LEASE_SECONDS = 15
+
+_NAME = "controller"
+_DEFAULTS = {
+    "--controllers": "replicationcontroller",
+    "--leader-elect": "false",
+    "--kube-api-qps": "200",
+}
+"""ReplicaSets are left to the controller that makes the members' own Pods."""
+
+
+class _Status(msgspec.Struct):
+    rings: list[RingReport]
 
 
 def controller_manager(rig: Rig, server: str, token: str, *flags: str) -> Process:
-    """Unless the flags say otherwise, it runs the ReplicaSet controller, with no election."""
     kubeconfig = rig.cluster.kubeconfig({"token": token}, server=server)
     program = rig.cluster.binaries / "kube-controller-manager"
     command = [str(program), f"--kubeconfig={kubeconfig}", "--secure-port=0", *flags]
     given = {each.partition("=")[0] for each in flags}
-    defaults = {"--controllers": "replicaset", "--leader-elect": "false", "--kube-api-qps": "200"}
-    command += [f"{name}={value}" for name, value in defaults.items() if name not in given]
+    command += [f"{name}={value}" for name, value in _DEFAULTS.items() if name not in given]
     return Process(command, kubeconfig.with_suffix(".log"))
 
 
 class Fleet:
-    def __init__(self, rig: Rig, stack: ExitStack, flags: Sequence[str]) -> None:
+    def __init__(self, rig: Rig, flags: Sequence[str]) -> None:
         self.namespace = f"fleet-{secrets.token_hex(4)}"
-        self.lease_seconds = 8 if rig.short else 15
         self.replicas: list[Replica] = []
-        self.members: dict[str, Process] = {}
-        self.exits: Counter[str] = Counter()
+        self.members: dict[RunningPod, Process] = {}
+        """Those that run now."""
+        self.starts = 0
         self.url = ""
-        self._rig, self._stack = rig, stack
-        self.tokens: dict[str, str] = {}
-        self._pods = f"/api/v1/namespaces/{self.namespace}/pods"
+        self.kubelet = Kubelet(rig.writer, self.namespace, self._run_member)
+        self._rig, self._size = rig, 0
+        self._apps = f"/apis/apps/v1/namespaces/{self.namespace}"
         self._flags = [
             *flags,
             "--leader-elect=true",
             f"--leader-elect-resource-namespace={self.namespace}",
-            f"--leader-elect-resource-name={_LEASE}",
-            f"--leader-elect-lease-duration={self.lease_seconds}s",
-            *["--leader-elect-renew-deadline=7s", "--leader-elect-retry-period=1s"] * rig.short,
+            f"--leader-elect-resource-name={_NAME}",
+            f"--leader-elect-lease-duration={LEASE_SECONDS}s",
         ]
 
-    def start_proxies(self, count: int, handover: str) -> None:
-        cluster = self._rig.cluster
-        user, _ = cluster.service_account(self.namespace, _ACCOUNT)
+    async def start(self, stack: AsyncExitStack, proxies: int) -> None:
+        cluster, writer = self._rig.cluster, self._rig.writer
+        user, _ = cluster.service_account(self.namespace, _NAME)
         cluster.grant(user, {EVERYWHERE: [Right("*", "*", "*")]})
         view = {
             "extends": "by-namespace",
-            "resources": {"pods": {"shardBy": "namespace"}},  # Naming them weighs the first plan.
+            "resources": {"pods": {"shardBy": "namespace"}},  # Naming them weighs the first cut.
             "users": [user],
-            "leases": [f"{self.namespace}/{_LEASE}"],
-            "members": {"handover": handover} | ({"delay": "12s"} if self._rig.short else {}),
+            "leases": [f"{self.namespace}/{_NAME}"],
         }
-        views = {ring.VIEW: view}
-        config = yaml.safe_dump({"apiVersion": "shardwatch/v1", "views": views})
-        for _ in range(count):
+        config = yaml.safe_dump({"apiVersion": "shardwatch/v1", "views": {_NAME: view}})
+        for _ in range(proxies):
             replica = Replica(cluster, config=config, namespace=self.namespace)
-            self.replicas.append(self._stack.enter_context(replica))
+            self.replicas.append(stack.enter_context(replica))
         self.url = self.replicas[0].url
+        if proxies > 1:
+            service = await asyncio.start_server(self._pass_to_any_replica, "127.0.0.1", 0)
+            stack.callback(service.close)
+            self.url = f"https://127.0.0.1:{service.sockets[0].getsockname()[1]}"
 
-    async def join(self, *names: str) -> None:
-        """Make a Pod for each name, and start a process with a token that is bound to it."""
-        api, accounts = self._rig.writer, f"/api/v1/namespaces/{self.namespace}/serviceaccounts"
-        for name in names:
-            pod = sample_pod(name)
-            pod["spec"]["serviceAccountName"] = _ACCOUNT
-            uid = (await api.create(self._pods, pod))["metadata"]["uid"]
-            bound = {
-                "boundObjectRef": {"kind": "Pod", "apiVersion": "v1", "name": name, "uid": uid}
-            }
-            issued = await api.create(f"{accounts}/{_ACCOUNT}/token", {"spec": bound})
-            self.tokens[name] = issued["status"]["token"]
-        for name in names:
-            process = controller_manager(self._rig, self.url, self.tokens[name], *self._flags)
-            self.members[name] = self._stack.enter_context(running(process))
+        labels = {"app": _NAME}
+        pod = sample_pod(_NAME)["spec"] | {"serviceAccountName": _NAME}
+        template = {"metadata": {"labels": labels}, "spec": pod}
+        spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": template}
+        await writer.create(
+            f"{self._apps}/deployments", {"metadata": {"name": _NAME}, "spec": spec}
+        )
+        pods = f"/api/v1/namespaces/{self.namespace}/pods"
+        for collection in (pods, f"{self._apps}/replicasets", f"{self._apps}/deployments"):
+            stack.push_async_callback(writer.delete, collection)
+        token, makes_pods = cluster.tokens["admin"], "--controllers=deployment,replicaset"
+        stack.enter_context(running(controller_manager(self._rig, writer.url, token, makes_pods)))
+        await stack.enter_async_context(self.kubelet)
 
-    async def divided(self) -> ring.Owners:
-        return await ring.divided_among(self._rig, self.namespace, self.members)
+    async def scale(self, size: int) -> None:
+        self._size = size
+        await self._change({"replicas": size})
+        await self.settled()
 
-    async def standing_by(self, name: str) -> None:
-        async with asyncio.timeout(ring.PATIENCE_SECONDS):
-            while "stands by" not in self.members[name].log.read_text():
-                await asyncio.sleep(0.1)
+    async def roll_out(self) -> None:
+        old = set(self.members)
+        await self._change({"template": {"metadata": {"labels": {"build": secrets.token_hex(4)}}}})
+        await self.settled(without=old)
 
-    async def kill(self, name: str) -> None:
-        """End a member for good and without a word, as the loss of its node does."""
-        self.members.pop(name).kill()
+    async def lose_a_node(self) -> None:
+        self.kubelet.lose(lost := next(iter(self.members)))
+        await self.settled(without={lost})
 
-    async def delete_pod(self, name: str) -> None:
-        await self.kill(name)
-        await self._rig.writer.delete(f"{self._pods}/{name}")
+    async def settled(self, without: set[RunningPod] | None = None) -> dict[str, RunningPod]:
+        """Wait until no handover is left, and return the owner of each of the rig's namespaces."""
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while True:
+                reports = await self._working()
+                pods = {each.name: each for each in self.members.keys() - (without or set())}
+                owners = {
+                    tenant: pods[member.name]
+                    for member in reports
+                    if member.name in pods and member.ranges == member.planned
+                    for tenant in map(namespace_of, range(NAMESPACES))
+                    if any(hash_name(tenant) in span.hashes for span in member.ranges)
+                }
+                if len(owners) == NAMESPACES and len(reports) == len(self.members) == self._size:
+                    return owners
+                await asyncio.sleep(0.5)
 
-    async def release_lease(self, name: str) -> None:
-        """kube-controller-manager never releases its Lease, so send what client-go would."""
-        await self.kill(name)
-        path = f"{ring.leases_in(self.namespace)}/{_LEASE}"
-        async with self._rig.client_of(self.url, self.tokens[name]) as member:
-            lease = await member.get(path)
-            lease["spec"] |= {"holderIdentity": "", "leaseDurationSeconds": 1}
-            await member.call("PUT", f"{path}-{name}", lease)
+    async def _working(self) -> list[MemberReport]:
+        replica = next(each for each in self.replicas if each.process.running)
+        async with self._rig.writer.session.get(f"{replica.metrics_url}/statusz") as reply:
+            rings = msgspec.json.decode(await reply.read(), type=_Status).rings
+        return [each for ring in rings for each in ring.members if each.phase == "working"]
 
-    async def kill_coordinator(self) -> None:
-        address = (await ring.stored_state(self._rig, self.namespace))["shardwatch.io/address"]
-        [coordinator] = [each for each in self.replicas if each.url.endswith(address)]
-        coordinator.process.kill()
+    async def _change(self, spec: object) -> None:
+        await self._rig.writer.patch(f"{self._apps}/deployments/{_NAME}", {"spec": spec})
 
-    def requests(self) -> list[dict[str, Any]]:
-        """The access log of the first replica, so far."""
-        *lines, _ = self.replicas[0].process.log.read_bytes().split(b"\n")
-        return [orjson.loads(line) for line in lines if b'"message":"request"' in line]
+    async def _run_member(self, pod: RunningPod) -> None:
+        self.starts += 1
+        with running(controller_manager(self._rig, self.url, pod.token, *self._flags)) as process:
+            self.members[pod] = process
+            try:
+                while process.running:
+                    await asyncio.sleep(0.05)
+            finally:
+                del self.members[pod]
 
-    async def restart_those_that_exit(self) -> None:
-        """As the kubelet does the first time, with no backoff."""
-        while True:
-            for name, process in self.members.items():
-                if not process.running:
-                    self.exits[name] += 1
-                    process.start()
-            await asyncio.sleep(0.05)
-
-    async def pass_to_any_replica(
+    async def _pass_to_any_replica(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         """As a Service does, with no affinity."""
@@ -148,19 +162,8 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 
 @asynccontextmanager
-async def fleet_of(
-    rig: Rig, *flags: str, handover: str = "restart", proxies: int = 1
-) -> AsyncIterator[Fleet]:
-    """Start the proxies. `flags` are for each member that joins."""
-    with ExitStack() as processes:
-        fleet = Fleet(rig, processes, flags)
-        fleet.start_proxies(proxies, handover)
-        async with AsyncExitStack() as stack:
-            pods = f"/api/v1/namespaces/{fleet.namespace}/pods"
-            stack.push_async_callback(rig.writer.delete, pods)
-            stack.callback(asyncio.create_task(fleet.restart_those_that_exit()).cancel)
-            if proxies > 1:
-                service = await asyncio.start_server(fleet.pass_to_any_replica, "127.0.0.1", 0)
-                stack.callback(service.close)
-                fleet.url = f"https://127.0.0.1:{service.sockets[0].getsockname()[1]}"
-            yield fleet
+async def fleet_of(rig: Rig, *flags: str, proxies: int = 1) -> AsyncIterator[Fleet]:
+    """Start the proxies, and a Deployment of no Pods. `flags` are for each member."""
+    async with AsyncExitStack() as stack:
+        await (fleet := Fleet(rig, flags)).start(stack, proxies)
+        yield fleet

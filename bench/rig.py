@@ -23,6 +23,7 @@ from proxy.sandbox.rights import EVERYWHERE, Right
 
 T = TypeVar("T")
 
+PATIENCE_SECONDS = 300
 EVENTS_A_SECOND = 80
 GROUPS = 16
 PODS = 10_000

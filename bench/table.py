@@ -75,7 +75,6 @@ class Scenario:
     """Long scenarios and minor ones have one, so that a whole run takes under 15 minutes."""
     in_short_run: bool = True
     """One that mostly waits for Leases to run out is left out, unless it is asked for."""
-    needs_new_etcd: bool = False
     appendix: Callable[[Round], list[str]] | None = None
     """Turns the medians into the lines of a table of the scenario's own."""
 

@@ -11,7 +11,7 @@ import orjson
 from bench.clients import check_delivery, until, watching
 from bench.connections import PREFERS_PROTOBUF
 from bench.fleet import controller_manager, fleet_of
-from bench.probes import TENANTS, all_observed, replica_sets, scale_up
+from bench.probes import TENANTS, all_observed, scale_up, workloads
 from bench.rig import NODES, Meter, Rig, cpu_seconds, megabytes, running
 from bench.scenarios.fan_out import Wish, by_node
 from bench.table import Round, Row, Scenario
@@ -21,7 +21,7 @@ from proxy.sandbox.replica import Replica
 
 _UPDATES = 1000
 _SHARDS = 16
-_CONTROLLERS = "--controllers=deployment,replicaset,job,endpointslice"
+_CONTROLLERS = "--controllers=replicationcontroller,job,endpointslice"
 _NEW_PODS_A_TENANT = 3
 
 
@@ -43,7 +43,7 @@ async def _controllers(rig: Rig, side: str) -> AsyncIterator[tuple[_Bill, Sequen
     if side == "members":
         async with fleet_of(rig, _CONTROLLERS) as fleet:
             bill = _Bill(rig, side, *(each.process for each in fleet.replicas))
-            await fleet.join(*"abcd")
+            await fleet.scale(4)
             yield bill, list(fleet.members.values())
         return
     with Replica(rig.cluster) if side == "proxied" else nullcontext() as replica:
@@ -56,7 +56,7 @@ async def _controllers(rig: Rig, side: str) -> AsyncIterator[tuple[_Bill, Sequen
 async def _controller(rig: Rig) -> Round:
     figures, tenants = {}, TENANTS[:: 12 if rig.short else 1]
     for side in rig.in_turn(("direct", "proxied", "members")):
-        async with replica_sets(rig, tenants):
+        async with workloads(rig, tenants):
             await rig.collect_garbage()
             async with _controllers(rig, side) as (bill, managers):
                 await all_observed(rig)

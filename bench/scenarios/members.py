@@ -7,7 +7,7 @@ from functools import partial
 
 from bench.connections import Connection, Dialer
 from bench.fleet import fleet_of
-from bench.probes import TENANTS, all_observed, replica_sets, scale_up
+from bench.probes import TENANTS, all_observed, scale_up, workloads
 from bench.rig import Meter, Rig
 from bench.scenarios.requests import take_turn
 from bench.table import Round, Row, Scenario
@@ -26,15 +26,15 @@ async def _writes(rig: Rig) -> Round:
     """The tokens of two working members patch ConfigMaps, which nothing watches."""
     cpu, dialer = defaultdict[tuple[str, str, int], float](float), Dialer(rig.cluster)
     async with fleet_of(rig, proxies=2) as fleet:
-        await fleet.join(*"ab")
-        owners = await fleet.divided()
+        await fleet.scale(2)
+        owners = await fleet.settled()
         tenants = TENANTS[:: len(TENANTS) // _AT_ONCE][:_AT_ONCE]
         collections = [f"/api/v1/namespaces/{each}/configmaps" for each in tenants]
         body = {"metadata": {"name": fleet.namespace}}
         await in_parallel(partial(rig.writer.create, body=body), collections)
         paths = [f"{each}/{fleet.namespace}" for each in collections]
         tokens = {
-            "member": [fleet.tokens[owners[each]] for each in tenants],
+            "member": [owners[each].token for each in tenants],
             "forwarded": [rig.cluster.tokens["admin"]] * _AT_ONCE,
         }
         with ExitStack() as stack:
@@ -60,9 +60,8 @@ async def _writes(rig: Rig) -> Round:
 
 async def _work_off(rig: Rig, count: int) -> float:
     tenants = TENANTS[:: 12 if rig.short else 2]
-    async with replica_sets(rig, tenants), fleet_of(rig, *_RATE_LIMIT) as fleet:
-        await fleet.join(*"abcd"[:count])
-        await fleet.divided()
+    async with workloads(rig, tenants), fleet_of(rig, *_RATE_LIMIT) as fleet:
+        await fleet.scale(count)
         await all_observed(rig)
         return await scale_up(rig, tenants, _PODS_A_TENANT)
 
@@ -91,12 +90,10 @@ WRITES = Scenario(
         ),
     ],
     rounds=1,
-    needs_new_etcd=True,
 )
 BACKLOG = Scenario(
     "backlog",
     _backlog,
     [Row("Four members work off a backlog of 150 Pods: time", "s", "one member", "four")],
     rounds=1,
-    needs_new_etcd=True,
 )
