@@ -25,6 +25,7 @@ _GO_SETTINGS = {
     SettingCodes.MAX_FRAME_SIZE: 2**20,
 }
 _GO_CONNECTION_WINDOW = 2**30
+_GO_HEADERS = {"user-agent": "bench/v0.0.0 (linux/amd64)", "accept-encoding": "gzip"}
 _MERGE_PATCH = "application/merge-patch+json"
 _CHUNK_START = re.compile(rb"(?:\r\n)?(?:0\r\n|(?P<size>[1-9a-f][0-9a-f]*))\r\n")
 """With the end of the chunk before it. The last chunk has no size."""
@@ -63,7 +64,7 @@ class Connection(asyncio.Protocol, ABC):
     """Carries one request at a time."""
 
     def __init__(self, token: str) -> None:
-        self.headers = {"authorization": f"Bearer {token}", "accept-encoding": "gzip"}
+        self.headers = {"authorization": f"Bearer {token}", **_GO_HEADERS}
         self._reply: Reply | None = None
 
     def connection_made(self, transport: Any) -> None:

@@ -9,7 +9,6 @@ import time
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import psutil
@@ -33,6 +32,8 @@ TEAM_SIZE = 60
 """How many Pods share one value of the label `team`."""
 
 _CHURN_EVENTS = 500
+_ACCOUNT = "storefront"
+_NAMESPACES_OF_CALLERS = 10
 
 
 @dataclass(frozen=True)
@@ -106,24 +107,29 @@ class Rig:
 
     async def populate(self) -> None:
         await in_parallel(self.writer.create_namespace, map(namespace_of, range(NAMESPACES)))
+        for namespace in map(namespace_of, range(_NAMESPACES_OF_CALLERS)):
+            user, _ = self.cluster.service_account(namespace, _ACCOUNT)
+            self.cluster.grant(user, {EVERYWHERE: [Right("", "pods", "get watch patch")]})
 
         async def create(pod: int) -> str:
             labels = {"group": str(pod % GROUPS), "team": str(pod // TEAM_SIZE)}
             body = sample_pod(f"pod-{pod}", labels=labels, node=f"node-{pod % NODES}")
+            body["spec"]["serviceAccountName"] = _ACCOUNT
             return str((await self.writer.create(_collection(pod), body))["metadata"]["uid"])
 
         self.uids = await in_parallel(create, range(self.pods))
 
-    def client_of(self, url: str, token: str = "") -> Api:
-        return Api(url, self.cluster.ca_file, token or self.cluster.tokens["admin"])
+    async def pod_tokens(self, count: int) -> list[str]:
+        """Each is new, and bound to a Pod, so it needs reviews of its own."""
 
-    async def agent_tokens(self, count: int) -> list[str]:
-        """As the Pods of a DaemonSet have: one account, but each token needs its own reviews."""
-        user, _ = self.cluster.service_account("agents", "agent")
-        self.cluster.grant(user, {EVERYWHERE: [Right("", "pods", "watch")]})
-        paths = ["/api/v1/namespaces/agents/serviceaccounts/agent/token"] * count
-        issued = await in_parallel(partial(self.writer.create, body={"spec": {}}), paths)
-        return [each["status"]["token"] for each in issued]
+        async def issue(pod: int) -> str:
+            path = f"/api/v1/namespaces/{namespace_of(pod)}/serviceaccounts/{_ACCOUNT}/token"
+            bound = {"apiVersion": "v1", "kind": "Pod", "name": f"pod-{pod}"}
+            issued = await self.writer.create(path, {"spec": {"boundObjectRef": bound}})
+            return str(issued["status"]["token"])
+
+        callers = (pod for pod in range(self.pods) if pod % NAMESPACES < _NAMESPACES_OF_CALLERS)
+        return await in_parallel(issue, itertools.islice(itertools.cycle(callers), count))
 
     async def churn(self, events: int = _CHURN_EVENTS) -> list[Write]:
         """Update Pods in turn at a steady rate, and return the writes in the order of their RVs."""
@@ -145,8 +151,8 @@ class Rig:
         """Then the CPU of the caller's thread is that of its watchers alone."""
 
         async def churn() -> list[Write]:
-            own = copy.copy(self)
-            async with self.client_of(self.writer.url) as own.writer:
+            own, admin = copy.copy(self), self.cluster.tokens["admin"]
+            async with Api(self.writer.url, self.cluster.ca_file, admin) as own.writer:
                 return await own.churn(events)
 
         return await asyncio.to_thread(uvloop.run, churn())

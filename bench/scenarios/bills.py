@@ -94,7 +94,7 @@ async def _agents(rig: Rig) -> Round:
     figures: Round = {}
     wishes = by_node(rig.scaled(NODES))
     for side in rig.in_turn(("direct", "proxied")):
-        tokens = await rig.agent_tokens(len(wishes))
+        tokens = await rig.pod_tokens(len(wishes))
         figures |= await _informers(rig, side, wishes, accept=PREFERS_PROTOBUF, tokens=tokens)
     return figures
 

@@ -129,7 +129,7 @@ def by_node(nodes: int) -> list[Wish]:
 
 async def _labels(rig: Rig) -> Round:
     wishes, figures = by_label(rig.scaled(1000)), {}
-    tokens, unwatched = await rig.agent_tokens(len(wishes)), await _directly(rig, [])
+    tokens, unwatched = await rig.pod_tokens(len(wishes)), await _directly(rig, [])
     for side, run in rig.in_turn([("direct", _directly), ("proxied", _through_proxy)]):
         measured = await run(rig, wishes, accept=PREFERS_PROTOBUF, tokens=tokens)
         figures[side] = _micros_in_all(measured, unwatched)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from bench.fleet import LEASE_SECONDS, Fleet, fleet_of
@@ -20,7 +21,7 @@ async def _handovers(rig: Rig) -> Round:
     async with fleet_of(rig, proxies=2) as fleet, probing(rig) as probes:
         await fleet.scale(3)
         await probes.answered()
-        steps = {
+        steps: dict[str, Callable[[], Awaitable[None]]] = {
             "up": partial(fleet.scale, 4),
             "down": partial(fleet.scale, 3),
             "rollout": fleet.roll_out,

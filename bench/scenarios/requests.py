@@ -76,6 +76,7 @@ async def take_turn(
 
 async def _forwarding(rig: Rig) -> Round:
     cluster, dialer, figures = rig.cluster, Dialer(rig.cluster), {}
+    [token] = await rig.pod_tokens(1)
     with ExitStack() as stack:
         replica = stack.enter_context(Replica(cluster))
         sides = {
@@ -87,7 +88,9 @@ async def _forwarding(rig: Rig) -> Round:
         for load, (at_once, turns) in _LOADS.items():
             senders, seconds = defaultdict(list), defaultdict[str, list[float]](list)
             for side, pod in itertools.product(sides, range(at_once)):
-                connection = stack.enter_context(closing(await dialer.connect(sides[side][1])))
+                connection = stack.enter_context(
+                    closing(await dialer.connect(sides[side][1], token))
+                )
                 senders[side].append((connection, path_of(pod)))
             for side in sides:  # The first requests open the connections to the API server.
                 await take_turn(senders[side], patch=load == "PATCH", count=3)

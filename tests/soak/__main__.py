@@ -49,9 +49,11 @@ async def soak(rig, seconds):
     for number in range(1, rounds + 1):
         async with AsyncExitStack() as stack:
             await rig.connect(stack)
-            clients = [each.run() for each in (*informers, *rig.teams)]
+            clients = [each.run() for each in informers]
             clients += [through_replicas.run(share=0.25), intrude(rig, wanted)]
             await stack.enter_async_context(in_background(*clients))
+            for each in rig.teams:
+                await stack.enter_async_context(each.at_work())
             rig.stormy, until = True, started + seconds * number / rounds
             await asyncio.gather(*(deck.play(until, to_the_end=number == rounds) for deck in decks))
             rig.stormy = False

@@ -15,7 +15,7 @@ from tests.support.client import PREFERS_PROTOBUF
 from tests.support.waiting import eventually
 
 SPARE = 24
-"""Tasks or sockets for the views that it has come to coordinate. A leak for each watch is more."""
+"""Tasks or sockets for following the views and their members. A leak for each watch is more."""
 SPARE_MEGABYTES = 16
 """From the first half of the rounds to the second, on average."""
 _SPARE_MEGABYTES_IF_SHORT = 48

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import hashring
 from proxy.kube.media import JSON
@@ -40,9 +41,8 @@ class Interest:
         return self.namespace in ("", item.namespace) and self.passes(item)
 
     def wants(self, old, new):
-        return (old.owner, old.deleting) != (new.owner, new.deleting) or self.worth_sending(
-            old, new
-        )
+        lifecycle = attrgetter("owner", "deleted_at")
+        return lifecycle(old) != lifecycle(new) or self.worth_sending(old, new)
 
     def accept(self, *, watch):
         kind = "PartialObjectMetadata" if watch else "PartialObjectMetadataList"

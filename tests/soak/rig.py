@@ -3,13 +3,14 @@
 import asyncio
 import random
 import time
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 
 from proxy.sandbox.cluster import Cluster
+from proxy.sandbox.kubelet import workload_controllers
 from proxy.sandbox.replica import Replica
-from proxy.sandbox.rights import EVERYWHERE, Right
+from proxy.sandbox.rights import EVERYWHERE, MEMBER_RIGHTS, Right
+from tests.soak.hosts import Deployment, Named
 from tests.soak.interests import VIEWS
-from tests.soak.team import Team
 from tests.soak.truth import Truth
 from tests.soak.writers import NAMESPACES, SHARES
 from tests.support import objects
@@ -18,7 +19,7 @@ from tests.support.scripted import ScriptedServer
 
 _HISTORIES = {"steady": "1Mi", "mortal": "32Ki"}
 """Only `mortal` is ever killed, and its short history makes many who resume on it need a replay."""
-_USERS = ("informer", "controller", "intruder")
+_USERS = ("informer", "intruder")
 _EXAMPLES = 3
 
 
@@ -59,11 +60,11 @@ class Rig:
         self.reading = defaultdict(asyncio.Event)
         """The informers of a resource stop reading while its event is clear."""
         self.truths, self.replicas, self.ways = {}, {}, []
-        self.readers, self.writers, self.intruders, self.controllers = {}, [], [], []
+        self.readers, self.writers, self.intruders = {}, [], []
         self.teams = [
-            Team(self, "electing", ["pods", "secrets"], handover="live"),
-            Team(self, "leaderless", ["widgets"], handover="live", elects=False),
-            Team(self, "restarting", ["podtemplates"], handover="restart"),
+            Deployment(self, "electing", ["pods", "secrets"], carries_view=True),
+            Deployment(self, "leaderless", ["widgets"], elects=False),
+            Named(self, "named", ["podtemplates"]),
         ]
 
     def chance(self, purpose):
@@ -78,19 +79,20 @@ class Rig:
         self.direct = await stack.enter_async_context(self.client(self.cluster, "admin"))
         await self._populate()
         self.cluster.grant("informer", {EVERYWHERE: [Right("*", "*", "list watch")]})
-        electing = Right("coordination.k8s.io", "leases", "get create update")
-        working = Right("*", "*", "get list watch patch")
-        self.cluster.grant("controller", {EVERYWHERE: [working, electing]})
+        views = dict(ChainMap(VIEWS, *(team.prepare() for team in self.teams)))
+        (controllers := workload_controllers(self.cluster)).start()
+        stack.callback(controllers.kill)
         for name, history in _HISTORIES.items():
             way = await stack.enter_async_context(ScriptedServer(self.cluster, remember=0))
             config = {
                 "apiVersion": "shardwatch/v1",
-                "views": VIEWS | {team.view: team.definition() for team in self.teams},
+                "views": views,
                 "cache": {"bookmarkInterval": "1s", "idleTimeout": "10m", "verifyInterval": "15s"},
                 "limits": {"historyBytes": history},
             }
             flags = "--protobuf", "--shutdown-grace=1s"
             replica = stack.push(Replica(self.cluster, *flags, config=str(config), server=way.url))
+            self.cluster.grant(replica.user, {team.name: MEMBER_RIGHTS for team in self.teams})
             await asyncio.to_thread(replica.process.start)
             self.replicas[name] = replica
             self.ways.append(way)
@@ -104,7 +106,6 @@ class Rig:
 
         self.readers = dict(zip(self.replicas, await clients("informer"), strict=True))
         self.writers, self.intruders = await clients("admin"), await clients("intruder")
-        self.controllers = await clients("controller")
 
     async def _populate(self):
         for namespace in NAMESPACES:

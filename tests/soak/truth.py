@@ -26,7 +26,7 @@ class Item:
     owner: str
     node: str
     generation: int
-    deleting: bool
+    deleted_at: str
     digest: int
     """Of the whole object, less its resourceVersion and type."""
 
@@ -45,7 +45,7 @@ class Item:
             owner=next((each["uid"] for each in metadata.get("ownerReferences", [])), ""),
             node=document.get("spec", {}).get("nodeName", ""),
             generation=metadata.get("generation", 0),
-            deleting="deletionTimestamp" in metadata,
+            deleted_at=metadata.get("deletionTimestamp", ""),
             digest=0 if "by number" in document else hash(_canonical(content)),
         )
 
