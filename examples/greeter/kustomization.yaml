@@ -1,3 +1,3 @@
 resources: [operator.yaml]
 configMapGenerator:
-  - {name: greeter, namespace: operators, files: [greeter.py]}
+  - {name: program, namespace: operators, files: [greeter.py]}

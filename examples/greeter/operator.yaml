@@ -74,4 +74,4 @@ spec:
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
           volumeMounts: [{name: program, mountPath: /program}]
-      volumes: [{name: program, configMap: {name: greeter}}]
+      volumes: [{name: program, configMap: {name: program}}]

@@ -57,7 +57,7 @@ async def propose(
     rules = await choose_rules(api, found, wishes.view)
     report("Leases", rules.describe_election())
     # A guess about Pods that run would be tried out on them. Git's reader can still correct one.
-    elects = bool(rules.leases) and not (rules.doubt and found.pods)
+    elects = bool(rules.leases) and not (rules.doubt and any(map(is_running, found.pods)))
     reasons = refusals(found, elects=elects)
     if standing := [each for each in reasons if each.reason not in wishes.accepted]:
         raise SetupError(_refusal_text(workload, standing))

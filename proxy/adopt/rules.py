@@ -34,7 +34,7 @@ class Rules:
 
 def read_view_file(file: Path, workload: Workload) -> Object:
     """Mistakes are looked for in the file itself, so that an error can name their line."""
-    document = read_document(file)
+    document = read_document(file, first_line="extends: by-namespace")
     if not read_carried_view(document, workload.view_name, workload.namespace).sharded:
         raise document.error("the view divides nothing; give it `extends: by-namespace` or shardBy")
     return dict(_plain(document))

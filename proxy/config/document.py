@@ -111,7 +111,7 @@ class Value:
         return merged | own
 
 
-def read_document(file: Path) -> Value:
+def read_document(file: Path, first_line: str = "apiVersion: shardwatch/v1") -> Value:
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
@@ -120,7 +120,7 @@ def read_document(file: Path) -> Value:
     if len(content) > MAX_FILE_BYTES:
         raise SetupError(f"{file}: a config file may have {MAX_FILE_BYTES} bytes")
     if (document := parse_document(content, str(file))).node is _NOTHING:
-        raise SetupError(f"{file}: the file is empty; start it with `apiVersion: shardwatch/v1`")
+        raise SetupError(f"{file}: the file is empty; start it with `{first_line}`")
     return document
 
 

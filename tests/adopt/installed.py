@@ -186,8 +186,8 @@ class Installed:
             root = "/api/v1" if kind == "Service" else f"/apis/{VERSIONS[kind]}"
             found = (await self.direct.get(f"{root}/{kind.lower()}s"))["items"]
             ours = [each for each in found if self.namespace in json.dumps(each["metadata"])]
-            if kind == "Lease":  # Its holder changes.
-                return {key(each): each["metadata"].get("annotations") for each in ours}
+            if kind == "Lease":  # Each is renewed all the time.
+                return {key(each): set(each["metadata"].get("annotations", ())) for each in ours}
             return {key(each): for_git(each | {"kind": kind}) for each in ours}
 
         kinds = VERSIONS.keys() - {"EndpointSlice", "CustomResourceDefinition"}

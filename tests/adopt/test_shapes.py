@@ -1,5 +1,7 @@
 """Each shape of operator is sharded with the outcome that it has unsharded, or is refused."""
 
+import asyncio
+
 import pytest
 
 from proxy.adopt.reasons import Reason
@@ -9,6 +11,24 @@ from tests.adopt.installed import TENANTS
 from tests.support.waiting import eventually
 
 DONE = {"done": True}
+OUTCOMES = {
+    shapes.CleansUp: ["NAME"],
+    shapes.ReadsSettings: DONE | dict.fromkeys(shapes.ReadsSettings.plurals, True),
+    shapes.Judges: {False},
+    shapes.Scales: 2,
+    shapes.Ticks: DONE,
+    shapes.NeverExits: DONE,
+    shapes.HasHook: [],
+}
+
+
+async def test_nine_shapes(install, replica):
+    """They mostly wait for Pods, so they run side by side."""
+    async with asyncio.TaskGroup() as tasks:
+        for program, expected in OUTCOMES.items():
+            tasks.create_task(has_the_same_outcome(install, replica, program, expected))
+        tasks.create_task(a_cluster_wide_count_is_refused_and_would_be_wrong(install, replica))
+        tasks.create_task(a_root_is_refused_and_would_never_finish(install, replica))
 
 
 async def shard(operator, **wishes):
@@ -18,33 +38,20 @@ async def shard(operator, **wishes):
     await eventually(lambda: [bool(each.things) for each in operator.working], equals=[True] * 3)
 
 
-@pytest.mark.parametrize(
-    ("program", "expected"),
-    [
-        (shapes.CleansUp, ["NAME"]),
-        (shapes.ReadsSettings, DONE | dict.fromkeys(shapes.ReadsSettings.plurals, True)),
-        (shapes.Judges, {False}),
-        (shapes.Scales, 2),
-        (shapes.Ticks, DONE),
-        (shapes.NeverExits, DONE),
-        (shapes.HasHook, []),
-    ],
-    ids=lambda each: getattr(each, "__name__", ""),
-)
-async def test_sharded_with_the_same_outcome(install, replica, program, expected):
+async def has_the_same_outcome(install, replica, program, expected):
     operator, everywhere = await install(program, replica), [expected] * len(TENANTS)
     assert len(await operator.finish_work("unsharded")) == 1
     await eventually(lambda: operator.outcome("unsharded"), equals=everywhere)
 
     await shard(operator)
-    assert len(await operator.finish_work("sharded")) == 3
+    assert len(await operator.finish_work("sharded")) == 3, program
     await eventually(lambda: operator.outcome("sharded"), equals=everywhere)
-    assert await operator.outcome("unsharded") == everywhere
-    assert operator.overlaps == set()
-    assert 423 not in operator.refusals
+    assert await operator.outcome("unsharded") == everywhere, program
+    assert operator.overlaps == set(), program
+    assert 423 not in operator.refusals, program
 
 
-async def test_a_cluster_wide_count_is_refused_and_would_be_wrong(install, replica):
+async def a_cluster_wide_count_is_refused_and_would_be_wrong(install, replica):
     operator = await install(shapes.Counts, replica)
     await operator.finish_work("unsharded")
     await eventually(lambda: operator.outcome("unsharded"), equals=[True] * len(TENANTS))
@@ -56,7 +63,7 @@ async def test_a_cluster_wide_count_is_refused_and_would_be_wrong(install, repli
     assert not any(await operator.outcome("unsharded"))
 
 
-async def test_a_root_is_refused_and_would_never_finish(install, replica):
+async def a_root_is_refused_and_would_never_finish(install, replica):
     operator = await install(shapes.AppliesElsewhere, replica)
     await operator.finish_work("unsharded")
     with pytest.raises(SetupError, match=r"(?s)targetNamespace.*add --accept other-namespaces$"):

@@ -32,8 +32,8 @@ async def is_as_before(operator, before):
     assert operator.overlaps == set()
 
 
-@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
-async def test_with_no_leader_there_are_never_two_workers(install, replica, kind):
+@pytest.mark.parametrize("kind", ["Deployment", pytest.param("StatefulSet", marks=pytest.mark.e2e)])
+async def test_with_no_leader_there_are_never_two_workers(install, replica, connect, kind):
     operator = await install(shapes.Ticks, replica, kind=kind)
     await operator.finish_work("first")
     before = await operator.snapshot()
@@ -41,6 +41,7 @@ async def test_with_no_leader_there_are_never_two_workers(install, replica, kind
     assert [is_member(each) for each in operator.programs.values()] == [True]
     await operator.scale(2)
     await operator.until_working(2)
+    assert (await connect(replica).ask(operator.things.everywhere)).route == "cache"
 
     autoscalers = operator.here("/apis/autoscaling/v2", "horizontalpodautoscalers")
     target = {"apiVersion": "apps/v1", "kind": kind, "name": "operator"}
@@ -81,6 +82,7 @@ async def test_no_member_answers_a_webhook_and_a_second_run_changes_nothing(
     assert answering == {False}
 
 
+@pytest.mark.e2e
 async def test_an_upgrade_reaches_the_observers_and_outlives_disable(install, replica):
     operator = await install(shapes.Judges, replica)
     await operator.enable()
@@ -104,17 +106,6 @@ async def test_an_upgrade_reaches_the_observers_and_outlives_disable(install, re
     assert (container["image"], container["env"]) == ("registry.example/app:2", [added])
 
 
-async def test_the_proxy_caches_the_operators_types(install, replica, connect):
-    operator = await install(Operator, replica)
-    await operator.enable()
-    proxied = connect(replica)
-
-    async def route():
-        return (await proxied.ask(operator.things.everywhere)).route
-
-    await eventually(route, equals="cache")
-
-
 class CrashesAsMember(shapes.Judges):
     async def main(self):
         if is_member(self):
@@ -135,6 +126,7 @@ class ElectsLate(Operator):
         await super().main()
 
 
+@pytest.mark.e2e
 async def test_members_that_crash_are_undone(install, replica):
     operator = await install(CrashesAsMember, replica)
     await operator.finish_work("first")
@@ -158,6 +150,7 @@ class NeverAsks(Operator):
         await super().main()
 
 
+@pytest.mark.e2e
 async def test_members_that_never_work_are_undone(install, replica):
     operator = await install(NeverAsks, replica)
     before = await operator.snapshot()
@@ -169,6 +162,7 @@ async def test_members_that_never_work_are_undone(install, replica):
     await is_as_before(operator, before)
 
 
+@pytest.mark.e2e
 async def test_disable_finishes_what_a_killed_enable_began(install, replica):
     operator = await install(shapes.Ticks, replica)
     before = await operator.snapshot()
@@ -183,6 +177,7 @@ async def test_disable_finishes_what_a_killed_enable_began(install, replica):
     await is_as_before(operator, before)
 
 
+@pytest.mark.e2e
 async def test_pods_that_do_not_stop_get_no_member_beside_them(install, replica):
     operator = await install(shapes.Ticks, replica)
     operator.may_stop.clear()

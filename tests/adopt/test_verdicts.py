@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from proxy.adopt.reasons import Reason
-from proxy.adopt.workload import view_of
+from proxy.adopt.rules import read_view_file
+from proxy.adopt.workload import Workload, view_of
 from proxy.kube.status import SetupError
 from tests.adopt import shapes
 from tests.adopt.installed import LABELS
@@ -204,7 +205,8 @@ async def test_an_election_by_config_map_is_refused(install):
     operator = await install(shapes.Ticks)
     pod = await add_pod(operator, "operator-0")
     maps = objects.config_maps(operator.direct, operator.namespace)
-    await maps.create("for-life", metadata=objects.owned_by(pod["metadata"]["uid"]))
+    [owner] = objects.owned_by(pod["metadata"]["uid"])["ownerReferences"]
+    await maps.create("for-life", metadata={"ownerReferences": [owner | {"name": "operator-0"}]})
     assert "elects its leader with the ConfigMap for-life" in await reasons(operator)
 
 
@@ -243,3 +245,37 @@ async def test_a_dry_run_prints_what_can_be_applied(install, cluster, tmp_path):
     assert container["env"][0]["value"] == "shardwatch.shardwatch.svc"
     kubectl = kubectl_for(cluster, cluster.kubeconfig())
     assert (await run(*kubectl, "apply", "--validate=false", "-f-", stdin=printed)).ok
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("extends: by-namespace\nlease: [a/b]", r"view.yaml:2:1: .*did you mean 'leases'"),
+        ("extends: by-namespace\nleases: [other/lock]", r"view.yaml:2:10: .*own namespace, home"),
+        ("resources: {pods: {labelSelector: a=b}}", "divides nothing"),
+        ("", "view.yaml: the file is empty; start it with `extends"),
+    ],
+)
+def test_a_mistake_in_a_view_file_is_named(tmp_path, text, problem):
+    (file := tmp_path / "view.yaml").write_text(text)
+    with pytest.raises(SetupError, match=problem):
+        read_view_file(file, Workload("Deployment", "home", "operator"))
+
+
+@pytest.mark.parametrize("text", ["operator", "daemonset/a", "deploy/", "deploy/a/../b"])
+def test_only_deployments_and_stateful_sets_can_be_named(text):
+    assert Workload.parse("deployment.apps/a", "b") == Workload("Deployment", "b", "a")
+    with pytest.raises(SetupError, match="is not deployment/NAME or statefulset/NAME"):
+        Workload.parse(text, "default")
+
+
+async def test_workloads_that_cannot_be_changed(install):
+    operator = await install(Operator)
+    with pytest.raises(SetupError, match=r"no Pod of Deployment \S+ runs"):
+        await operator.enable()
+    await operator.workloads.patch("operator", spec={"paused": True})
+    assert "is paused" in await reasons(operator)
+    await operator.workloads.delete("operator")
+    for command in (operator.enable, operator.disable):
+        with pytest.raises(SetupError, match="there is no Deployment"):
+            await command()
