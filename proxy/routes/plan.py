@@ -145,4 +145,5 @@ def _not_worth_a_feed(read: Read, known: Circumstances) -> Reason | None:
     if read.selection.filter.name:
         return Reason.SINGLE_OBJECT
     consistent_list = not read.options.watch and read.options.rv is None
-    return Reason.ONE_OFF_LIST if consistent_list and not known.others_listing else None
+    more_follow = known.others_listing or read.of_member  # A member's list is an informer's.
+    return Reason.ONE_OFF_LIST if consistent_list and not more_follow else None

@@ -68,6 +68,8 @@ class RelayedWatch:
             self._watch.end()
 
     async def catch_up(self) -> bool:
+        if self._read.options.end_bookmark:
+            await self._progress.until(lambda: self._ended or self._past_initial_events)
         with suppress(ApiError):
             if last := self._past_initial_events and await self._last_event_so_far():
                 await self._progress.until(lambda: self._ended or self._rv >= last)

@@ -115,3 +115,10 @@ def test_only_a_members_watch_follows_moves_on_a_relay():
     read = Read(SECRETS, options, selection(raw), filtered=True, of_member=True)
     assert plan_read(read, Circumstances(accept=JSON, settings=CacheSettings())).route == "relay"
     assert route(raw, resource=SECRETS) == 400
+
+
+def test_a_members_consistent_list_starts_a_feed():
+    options = parse_options(parse_request("GET", "/api/v1/pods", Query("")), Query(""))
+    read = Read(PODS, options, selection("shard=0-of-2"), filtered=True, of_member=True)
+    chosen = plan_read(read, Circumstances(accept=PREFERS_PROTOBUF, settings=CacheSettings()))
+    assert (chosen.route, chosen.output.encoding) == ("cache", PROTOBUF)
