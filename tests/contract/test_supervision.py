@@ -9,14 +9,14 @@ from types import SimpleNamespace
 import pytest
 from aiohttp.test_utils import RawTestServer
 
-from proxy.auth.identity import identify
+from proxy.auth.identity import Caller
 from proxy.auth.reviews import Reviewer
 from proxy.config.model import Config
 from proxy.feeds.pool import Pool
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.kube.status import expired
-from proxy.routes.call import Call
+from proxy.routes.call import ON_RESPONSE, Call
 from proxy.routes.forward import Forwarder
 from proxy.routes.reads import Reads
 from proxy.routes.watches import Watches
@@ -56,7 +56,8 @@ async def member(cluster, scripted, stack, connect, opened):
 
     async def handle(request):
         query = Query(raw_query := request.raw_path.partition("?")[2])
-        info, caller = parse_request("GET", request.path, query), identify(request.headers, None)
+        info, caller = parse_request("GET", request.path, query), Caller(cluster.tokens["admin"])
+        request[ON_RESPONSE] = lambda *_: None
         call = Call(request, caller, None, request.path, raw_query, query, info)
         access, read = await reads.admit(call)
         supervisor = SimpleNamespace(opened=opened.append)
