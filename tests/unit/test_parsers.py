@@ -66,7 +66,7 @@ def test_any_parameter_gives_a_working_filter_or_a_400(name, data, trailer):
 @example("views/by-uid/shards/0-of-2/api/v1/pods")
 def test_any_path_is_understood_or_refused(path):
     try:
-        viewpoint, rest = split_prefix(f"/{path}", BUILT_IN_VIEWS)
+        viewpoint, rest = split_prefix(f"/{path}", BUILT_IN_VIEWS, BUILT_IN_VIEWS)
     except ApiError as refusal:
         assert refusal.code in (400, 404)
         assert path.startswith("views/") and not path.startswith("views/by-uid/shards/0-of-2/")

@@ -22,7 +22,7 @@ VIEWS = BUILT_IN_VIEWS | {"team": TEAM}
 
 
 def test_a_path_names_a_member():
-    viewpoint, rest = split_prefix("/views/team/members/web-0.ops/api/v1/pods", VIEWS)
+    viewpoint, rest = split_prefix("/views/team/members/web-0.ops/api/v1/pods", VIEWS, VIEWS)
     assert (viewpoint, rest) == (Viewpoint(TEAM, member="web-0.ops"), "/api/v1/pods")
     assert viewpoint.prefix == "/views/team/members/web-0.ops"
 
@@ -38,7 +38,7 @@ def test_a_path_names_a_member():
 )
 def test_a_wrong_member_path_is_refused(path, advice):
     with pytest.raises(ApiError) as refusal:
-        split_prefix(path, VIEWS)
+        split_prefix(path, VIEWS, VIEWS)
     assert refusal.value.code == 400
     assert advice in refusal.value.message
 
