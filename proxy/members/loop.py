@@ -171,7 +171,7 @@ class RingLoop:
         self.state, effects = step(State(ring, self.state.since), known, now)
         if known.planner not in (None, self._services.replica):
             return
-        if ring.definition and not (ring.members or ring.carried or known.planner):
+        if ring.definition and not (ring.in_use or ring.carried or known.planner):
             effects += [facts.DeleteRing()] * self._is_given_up()
         after = self.state.ring
         if after is not ring or not self.stored.intact:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from aiohttp import web
 
+from proxy import logs
 from proxy.auth.reviews import Reviewer
 from proxy.filters.rules import digest
 from proxy.filters.shard import ShardTerm
@@ -63,7 +64,8 @@ class MemberRequests:
             loop,
             who,
             note=lambda now: loop.witness.note_read(who, known_type, now, resumes=resumes),
-            allowed=lambda member: allowed(loop.ring, member),
+            # In a stale ring, the name may still have the share of an earlier process.
+            allowed=lambda member: loop.trusted and allowed(loop.ring, member),
             seconds=durations.HOLD_READ,
         )
         if not member:
@@ -143,7 +145,8 @@ class MemberRequests:
                     f"uses the Lease {info.namespace}/{info.name}, and not {listed}; if it elects "
                     "with that, list it under the view's `leases`"
                 )
-                loop.witness.note_hint(who, hint, time.monotonic(), asks=False)
+                if loop.witness.note_hint(who, hint, time.monotonic(), asks=False):
+                    logs.warning(f"a member {hint}", view=loop.name, member=who.name)
         return response
 
     async def _write(

@@ -54,6 +54,7 @@ class Rings:
         self._loops: dict[str, tuple[RingLoop, asyncio.Task[None]]] = {}
         self._in_force: dict[str, Defined] = {}
         self._retired: list[Defined] = []
+        self._audiences: dict[tuple[str, ...], View] = {}
         self._watches = watches
         self._closed = False
         records.listeners.append(self._note)
@@ -134,7 +135,6 @@ class Rings:
             self._index()
 
     def _index(self) -> None:
-        earlier = {each.digest for each in self._in_force.values()}
         self.by_pod, self._in_force, self._retired = {}, {}, []
         for loop, _ in self._loops.values():
             ring = loop.ring
@@ -144,7 +144,7 @@ class Rings:
             at_work = {member.definition for member in ring.members.values() if member.active}
             for digest, definition in () if ring.carried else ring.definitions.items():
                 defined = Defined(view_of(definition), digest, definition)
-                if digest == ring.definition and ring.members:
+                if digest == ring.definition and ring.in_use:
                     self._in_force[loop.name] = defined
                 elif digest in at_work:
                     self._retired.append(defined)
@@ -156,6 +156,7 @@ class Rings:
         ]
         self.views_for_members = {view.name: view for view in views}
         self.has_users = any(view.users for view in views)
-        for each in self._in_force.values():
-            if each.digest not in earlier:
-                self._watches.end_unviewed(each.view.names)
+        # Those who watched without the view resume with it, and so show that they ran before it.
+        earlier, self._audiences = self._audiences, {v.users: v for v in views if v.takes_members}
+        for users in self._audiences.keys() - earlier.keys():
+            self._watches.end_unviewed(self._audiences[users].names)

@@ -1,6 +1,7 @@
 """The members' watches and writes that pass through this replica, and clearing their heirs."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from proxy.members.core.state import Member, Ring, Share, overlap
 from proxy.members.core.witness import Witness
 from proxy.routes.call import Call
 from proxy.routes.supervision import SupervisedWatch
+from proxy.upstream.client import LIST_SECONDS
 from proxy.waiting import Pulse, shared_task
 
 
@@ -80,6 +82,7 @@ class Traffic:
             return await asyncio.shield(sending)
         except asyncio.CancelledError:
             sending.add_done_callback(_close_reply)
+            asyncio.get_running_loop().call_later(LIST_SECONDS, sending.cancel)
             raise
 
     def follow(self, ring: Ring) -> None:
@@ -101,7 +104,7 @@ class Traffic:
             if not (member := ring.members.get(key)) or ring.elects(member):
                 continue
             pause = ring.timeout(member) / durations.QUESTIONS_A_TIMEOUT
-            quiet = min(self._witness.quiet(key, now), now - self._asked_at.get(key, now - pause))
+            quiet = min(self._witness.quiet(key, now), now - self._asked_at.get(key, -math.inf))
             if quiet >= pause and (oldest := next((r.watch for r in reads if r.watch), None)):
                 self._asked_at[key] = now
                 oldest.end()

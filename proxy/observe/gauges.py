@@ -69,6 +69,7 @@ def _ring_metrics(state: Report) -> Iterator[Metric]:
     members = _gauge("members", "Members in each phase.", "view", "phase")
     unowned = _gauge("ring_unowned_ratio", "Hash space in which no member may write.", "view")
     moving = _gauge("handover_seconds", "The age of the oldest handover, or 0.", "view", "handover")
+    blind = _gauge("blind_members", "Members whose watches hang on a dead replica.", "view")
     objects = _gauge("member_objects", "Cached objects in a member's ranges.", "view", "member")
     space = _gauge("member_space_ratio", "A member's part of the hash space.", "view", "member")
     coordinated = {ring.view for ring in state.rings if ring.plans}
@@ -79,12 +80,13 @@ def _ring_metrics(state: Report) -> Iterator[Metric]:
         for phase in Phase:
             members.add_metric([ring.view, phase], phases[phase])
         unowned.add_metric([ring.view], ring.unowned_ratio)
+        blind.add_metric([ring.view], sum(each.blind for each in ring.members))
         oldest = max((each.handover_seconds for each in ring.members), default=0)
         moving.add_metric([ring.view, ring.handover], oldest)
         for each in ring.members:
             objects.add_metric([ring.view, each.name], each.objects)
             space.add_metric([ring.view, each.name], coverage(span.hashes for span in each.ranges))
-    yield from (coordinating, members, unowned, moving, objects, space)
+    yield from (coordinating, members, unowned, moving, blind, objects, space)
 
 
 def _shard_set_metrics(shard_sets: list[ShardSetReport]) -> Iterator[Metric]:

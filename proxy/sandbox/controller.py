@@ -45,7 +45,8 @@ class Elector:
         with suppress(TimeoutError):
             while True:
                 await asyncio.sleep(self._election.retry_period)
-                await asyncio.wait_for(self.acquire(), self._election.renew_deadline)
+                async with asyncio.timeout(self._election.renew_deadline):
+                    await self.acquire()
 
     async def _try(self) -> bool:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

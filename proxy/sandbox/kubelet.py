@@ -41,7 +41,7 @@ Program = Callable[[RunningPod], Awaitable[object]]
 
 class Kubelet:
     def __init__(self, admin: Api, namespace: str, program: Program) -> None:
-        """Run `program` for each Pod in the namespace."""
+        """Run `program` for each Pod in the namespace that names a ServiceAccount."""
         self.pods: dict[str, RunningPod] = {}
         """Every Pod that there has been, by UID."""
         self.can_start: Callable[[RunningPod], bool] = lambda _: True
@@ -73,6 +73,8 @@ class Kubelet:
                 self._note(event.item, removed=event.type == "DELETED")
 
     def _note(self, manifest: dict[str, Any], *, removed: bool) -> None:
+        if "serviceAccountName" not in manifest["spec"]:
+            return
         if (uid := manifest["metadata"]["uid"]) not in self.pods:
             self.pods[uid] = RunningPod(manifest)
             self._tasks[uid] = asyncio.create_task(self._run(self.pods[uid]))

@@ -75,7 +75,7 @@ class Definitions:
 
     def reloaded(self) -> None:
         for view in self._config.views.values():
-            self.users.add(view.name, view.users)
+            self.users.add(view.name, _filtered_users(view))
         for name in list(self._leases):
             self._tell_listeners(name)
         self._work_to_do.set()
@@ -235,7 +235,7 @@ class Definitions:
         return bool(view and self.digest(view) == digest)
 
     def _announced(self, view: View, earlier: Epoch | None) -> Epoch:
-        users = dict.fromkeys([*view.users, *(earlier.users if earlier else ())])
+        users = dict.fromkeys([*_filtered_users(view), *(earlier.users if earlier else ())])
         return Epoch(
             self.digest(view),
             view.ownership_digest,
@@ -252,6 +252,11 @@ class Definitions:
         if view_name not in self._leases:
             self._leases[view_name] = ViewLease(view_name, self._records)
         return self._leases[view_name]
+
+
+def _filtered_users(view: View) -> tuple[str, ...]:
+    """The users of a sharded view are members. Those are ended, and never made to list again."""
+    return () if view.sharded else view.users
 
 
 def _new_name() -> str:

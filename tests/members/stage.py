@@ -6,10 +6,11 @@ import json
 
 from proxy.members.core.state import Phase, Ring
 from proxy.members.stored import read_ring, ring_name
-from proxy.sandbox.controller import Controller, Election
+from proxy.sandbox.controller import Controller, Election, Elector
 from proxy.sandbox.kubelet import Kubelet
 from proxy.sandbox.orders import Orders
 from proxy.sandbox.rights import EVERYWHERE, MEMBER_RIGHTS, Right
+from tests.operations.in_process import shardwatch_here
 from tests.support import objects
 from tests.support.client import Client
 from tests.support.link import Link
@@ -60,6 +61,11 @@ class Stage:
             assert (self._two_workers, self.orders.signed_twice) == (set(), [])
             assert [(each.name, each.vanished) for each in self.processes if each.vanished] == []
 
+    def hurry(self):
+        """Shorten the Lease, for a test that waits for one to be lost."""
+        self.election = Election(self.leases.path, "leader", 6, 4, 0.25)
+        self.view["members"] = {"delay": "1s"}
+
     async def start(self, replicas=1, *, work=True, **options):
         await asyncio.gather(*(self.add_replica(**options) for _ in range(replicas)))
         if work:
@@ -102,6 +108,11 @@ class Stage:
         task = asyncio.create_task(keep_running())
         self._stack.callback(task.cancel)
         return task
+
+    async def elected(self, name, **options):
+        """A named member that has asked for its Lease until it got it, and does nothing more."""
+        await Elector(api := self.named(name, **options), self.election, name).acquire()
+        return api
 
     async def deploy(self, replicas, kind="Deployment", name="operator", annotations=None):
         container = {"name": "main", "image": "operator:1"}
@@ -160,6 +171,20 @@ class Stage:
         ended = (each for each in events if each["reason"] == "ShardRestart")
         return [each["involvedObject"]["name"] for each in ended if "evicted" in each["message"]]
 
+    async def check(self):
+        """The faults that `status --check` finds."""
+        addresses = (each.metrics_url for each in self.replicas if each.process.running)
+        result = await shardwatch_here("status", "--check", "--json", *addresses)
+        faults = [fault["message"] for fault in json.loads(result.out)["faults"]]
+        assert result.code == bool(faults)
+        return faults
+
+    async def names_a_fault(self, words):
+        async def named():
+            return words in " ".join(await self.check()) or None
+
+        await eventually(named, pause=LEISURELY)
+
     @property
     def workers(self):
         return [each for each in self.processes if each.working]
@@ -193,8 +218,7 @@ class Stage:
 
     async def _look_for_two_workers(self):
         while True:
-            active = [each for each in self.workers if not getattr(each, "frozen", False)]
-            for one, other in itertools.combinations(active, 2):
+            for one, other in itertools.combinations(self.workers, 2):
                 if one.cache.keys() & other.cache.keys():
                     self._two_workers.add((one.name, other.name))
             await asyncio.sleep(0.02)

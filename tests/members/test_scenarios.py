@@ -138,7 +138,7 @@ def test_a_hole_is_covered_by_refusing_leases(before, after):
     world.deployment.can_start = lambda pod: False
     world.scale(after, wait=False)
     world.run(20)
-    assert "have not joined; if that lasts 30s, the others restart" in world.explanation
+    assert " not joined; if that lasts 30s, the others restart" in world.explanation
     world.run(100)
     assert world.unworked == 0
     assert world.evictions <= 2
@@ -310,6 +310,16 @@ def test_a_stale_replica_stops_admitting_writes_before_a_takeover():
     world.settle()
 
 
+def test_a_stale_replica_shows_no_process_the_share_of_the_one_before_it():
+    world = World(syncs_first=True).start(2)
+    world.deployment.budget, (fresh, stale) = 0, world.replicas
+    stale.stale_until = world.now + 100
+    stale.lets_lead = fresh.lets_lead
+    world.scale(1, wait=False)
+    world.run(100)
+    assert world.restarts == 1
+
+
 def test_throttled_replicas_let_members_lead_on():
     world = World().start(3)
     for replica in world.replicas:
@@ -365,6 +375,15 @@ def test_named_members_are_counted_once_they_stay_and_restart_to_take_new_shares
     assert world.evictions == 0
 
 
+@pytest.mark.parametrize("back_off", [0, 1, 2])
+def test_a_named_member_that_reads_before_it_leads_comes_back_after_a_crash(back_off):
+    world = World(in_pods=False, syncs_first=True).start(2)
+    world.pods[0].earlier_restarts = back_off
+    world.pods[0].process.exit()
+    world.settle()
+    assert world.restarts == 1
+
+
 def test_named_members_with_long_back_offs_do_not_restart_each_other_for_ever():
     world = World(in_pods=False).start(4)
     for history, pod in enumerate(world.pods):
@@ -382,6 +401,7 @@ def test_named_members_with_long_back_offs_do_not_restart_each_other_for_ever():
 def test_the_simulation_notices_two_workers(monkeypatch):
     monkeypatch.setattr(Draft, "clash", lambda *_: False)
     world = World().start(1)
+    world.deployment.evict = lambda *_: ""
     with pytest.raises(AssertionError, match="two workers"):
         world.scale(2)
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 from prometheus_client import generate_latest
 
 from hashring import coverage, equal_ranges, gaps
@@ -69,6 +70,7 @@ def scraped(report):
         ([coordinating(member("a", [0, 1, 2]))], ["RangeUnowned"]),
         ([coordinating()], ["RangeUnowned"]),
         ([replica(member_views=["v"])] * 2, ["NoCoordinator"]),
+        ([coordinating(replace(member("a", range(4)), blind=True))], ["HandoverStuck"]),
         (handing_over(0), []),
         (handing_over(1), ["HandoverStuck"]),
         ([declaring([0], [0, 1]), declaring([0, 1], [1])], []),

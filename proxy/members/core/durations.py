@@ -3,7 +3,7 @@
 BEAT = 2
 """A replica repeats its heartbeat this often, and sends it at once when it has news."""
 TRUST = 10
-"""A replica admits writes for this long after a heartbeat, so a handover waits this long for it."""
+"""A replica serves members for this long after a heartbeat, so a handover waits that long."""
 BLIND = 40
 """A member is replaced if watches that a dead replica carried are not opened again in this time."""
 FORGET = 45
@@ -14,10 +14,12 @@ TIMEOUT = 15
 QUESTIONS_A_TIMEOUT = 3
 """A member with no Lease shows that it lives by opening again a watch that the proxy has ended."""
 HUNG_UP = 2
-"""A process that was refused its Lease has exited, if it has had no watch for this long."""
+"""A process with no Lease and no kubelet has exited, if it has had no watch for this long."""
 SILENT_GRACE = 1
 """The grace period of a silent member's Pod. It would not use a longer one."""
 
+NOTICE = 1
+"""No member reads this soon after a view came into force. Older processes resume in that time."""
 GATHER = 3
 """Members that no workload counts share the first cut if they start this close together."""
 LEAST_PATIENCE = 5

@@ -43,7 +43,8 @@ class Explanation:
 def explain(draft: Draft, population: Population) -> Explanation:
     notes = {}
     for key, member in draft.members.items():
-        if text := _about(draft, key, member):
+        hint = "" if member.phase is Phase.WORKING else draft.signs(key).hint
+        if text := ", and ".join(filter(None, (_about(draft, key, member), hint))):
             moving = member.phase is Phase.LEAVING or (
                 member.phase is Phase.WAITING and member.share
             )
@@ -98,8 +99,6 @@ def _about_waiting(draft: Draft, key: str, member: Member) -> str:
             "belongs to a second workload that has not asked for the Lease; if it never does, "
             "annotate its Pods with shardwatch.io/role: observer"
         )
-    if hint := draft.signs(key).hint:
-        return hint
     if not member.share:
         return "stands by for a share"
     if not draft.ready(member):
@@ -115,7 +114,8 @@ def _remedy(draft: Draft, population: Population) -> str:
     if not population.present:
         return f"no Pod of {workloads} has joined" if workloads else "no member is running"
     if population.missing and population.counted:
-        absent = f"{population.missing} of the Pods of {workloads} have not joined"
+        verb = "has" if population.missing == 1 else "have"
+        absent = f"{population.missing} of the Pods of {workloads} {verb} not joined"
     elif population.changing:
         absent = f"the rollout of {workloads} is not over"
     else:

@@ -92,15 +92,15 @@ def _follow_process(draft: Draft, key: str) -> None:
         return
     fresh = Member(member.name, member.pod, member.definition, draft.ring.serial)
     exits = draft.members[key].exits
-    if refused or member.stranger or member.phase is Phase.GONE:
-        # Its lists were refused, so the next process cannot have seen this share.
+    ended = refused or member.phase is Phase.GONE
+    # A process that reads before it asks for the Lease may have been given this share already.
+    if member.stranger or (ended and not (replaced and signs.watches and not restarted)):
         draft.members[key] = fresh
         draft.change(key, exits=exits, obstacle=member.obstacle, lease_seconds=member.lease_seconds)
-    elif replaced:
-        draft.change(key, epoch=fresh.epoch, holder=holder)
-    else:
+        return
+    if ended or restarted:
         _wait_again(draft, key)
-        draft.change(key, epoch=fresh.epoch, holder="")
+    draft.change(key, epoch=fresh.epoch, holder=holder if replaced else "")
 
 
 def _follow_requests(draft: Draft, key: str) -> None:
@@ -142,15 +142,23 @@ def _follow_life(draft: Draft, key: str) -> None:
     # Silence counts only while this replica could have heard. A Pod that only polls is not asked.
     known_for = draft.lasted("known", key, member.epoch, member.active, member.exits)
     quiet = min(known_for, signs.quiet, *(copy.age for copy in copies if member.active))
-    silent = quiet >= timeout and (ring.elects(member) or member.has_watched)
+    is_asked = ring.elects(member) or member.has_watched
+    silent = quiet >= timeout and (is_asked or draft.terminating(member))
     refused = member.ending is Ending.REFUSE
     released = bool(copies) and not any(copy.held or copy.age > known_for for copy in copies)
 
     if not member.active:
         unwatched = draft.pod(member) is None and not signs.watches
         doomed = member.stranger or member.ending is Ending.EVICT or draft.terminating(member)
-        left = member.phase is Phase.GONE and not (member.stranger or refused)
-        if (unwatched and (quiet >= timeout or left)) or (silent and draft.terminating(member)):
+        gone = member.phase is Phase.GONE and not (member.stranger or refused)
+        left = (
+            gone and unwatched and draft.lasted("hung up", key, member.epoch) >= durations.HUNG_UP
+        )
+        if (
+            left
+            or (unwatched and not gone and quiet >= timeout)
+            or (silent and draft.terminating(member))
+        ):
             del draft.members[key]
         elif member.phase is Phase.GONE and signs.heard < in_phase and not doomed:
             _wait_again(draft, key)

@@ -136,6 +136,11 @@ class Ring(msgspec.Struct, frozen=True, rename="camel"):
     wary: bool = False
     """New Pods have failed to come, so until all is well again the Lease is refused instead."""
 
+    @property
+    def in_use(self) -> bool:
+        """It has members, or a workload that has just lost its last is waited for."""
+        return bool(self.members or self.workloads)
+
     def timeout(self, member: Member) -> float:
         stated = self.definitions[member.definition].timeout
         return stated or member.lease_seconds or durations.TIMEOUT

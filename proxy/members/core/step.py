@@ -12,7 +12,7 @@ from proxy.members.core.facts import DeleteCopy, DeleteRing, Effect, Evict, Fact
 from proxy.members.core.planner import Planner
 from proxy.members.core.population import take_stock
 from proxy.members.core.roster import admit_newcomers, follow_members
-from proxy.members.core.state import Cause, Ending, Phase, Ring
+from proxy.members.core.state import Cause, Definition, Ending, Phase, Ring
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,7 @@ def step(state: State, facts: Facts, now: float) -> tuple[State, list[Effect]]:
         planner = Planner(draft, population, draft.current)
         planner.plan()
         _let_work(draft, planner.placed)
+        _let_read(draft, planner.placed, draft.current)
     _evict(draft)
     _tidy(draft)
     explanation = explain(draft, population)
@@ -63,7 +64,12 @@ def _let_work(draft: Draft, placed: set[str]) -> None:
             settled = draft.lasted("cleared", key, member.free_since)
             if settled >= draft.definition_of(member).settle and draft.ready(member):
                 draft.change(key, phase=Phase.WORKING, free_since=0)
-    for key, member in members.items():
+
+
+def _let_read(draft: Draft, placed: set[str], current: Definition) -> None:
+    if not draft.ring.carried and draft.lasted("audience", current.audience) < durations.NOTICE:
+        return
+    for key, member in draft.members.items():
         # One that elects no leader would act on what it read, so it reads only once it may work.
         may_read = member.active or (draft.ring.elects(member) and key in placed)
         if may_read and draft.signs(key).lists and not (member.has_read or member.stranger):

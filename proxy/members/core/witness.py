@@ -49,7 +49,7 @@ class Witness:
 
     @property
     def idle(self) -> bool:
-        return not (self.ring.members or self._seen)
+        return not (self.ring.in_use or self._seen)
 
     def follow(self, ring: Ring, now: float) -> None:
         """Forget what was seen of processes that have ended, or were never let in."""
@@ -76,12 +76,14 @@ class Witness:
                 )
             seen.heard_at = now
 
-    def note_hint(self, who: Applicant, hint: str, now: float, *, asks: bool) -> None:
-        """One that `asks` for its Lease in vain has still shown that it lives."""
+    def note_hint(self, who: Applicant, hint: str, now: float, *, asks: bool) -> bool:
+        """Return whether it is news. One that `asks` for its Lease in vain still lives."""
         known = who.key in self._seen or who.key in self.ring.members
-        if (asks or known) and (seen := self._note(who, now)):
-            seen.sighting = replace(seen.sighting, hint=hint[:_LONGEST_HINT])
-            seen.heard_at = now if asks else seen.heard_at
+        if not ((asks or known) and (seen := self._note(who, now))):
+            return False
+        earlier, seen.sighting = seen.sighting, replace(seen.sighting, hint=hint[:_LONGEST_HINT])
+        seen.heard_at = now if asks else seen.heard_at
+        return seen.sighting != earlier
 
     def note_read(self, who: Applicant, resource: str, now: float, *, resumes: bool) -> None:
         if not (seen := self._note(who, now)):

@@ -57,7 +57,8 @@ class Replica:
     def lets_read(self, who, *, resumes):
         self.witness.note_read(who, "pods", self.world.now, resumes=resumes)
         allowed = admission.may_watch if resumes else admission.may_list
-        return member if (member := self.member(who)) and allowed(self.ring, member) else None
+        member = self.trusted and self.member(who)
+        return member if member and allowed(self.ring, member) else None
 
     def cuts(self, who, epoch):
         member = self.member(who)

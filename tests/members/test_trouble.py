@@ -1,0 +1,144 @@
+"""Trouble that a controller survives on its own, its members survive through the proxy."""
+
+import asyncio
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+
+from proxy.filters.views import MemberSettings
+from proxy.members.stored import read_heartbeat
+from proxy.sandbox.controller import Controller, Elector
+from tests.support.link import Link
+from tests.support.waiting import eventually
+
+
+async def undisturbed(stage, shares):
+    assert await stage.divided_among(len(shares)) == shares
+    assert (await stage.evicted(), stage.restarts) == ([], 0)
+
+
+async def test_any_replica_serves_any_member_while_the_others_die(stage, metric):
+    await stage.start(replicas=3)
+    await stage.deploy(2)
+    shares = await stage.divided_among(2)
+    for _ in range(2):
+        living = [each for each in stage.replicas if each.process.running]
+        plans = [await metric(each, "coordinator") for each in living]
+        victim = living[plans.index(max(plans))]
+        stage.service.ports.remove(victim.port)
+        victim.process.kill()
+        await undisturbed(stage, shares)
+
+
+async def test_a_replica_that_shuts_down_holds_up_no_handover(stage):
+    await stage.start(replicas=2)
+    await stage.deploy(1)
+    await stage.divided_among(1)
+    stage.service.ports.remove(stage.replicas[1].port)
+    assert await asyncio.to_thread(stage.replicas[1].process.terminate) == 0
+    heartbeats = await stage.proxy_leases.items(labelSelector="shardwatch.io/heartbeat")
+    retired = [read_heartbeat(each["metadata"]["annotations"]).retired for each in heartbeats]
+    assert sorted(retired) == [False, True]
+    await stage.scale(2)
+
+
+async def test_an_heir_waits_for_a_write_that_is_still_on_its_way(stage, scripted):
+    await stage.start(server=scripted.url)
+    await stage.deploy(1)
+    [old] = await stage.divided_among(1)
+    with scripted.hold("/configmaps/order", method="PATCH", times=1) as held:
+        await eventually(lambda: held.hits)
+        await stage.roll_out()
+
+        async def heir_is_free():
+            members = (await stage.ring()).members.values()
+            return [bool(each.free_since) for each in members if each.name != old] == [True]
+
+        await eventually(heir_is_free)
+        await asyncio.sleep(2 * MemberSettings().settle)
+        assert stage.workers == []
+    await stage.divided_among(1)
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize("trouble", ["throttled", "slow Leases", "lost write"])
+async def test_members_lead_on_through_the_proxys_trouble(stage, scripted, trouble):
+    await stage.start(replicas=2, server=scripted.url)
+    await stage.deploy(2)
+    shares = await stage.divided_among(2)
+    if trouble == "throttled":
+        rule = scripted.answer(429, own=True)
+    elif trouble == "slow Leases":
+        rule = scripted.delay(2, "/leases", when=lambda request: request.method != "GET")
+    else:
+        rule = scripted.hold("/leases/shardwatch-", method="PUT", times=2)
+    with rule:
+        await asyncio.sleep(25)
+        if trouble != "throttled":
+            assert await asyncio.wait_for(stage.orders.next_round(), 30) == shares
+    await undisturbed(stage, shares)
+
+
+@pytest.mark.e2e
+async def test_a_member_whose_watches_hang_on_a_dead_machine_is_replaced(stage, stack):
+    await stage.start(replicas=2)
+    living, dying = stage.replicas
+    stage.service.ports[:] = [living.port]
+    link = await stack.enter_async_context(Link(dying.port))
+
+    class WatchingElsewhere(Controller):
+        async def inform(self):
+            token = self.api.session.headers["Authorization"].split()[1]
+            informer = Controller(stage.client(token, server=link), self.name, None, self._selector)
+            informer._take, informer.synced = self._take, self.synced
+            await informer.inform()
+
+    stage.program = WatchingElsewhere
+    await stage.deploy(1)
+    [blind] = await stage.divided_among(1)
+    stage.program = Controller
+    link.stall()
+    os.kill(dying.process.pid, signal.SIGKILL)
+    await stage.names_a_fault(f"{blind} has watches that hang")
+    await eventually(stage.evicted, equals=[blind])
+    await stage.divided_among(1)
+
+
+@pytest.mark.e2e
+async def test_64_members_with_22_types_each_start_together(stage, direct):
+    stage.view = {"extends": "by-namespace", "leases": stage.view["leases"]}
+    stage.token, stage.election = (
+        stage.cluster.tokens["admin"],
+        replace(stage.election, retry_period=2),
+    )
+    paths = [
+        f"{root}/{each['name']}"
+        for root in ("/api/v1", "/apis/apps/v1", "/apis/batch/v1", "/apis/networking.k8s.io/v1")
+        for each in (await direct.get(root))["resources"]
+        if each["namespaced"]
+        and "watch" in each["verbs"]
+        and each["name"] not in ("secrets", "events")
+    ][:22]
+    assert len(paths) == 22
+    await stage.start(replicas=2, work=False)
+
+    async def inform(api, path):
+        while (listed := await api.ask(path, resourceVersion="0")).status == 429:
+            await asyncio.sleep(1)
+        await api.follow(path, listed.rv)
+
+    async def member(number):
+        api = stage.named(f"m{number}", server=stage.replicas[number % 2])
+        await (elector := Elector(api, stage.election, f"m{number}")).acquire()
+        leading = asyncio.create_task(elector.keep())
+        await asyncio.gather(*(inform(api, path) for path in paths))
+        return leading
+
+    leading = await asyncio.gather(*map(member, range(64)))
+    await asyncio.sleep(stage.election.renew_deadline + stage.election.retry_period)
+    exited = sum(each.done() for each in leading)
+    for each in leading:
+        each.cancel()
+    assert (exited, len((await stage.ring()).plan), await stage.check()) == (0, 64, [])
