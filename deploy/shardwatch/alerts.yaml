@@ -53,11 +53,11 @@ groups:
           summary: "No member of the view {{ $labels.view }} owns {{ $value | humanizePercentage }} of it"
           description: Those objects go unreconciled. `shardwatch status` shows each member and what it waits for.
       - alert: ShardwatchHandoverStuck
-        expr: max by (job, view) (shardwatch_handover_seconds) > 360
+        expr: max by (job, view) (shardwatch_handover_seconds) > 360 or max by (job, view) (shardwatch_blind_members) > 0
         labels: {severity: warning}
         annotations:
-          summary: "A handover in the view {{ $labels.view }} has lasted {{ $value | humanizeDuration }}"
-          description: A member cannot be ended, or its successor does not start. `shardwatch status` says why.
+          summary: "A handover in the view {{ $labels.view }} is stuck"
+          description: A member cannot be ended, its successor does not start, or its watches hang on a dead replica. `shardwatch status` says why.
       - alert: ShardwatchNoCoordinator
         expr: max by (job, view) (shardwatch_coordinator) == 0
         for: 1m

@@ -97,11 +97,12 @@ class Namespace:
         alive = [pod for pod in self._pods_of.get(name, {}).values() if not _state(pod).ended]
         outsiders = [p for p in alive if carried and VIEW_ANNOTATION not in p.metadata.annotations]
         staying = [pod for pod in alive if not pod.metadata.deletion_timestamp]
+        joining = [p for p in staying if not (is_observer(p.metadata) or p in outsiders)]
         return Workload(
             desired=int(desired)
             if desired.isdecimal()
             else sum(s.spec.replicas for s in sets.values()),
-            pods=sum(not (is_observer(pod.metadata) or pod in outsiders) for pod in staying),
+            pods=tuple(sorted(pod.metadata.name for pod in joining)),
             rolling=any(map(self._is_outdated, staying)),
             outsiders=tuple(sorted(pod.metadata.name for pod in outsiders)),
         )

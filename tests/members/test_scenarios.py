@@ -138,7 +138,10 @@ def test_a_hole_is_covered_by_refusing_leases(before, after):
     world.deployment.can_start = lambda pod: False
     world.scale(after, wait=False)
     world.run(20)
-    assert " not joined; if that lasts 30s, the others restart" in world.explanation
+    assert (
+        f"{world.pods[-1].name} did not join yet; if that lasts 30s, the others restart"
+        in world.explanation
+    )
     world.run(100)
     assert world.unworked == 0
     assert world.evictions <= 2

@@ -105,17 +105,23 @@ def _about_waiting(draft: Draft, key: str, member: Member) -> str:
         return "has not asked for its Lease yet"
     blockers = [draft.members[other].name for other in draft.blockers(member, member.share)]
     if names := [*blockers, *draft.outsiders(member)]:
-        return f"waits for the end of {', '.join(names[:3])}" + " and others" * (len(names) > 3)
+        return f"waits for the end of {_some(names)}"
     return "is being sent the last writes in its share"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + " and others" * (len(names) > 3)
 
 
 def _remedy(draft: Draft, population: Population) -> str:
     workloads = ", ".join(name.partition("/")[2] for name in sorted(draft.ring.workloads))
+    joined = {member.pod.name for member in draft.members.values() if member.pod}
+    pods = [name for each in draft.facts.workloads.values() for name in each.pods]
+    late = _some([name for name in pods if name not in joined])
     if not population.present:
         return f"no Pod of {workloads} has joined" if workloads else "no member is running"
     if population.missing and population.counted:
-        verb = "has" if population.missing == 1 else "have"
-        absent = f"{population.missing} of the Pods of {workloads} {verb} not joined"
+        absent = f"{late} did not join yet" if late else f"{workloads} lacks Pods"
     elif population.changing:
         absent = f"the rollout of {workloads} is not over"
     else:

@@ -73,8 +73,8 @@ class PodState:
 @dataclass(frozen=True, slots=True)
 class Workload:
     desired: int
-    pods: int
-    """Those that are not being deleted, and should become members."""
+    pods: tuple[str, ...]
+    """The names of those that are not being deleted, and should become members."""
     rolling: bool = False
     outsiders: tuple[str, ...] = ()
     """The names of Pods that may be running, and do not carry the view."""

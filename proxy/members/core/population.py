@@ -30,7 +30,7 @@ def take_stock(draft: Draft, delay: float) -> Population:
     loose = sum(not (each.pod and each.pod.workload in workloads) for each in present.values())
     counted = bool(workloads) and not loose
     desired = sum(each.desired for each in workloads.values())
-    expected = loose + sum(max(each.desired, each.pods) for each in workloads.values())
+    expected = loose + sum(max(each.desired, len(each.pods)) for each in workloads.values())
     expected = expected if counted else max(expected, len(draft.ring.plan))
     unchanged_for = draft.lasted("population", desired, frozenset(present))
     return Population(
@@ -38,7 +38,7 @@ def take_stock(draft: Draft, delay: float) -> Population:
         wanted=min(desired + loose, MAX_SHARES),
         counted=counted,
         missing=max(min(expected, MAX_SHARES) - len(present), 0),
-        changing=any(each.rolling or each.pods > each.desired for each in workloads.values()),
+        changing=any(each.rolling or len(each.pods) > each.desired for each in workloads.values()),
         unchanged_for=unchanged_for,
         overdue=unchanged_for >= max(delay, durations.LEAST_PATIENCE),
     )

@@ -126,7 +126,7 @@ class Deployment:
 
     def workload(self):
         rolling = any(pod.revision != self.revision for pod in self.live)
-        return Workload(self.desired, len(self.live), rolling)
+        return Workload(self.desired, tuple(pod.name for pod in self.live), rolling)
 
     def evict(self, identity, grace, dry_run):
         pod = next((each for each in self.live if each.name == identity.name), None)

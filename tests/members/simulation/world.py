@@ -165,7 +165,7 @@ class World:
         wanted, workload = self.deployment.desired, self.deployment.workload()
         as_planned = sorted(self.shares.values()) == sorted(self.ring.plan)
         current = all(m.definition == self.filed[0] for m in self.ring.members.values() if m.active)
-        whole = len(self.shares) == min(wanted, 64) and workload.pods == wanted
+        whole = len(self.shares) == min(wanted, 64) and len(workload.pods) == wanted
         return whole and as_planned and current and not (workload.rolling or self.unworked)
 
     def _check(self):
