@@ -66,8 +66,20 @@ async def test_a_peer_that_only_stops_reading_or_writing_is_kept(small_server, s
 
 
 @pytest.mark.e2e
-async def test_no_request_outlives_a_dead_peer_for_longer_than_with_client_go(
-    cluster, link, start_replica, connect, direct, config_maps, pods, metric, stack
+async def test_no_request_outlives_a_dead_peer(
+    link, scripted, start_replica, connect, config_maps, pods, metric, stack
+):
+    """Both cases mostly wait, so they run side by side."""
+    await asyncio.gather(
+        ends_sooner_than_with_client_go(
+            link, start_replica, connect, config_maps, pods, metric, stack
+        ),
+        ends_even_behind_a_load_balancer(scripted, start_replica, connect, config_maps),
+    )
+
+
+async def ends_sooner_than_with_client_go(
+    link, start_replica, connect, config_maps, pods, metric, stack
 ):
     behind, before = await asyncio.gather(start_replica(server=link.url), start_replica())
     client, way_in = connect(behind), await stack.enter_async_context(Link(before.port))
@@ -92,14 +104,11 @@ async def test_no_request_outlives_a_dead_peer_for_longer_than_with_client_go(
     assert time.monotonic() - died < CLIENT_GO_SECONDS
 
 
-@pytest.mark.e2e
-async def test_a_load_balancer_that_hides_the_death_holds_no_request_for_ever(
-    scripted, start_replica, connect, config_maps
-):
+async def ends_even_behind_a_load_balancer(scripted, start_replica, connect, config_maps):
     client = connect(await start_replica(server=scripted.url))
     watch = await client.watch(config_maps.path, accept=TABLE, timeoutSeconds=3)
     scripted.pause()
-    await config_maps.create("a")
+    await config_maps.create("held")
     with pytest.raises(aiohttp.ServerDisconnectedError):
         await client.ask(config_maps.path, method="POST", body={"metadata": {"name": "b"}})
     assert (await watch.end()).cut_off

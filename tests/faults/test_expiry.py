@@ -14,6 +14,7 @@ def cluster(tmp_path_factory):
         yield running
 
 
+@pytest.mark.e2e
 async def test_no_expiry_is_lost(direct, proxied, namespace):
     events, since = (
         objects.Collection(direct, "/api/v1", "events", namespace),

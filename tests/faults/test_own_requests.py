@@ -45,7 +45,7 @@ async def test_a_spell_of_403s_ends_no_watch_and_is_soon_forgotten(
     watches = [await (await proxied.inform(each.path)).synced() for each in running]
     assert (await proxied.ask(config_maps.path)).reason == "one_off_list"
     with scripted.answer(403, method="GET", own=True):
-        assert scripted.cut(watch=True) == len(running)
+        assert [scripted.cut(**feed_requests(each), watch=True) for each in running] == [1, 1]
         written = [await each.create("a") for each in running]
         for things in (pods, config_maps):
             reply = await proxied.ask(things.path, resourceVersion=0, shard="0-of-1")

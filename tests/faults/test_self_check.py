@@ -59,4 +59,5 @@ async def test_a_sound_cache_under_constant_writes_is_never_thrown_away(
     assert await metric(replica, "feed_mismatches_total") == 0
     assert await metric(replica, "feed_loads_total") == 2
     checks = [each for each in scripted.requests if "resourceVersionMatch" in each.query]
+    assert len(checks) >= 20
     assert all("PartialObjectMetadataList" in each.headers["Accept"] for each in checks)

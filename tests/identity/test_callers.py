@@ -7,9 +7,11 @@ import aiohttp
 import pytest
 
 from proxy.certificates import issue
+from proxy.sandbox.replica import Replica
+from tests.conftest import check_log
 from tests.support import objects
 from tests.support.commands import log_lines
-from tests.support.waiting import eventually
+from tests.support.waiting import LEISURELY, eventually
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
@@ -24,6 +26,13 @@ async def who_am_i(client, headers=None):
     return reply.body["status"]["userInfo"] if reply.status == 201 else reply.status
 
 
+@pytest.fixture(scope="module")
+def replica(cluster):
+    with Replica(cluster, "--client-certs") as running:
+        yield running
+    check_log(running)
+
+
 @pytest.fixture
 def certificate(cluster, tmp_path):
     def make(name, *groups, **options):
@@ -34,9 +43,8 @@ def certificate(cluster, tmp_path):
 
 
 async def test_every_caller_gets_the_api_servers_verdict_on_every_read(
-    cluster, direct, connect, start_replica, namespace, certificate
+    cluster, direct, connect, replica, namespace, certificate
 ):
-    replica = await start_replica("--client-certs")
     callers = [{"user": each} for each in ("admin", "nobody", "", "wrong", "system:node:node-a")]
     for rule, scope in [
         ((["list"], ["configmaps"]), namespace),
@@ -75,11 +83,12 @@ async def test_every_caller_gets_the_api_servers_verdict_on_every_read(
             async with await ours.open(f"/api/v1/{path}", **options) as reply:
                 assert reply.status == expected, (caller, path, options)
                 routes.add((expected, reply.headers.get("Shardwatch-Route", "").split(";")[0]))
-            seen.add(expected)
         # The proxy judged these itself, and did not just leave them to the API server.
         assert (200, "cache") in routes or (200, "forward") not in routes, caller
         assert (403, "forward") not in routes, caller
-    assert seen == {200, 400, 401, 403, 404}
+        seen |= routes
+    assert {code for code, _ in seen} == {200, 400, 401, 403, 404}
+    assert (200, "cache") in seen
 
 
 async def test_a_refusal_is_in_the_api_servers_words_and_starts_no_feed(
@@ -106,7 +115,9 @@ async def test_a_revoked_right_stops_new_reads(direct, connect, replica, pods):
     client = connect(replica, token)
     assert (await client.ask(pods.path, resourceVersion=0)).route == "cache"
     await direct.delete(f"{objects.RBAC}/namespaces/{pods.namespace}/rolebindings")
-    await eventually(lambda: status(client, pods.path, resourceVersion=0), equals=403)
+    await eventually(
+        lambda: status(client, pods.path, resourceVersion=0), equals=403, pause=LEISURELY
+    )
 
 
 async def test_impersonation_is_judged_by_the_api_server(connect, replica, proxied, pods):
@@ -140,14 +151,28 @@ async def test_headers_gain_a_caller_nothing(cluster, connect, start_replica, ce
         {"Connection": "Upgrade", "Upgrade": "websocket"},
     ]
     certified = connect(replica, "", certificate=certificate("guest"))
-    for client, user in ((connect(replica, "nobody"), "nobody"), (certified, "guest")):
+    clients = {"nobody": connect(replica, "nobody"), "guest": certified}
+    for user, client in clients.items():
         assert (await who_am_i(client))["username"] == user
-    for client in (connect(replica, "nobody"), connect(replica, ""), certified):
+    for user, client in (clients | {None: connect(replica, "")}).items():
         for headers in tricks:
+            # The API server itself may answer a group without a user with 500.
+            refusals = (400, 401, 403, await who_am_i(connect(cluster, "nobody"), headers))
             found = await who_am_i(client, headers)
-            assert isinstance(found, int) or found["username"] in ("nobody", "guest"), headers
+            assert found in refusals if isinstance(found, int) else found["username"] == user, (
+                headers
+            )
             for options in ({"resourceVersion": 0}, {"shard": "0-of-1", "limit": 1}):
-                assert await status(client, pods.path, headers=headers, **options) >= 400, headers
+                code = await status(client, pods.path, headers=headers, **options)
+                assert code in refusals, headers
+
+
+async def test_callers_that_share_a_connection_are_told_apart(cluster, connect, replica, pods):
+    client = connect(replica, "")
+    admin, nobody = ({"Authorization": f"Bearer {cluster.tokens[u]}"} for u in ("admin", "nobody"))
+    turns = [admin, nobody, admin, admin | {"Impersonate-User": "nobody"}, admin, {}]
+    replies = [await client.ask(pods.path, headers=each, resourceVersion=0) for each in turns]
+    assert [reply.status for reply in replies] == [200, 403, 200, 403, 200, 403]
 
 
 async def test_a_certificate_is_forwarded_as_its_own_user(
@@ -168,9 +193,8 @@ async def test_a_certificate_is_forwarded_as_its_own_user(
 
 
 async def test_a_certificate_stops_working_on_a_connection_that_outlives_it(
-    connect, start_replica, certificate, pods
+    connect, replica, certificate, pods
 ):
-    replica = await start_replica("--client-certs")
     files = certificate("a", "system:masters", lifetime=timedelta(seconds=6))
     client = connect(replica, "", certificate=files)
 
@@ -178,12 +202,13 @@ async def test_a_certificate_stops_working_on_a_connection_that_outlives_it(
         return (await client.ask(pods.path, resourceVersion=0)).status
 
     assert await listed() == 200
-    await eventually(listed, equals=401)
+    await eventually(listed, equals=401, pause=LEISURELY)
 
 
 async def test_the_owner_of_a_certificate_is_told_which_flag_to_add(
-    connect, replica, certificate, pods
+    connect, start_replica, certificate, pods
 ):
+    replica = await start_replica()
     client = connect(replica, "", certificate=certificate("kubernetes-admin", "system:masters"))
     for path in ("/api", pods.path, f"{pods.path}/a"):
         reply = await client.ask(path)

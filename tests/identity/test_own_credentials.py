@@ -16,7 +16,7 @@ from proxy.upstream.credentials import Credentials
 from proxy.upstream.kubeconfig_model import single_context
 from tests.support import objects
 from tests.support.commands import log_lines, run
-from tests.support.waiting import eventually
+from tests.support.waiting import LEISURELY, eventually
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 PLUGIN = """#!/bin/sh
@@ -60,26 +60,27 @@ def identity(stack):
     return load
 
 
-@pytest.mark.parametrize("source", ["in-cluster", "tokenFile", "exec"])
-async def test_a_rotated_token_is_picked_up(
-    source, cluster, identity, new_token, tmp_path, monkeypatch
-):
-    first, file = await new_token(), None
-    if source == "in-cluster":
-        (tmp_path / "ca.crt").write_bytes(cluster.ca_file.read_bytes())
-        monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
-        monkeypatch.delenv("KUBECONFIG", raising=False)
-        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
-    else:
-        (tmp_path / "plugin").write_text(PLUGIN)
-        (tmp_path / "plugin").chmod(0o755)
-        plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin"}
-        user = {"exec": plugin} if source == "exec" else {"tokenFile": "token"}
-        file = cluster.kubeconfig(user).rename(tmp_path / "kubeconfig")
-    ask = await identity(file)
-    assert await ask() == first
-    await eventually(ask, equals=await new_token())
+async def test_a_rotated_token_is_picked_up(cluster, identity, new_token, tmp_path, monkeypatch):
+    first = await new_token()
+    (tmp_path / "ca.crt").write_bytes(cluster.ca_file.read_bytes())
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
+    (tmp_path / "plugin").write_text(PLUGIN)
+    (tmp_path / "plugin").chmod(0o755)
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin"}
+    askers = {"in-cluster": await identity(None)}
+    for source, value in (("tokenFile", "token"), ("exec", plugin)):
+        askers[source] = await identity(
+            cluster.kubeconfig({source: value}).rename(tmp_path / source)
+        )
+
+    async def users():
+        return {source: await ask() for source, ask in askers.items()}
+
+    assert await users() == dict.fromkeys(askers, first)
+    await eventually(users, equals=dict.fromkeys(askers, await new_token()), pause=LEISURELY)
 
 
 async def test_a_rotated_certificate_is_picked_up(cluster, identity, tmp_path, monkeypatch):
@@ -92,6 +93,7 @@ async def test_a_rotated_certificate_is_picked_up(cluster, identity, tmp_path, m
     await eventually(ask, equals="second")
 
 
+@pytest.mark.e2e
 async def test_a_watch_outlives_the_proxys_certificate(
     cluster, start_replica, connect, pods, tmp_path
 ):
@@ -114,7 +116,7 @@ async def test_a_watch_outlives_the_proxys_certificate(
     async def old_status():
         return (await old.ask("/api")).status
 
-    await eventually(old_status, equals=401)
+    await eventually(old_status, equals=401, pause=LEISURELY)
     created = await pods.create("a")
     assert (await client.ask(pods.path)).names == ["a"]
     assert (await watch.reach(created)).summary == [("ADDED", "a")]
@@ -154,7 +156,9 @@ async def test_the_serving_certificate_reloads_under_open_watches(
     first = files.certificate.read_text()
 
     files.certificate.write_bytes(cluster.serving.certificate.read_bytes())
-    await eventually(lambda: "keeping the old" in log_lines(replica)[-1]["message"])
+    await eventually(
+        lambda: any("keeping the old" in line["message"] for line in log_lines(replica))
+    )
     assert served() == first, "half of a new pair must not break handshakes"
     files.key.write_bytes(cluster.serving.key.read_bytes())
     await eventually(served, equals=cluster.serving.certificate.read_text())

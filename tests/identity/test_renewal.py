@@ -94,12 +94,13 @@ def plugin(api, tmp_path):
     hold.unlink(missing_ok=True)
 
 
-async def test_an_idle_proxy_renews_its_token_before_it_expires(plugin, load):
-    plugin.prints("first", seconds=4)
-    expiry = time.time() + 4
+async def test_an_idle_proxy_renews_its_token_before_it_expires(plugin, load, monkeypatch):
+    monkeypatch.setattr("proxy.upstream.credentials._REFRESH_SECONDS", 0.01)
+    plugin.prints("first", seconds=3600)
     credentials = (await load()).credentials
-    assert credentials._stale_at < expiry or time.time() > expiry
     plugin.prints("second")
+    later = time.time() + 2000
+    monkeypatch.setattr("proxy.upstream.credentials.time", SimpleNamespace(time=lambda: later))
     await eventually(lambda: credentials.authorization, equals="Bearer second")
 
 
