@@ -22,6 +22,14 @@ def shared_task(work: Awaitable[T]) -> asyncio.Task[T]:
     return task
 
 
+async def wait_until_set(event: asyncio.Event, seconds: float | None) -> bool:
+    """Return False if that did not happen in time."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await event.wait()
+    return False
+
+
 class Pulse:
     """Waiting for a condition that other tasks make true."""
 
@@ -37,10 +45,7 @@ class Pulse:
 
     async def next(self, seconds: float | None = None) -> bool:
         """Return False if no beat came in time."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                return await self._event.wait()
-        return False
+        return await wait_until_set(self._event, seconds)
 
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         if condition():

@@ -29,7 +29,7 @@ from proxy.members.traffic import Traffic
 from proxy.members.workloads import Namespaces
 from proxy.upstream.client import Client
 from proxy.upstream.mirror import Metadata
-from proxy.waiting import Pulse
+from proxy.waiting import Pulse, wait_until_set
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,7 +107,7 @@ class RingLoop:
                     logs.exception("a step for members failed", view=self.name)
                     await asyncio.sleep(durations.RETRY)
                 await asyncio.sleep(durations.TICK / 5)  # News comes in bursts.
-                await _wait(self._to_step, self._tick())
+                await wait_until_set(self._to_step, self._tick())
         finally:
             beating.cancel()
             self._services.namespaces.follow(set(), self._workload_changed)
@@ -138,7 +138,7 @@ class RingLoop:
                 self.state = State(explanation=self.state.explanation)
                 self._note_problem(error)
                 await asyncio.sleep(durations.RETRY)
-            await _wait(self._to_send, durations.TICK_AT_REST)
+            await wait_until_set(self._to_send, durations.TICK_AT_REST)
 
     async def _beat(self) -> None:
         witness, now = self.witness, time.monotonic()
@@ -270,9 +270,3 @@ class RingLoop:
         if problem != self.problem:
             logs.warning("cannot serve members", view=self.name, error=problem)
         self.problem = problem
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

@@ -33,6 +33,7 @@ from proxy.upstream.memo import Memo
 from proxy.upstream.mirror import Metadata
 from proxy.views.epochs import NAME_PREFIX, Denied, Epoch, ViewLease
 from proxy.views.users import KnownUsers
+from proxy.waiting import wait_until_set
 
 _NOTICE_SECONDS = 2
 _SHORTEST_EPOCH_SECONDS = 3
@@ -87,8 +88,7 @@ class Definitions:
             for name in self._missed | self._config.views.keys() - BUILT_IN_VIEWS.keys():
                 with suppress(ApiError, Denied):
                     await self._keep(name)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._work_to_do.wait(), _RETRY_SECONDS)
+            await wait_until_set(self._work_to_do, _RETRY_SECONDS)
 
     def digest(self, view: View) -> str:
         return view.definition_digest(self._config.pause_rules)
