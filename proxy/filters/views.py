@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from hashring import HashRange
@@ -19,6 +19,8 @@ MAX_NAME = 253
 SELF = "self"
 """The member name that stands for the Pod to which the caller's token is bound."""
 
+_MOST_MERGED = 256
+"""Merged rules are remembered, since every write needs one. Clients can name any resource."""
 _PREFIX = re.compile(
     r"/views/(?P<name>[^/]*)(?:/shards(?:/(?P<shard>[^/]*)|$)|/members(?:/(?P<member>[^/]*)|$))?"
 )
@@ -54,14 +56,16 @@ class View:
     """How many fixed shards there should be, if that is declared."""
     pause_rules: tuple[PauseRule, ...] | None = None
     """Those that a member was bound under. None stands for the config's."""
+    sharded: bool = field(init=False, compare=False, repr=False)
+    _merged: dict[str, Rule] = field(init=False, compare=False, repr=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        divides = any(rule.shard_by not in (None, UNSHARDED) for rule in self.rules)
+        object.__setattr__(self, "sharded", divides)
 
     @property
     def carried(self) -> bool:
         return is_carried(self.name)
-
-    @property
-    def sharded(self) -> bool:
-        return any(rule.shard_by not in (None, UNSHARDED) for rule in self.rules)
 
     @property
     def takes_members(self) -> bool:
@@ -80,7 +84,11 @@ class View:
         return is_subdomain(name) and any(fnmatchcase(name, pattern) for pattern in listed)
 
     def rule_for(self, resource: str) -> Rule:
-        return merged_rule(self.rules, resource)
+        if not (rule := self._merged.get(resource)):
+            rule = merged_rule(self.rules, resource)
+            if len(self._merged) < _MOST_MERGED and len(resource) <= MAX_NAME:
+                self._merged[resource] = rule
+        return rule
 
     def shard_term(self, resource: Resource, ranges: Iterable[HashRange]) -> ShardTerm | None:
         """What the owner of these ranges sees, or None if the view leaves the resource whole."""

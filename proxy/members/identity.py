@@ -1,6 +1,8 @@
 """Which view a request is for, and which member or observer sends it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+
+from cachetools import FIFOCache
 
 from proxy.auth.identity import User
 from proxy.auth.reviews import CannotReview, Reviewer
@@ -32,11 +34,20 @@ class Role:
 
 
 @dataclass(frozen=True, slots=True)
+class _Placed:
+    viewpoint: Viewpoint | None
+    role: Role | None = None
+    edition: int = 0
+    """For a member in the ring, the rings' edition for which this holds."""
+
+
+@dataclass(frozen=True, slots=True)
 class Placer:
     config: Config
     reviewer: Reviewer
     rings: Rings
     profiles: Profiles
+    _members: FIFOCache[object, _Placed] = field(default_factory=lambda: FIFOCache(16384))
 
     def may_have_a_view(self, call: Call) -> bool:
         """If not, there is no need to know who the caller is."""
@@ -46,25 +57,32 @@ class Placer:
 
     async def place(self, call: Call) -> tuple[Call, Role | None]:
         user = await self._user_of(call)
+        named = call.viewpoint
+        key = user, named and named.view.name, named and named.member
+        if not (placed := self._members.get(key)) or placed.edition != self.rings.edition:
+            placed = await self._place(named, user)
+            if placed.edition:
+                self._members[key] = placed
+        return (call.seen_as(placed.viewpoint) if placed.viewpoint or named else call), placed.role
+
+    async def _place(self, named: Viewpoint | None, user: User | None) -> _Placed:
         pod = pod_of(user) if user else None
         if pod and not self.rings.records.mirror.answered:
             raise unavailable("shardwatch has yet to read which Pods are members")
-        if call.viewpoint:
-            role = await self._by_path(call.viewpoint, user, pod)
-        elif not (user and (found := await self._by_user(user, pod))):
-            return call, None
-        elif isinstance(found, View):
-            return replace(call, viewpoint=Viewpoint(found)), None
-        else:
-            role = found
-        return replace(call, viewpoint=self.viewpoint(role)), role
-
-    def viewpoint(self, role: Role) -> Viewpoint | None:
-        if not (who := role.applicant):
-            return None if role.view.sharded else Viewpoint(role.view)
-        loop = self.rings.find(role.view.name)
+        edition = self.rings.edition
+        found: Role | View | None = None
+        if named:
+            found = await self._by_path(named, user, pod)
+        elif user:
+            found = await self._by_user(user, pod)
+        if not isinstance(found, Role):
+            return _Placed(Viewpoint(found) if found else None)
+        if not (who := found.applicant):
+            return _Placed(None if found.view.sharded else Viewpoint(found.view), found)
+        loop = self.rings.find(found.view.name)
         member = loop and loop.ring.members.get(who.key)
-        return Viewpoint(role.view, member=who.name, ranges=member.share if member else ())
+        viewpoint = Viewpoint(found.view, member=who.name, ranges=member.share if member else ())
+        return _Placed(viewpoint, found, edition if member else 0)
 
     async def _user_of(self, call: Call) -> User | None:
         """None for a caller that only the API server can name."""

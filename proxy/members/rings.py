@@ -37,6 +37,8 @@ class Rings:
         address: str,
     ) -> None:
         self.records = records
+        self.edition = 0
+        """Grows whenever a ring or the config changes."""
         self.has_users = False
         """Whether any caller can have a view without naming it in its path."""
         self.views_for_members: dict[str, View] = {}
@@ -135,6 +137,7 @@ class Rings:
             self._index()
 
     def _index(self) -> None:
+        self.edition += 1
         self.by_pod, self._in_force, self._retired = {}, {}, []
         for loop, _ in self._loops.values():
             ring = loop.ring

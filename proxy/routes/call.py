@@ -69,6 +69,11 @@ class Call:
         """The streamed response, once it has begun. It is then too late to send an error."""
         return self.outcome.response
 
+    def seen_as(self, viewpoint: Viewpoint | None) -> "Call":
+        """Cheaper than `replace`, which every write of a member would pay for."""
+        parsed = self.path, self.raw_query, self.query, self.info, self.arrived, self.outcome
+        return Call(self.http, self.caller, viewpoint, *parsed)
+
     def note_route(self, route: Route, reason: Reason) -> None:
         self.outcome.route, self.outcome.reason = route, reason
 

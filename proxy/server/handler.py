@@ -106,11 +106,9 @@ class Handler:
         own = [] if info.is_proxied else own_parameters(call.query)
         if not info.canonical and (own or viewpoint or role):
             raise bad_request("a filtered request's path may have no empty, '.' or '..' segment")
-        seat = None
-        if viewpoint and viewpoint.view.sharded:
-            seat = Seat(viewpoint.view, viewpoint.shard, viewpoint.member)
         if info.reads_collection and info.canonical:
-            call = renamed_read(call, seat) if seat else call
+            if viewpoint and viewpoint.view.sharded:
+                call = renamed_read(call, Seat(viewpoint.view, viewpoint.shard, viewpoint.member))
             access, read = await self.reads.admit(call)
             if role:
                 return await self.members.read(call, role, access, read)
@@ -125,8 +123,8 @@ class Handler:
         call.note_route(Route.FORWARD, Reason.NOT_LIST_OR_WATCH)
         if role:
             return await self.members.forward(call, role)
-        if seat:
-            return await self.shards.forward(call, seat)
+        if viewpoint and viewpoint.shard:
+            return await self.shards.forward(call, Seat(viewpoint.view, viewpoint.shard))
         return await self.forwarder.forward(call)
 
     async def _check_collection_delete(self, call: Call, viewpoint: Viewpoint) -> None:
