@@ -1,13 +1,9 @@
 """Finding the workloads whose Pods reach the API only through a given proxy."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from typing import Any
 
-import orjson
-
-from proxy.adopt.injection import Object
-from proxy.upstream.client import LIST_SECONDS, Client, breaks_as_unreachable
+from proxy.adopt.api import Api
+from proxy.adopt.edits import Object
 
 _KINDS = {
     "deployment": "/apis/apps/v1/deployments",
@@ -19,11 +15,11 @@ _KINDS = {
 _PAGE = 250
 
 
-async def dependents(client: Client, service: str, namespace: str) -> list[tuple[str, str]]:
+async def dependents(api: Api, service: str, namespace: str) -> list[tuple[str, str]]:
     """Return the namespace and KIND/NAME of each. Pods stand for the kinds that are not listed."""
     found = set()
     for kind, path in _KINDS.items():
-        async for each in _listed(client, path):
+        async for each in _listed(api, path):
             metadata, spec = each["metadata"], each["spec"]
             template = spec.get("jobTemplate", each)["spec"].get("template", each)
             ended = each.get("status", {}).get("phase") in ("Succeeded", "Failed")
@@ -58,14 +54,11 @@ def _workload_of(pod: Object) -> str:
     return f"{owner['kind'].lower()}/{owner['name']}"
 
 
-async def _listed(client: Client, path: str) -> AsyncIterator[Object]:
-    query: dict[str, Any] = {"limit": _PAGE}
+async def _listed(api: Api, path: str) -> AsyncIterator[Object]:
+    rest = ""
     while True:
-        with breaks_as_unreachable():
-            async with asyncio.timeout(LIST_SECONDS), client.open(path, query) as reply:
-                page = orjson.loads(await reply.read())
+        page = await api.ask("GET", path, None, **{"limit": _PAGE, "continue": rest})
         for each in page["items"]:
             yield each
-        if not page["metadata"].get("continue"):
+        if not (rest := page["metadata"].get("continue")):
             return
-        query["continue"] = page["metadata"]["continue"]

@@ -8,7 +8,7 @@ import typer
 
 from proxy.cli.options import ContextName, Kubeconfig, examples
 from proxy.kube.names import parse_reference
-from proxy.kube.status import ApiError, SetupError
+from proxy.kube.status import SetupError
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.kubeconfig import find_context
 
@@ -21,8 +21,8 @@ def command(
     context: ContextName = None,
 ) -> None:
     """Name the workloads that are injected with a proxy, and exit 1 if there are any."""
+    from proxy.adopt.api import connect
     from proxy.adopt.dependents import dependents
-    from proxy.upstream.client import Client
 
     try:
         namespace, name = parse_reference(service)
@@ -30,15 +30,8 @@ def command(
         raise SetupError(str(problem)) from None
 
     async def find() -> list[tuple[str, str]]:
-        credentials = Credentials(partial(find_context, kubeconfig), context)
-        await credentials.load()
-        client = Client(credentials)
-        try:
-            return await dependents(client, name, namespace)
-        except ApiError as error:
-            raise SetupError(f"cannot list the workloads: {error}") from None
-        finally:
-            await client.close()
+        async with connect(Credentials(partial(find_context, kubeconfig), context)) as api:
+            return await dependents(api, name, namespace)
 
     if not (found := asyncio.run(find())):
         print(f"No workload is injected with {service}.")

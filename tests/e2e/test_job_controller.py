@@ -125,5 +125,7 @@ def test_no_range_is_lost_while_new_pods_cannot_start(replicas, start_jobs, team
     finally:
         kube("uncordon", *schedulable)
     figure(f"3 to {replicas} while no Pod can start", pause, None)
+    start = team.tally()
     team.settle(replicas)
-    ledger.all_work()
+    pause, cost = ledger.pause(start.time), team.tally() - start
+    figure("  and once Pods start again", pause, 6, f"{cost.restarts} restarted")

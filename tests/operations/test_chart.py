@@ -242,9 +242,19 @@ async def test_the_hook_before_an_uninstall_names_the_injected_workloads(
         create("run", "alone"),
         create("create", "deployment", "elsewhere", server="shardwatch.other.svc"),
     )
+    # This Deployment's template is no longer injected, but one of its Pods still is.
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "old-5d", "uid": "a"}
+    of_old = {
+        "labels": {"pod-template-hash": "5d"},
+        "ownerReferences": [owner | {"controller": True}],
+    }
+    pods = objects.pods(direct, namespace).path
+    spec = (await direct.get(f"{pods}/alone"))["spec"]
+    await direct.create(pods, {"metadata": of_old | {"name": "old-5d-a"}, "spec": spec})
     refused = await shardwatch(*hook)
     named = [
-        f"  {n} -n {namespace}" for n in ("cronjob/nightly", "deployment/operator", "pod/alone")
+        f"  {n} -n {namespace}"
+        for n in ("cronjob/nightly", "deployment/old", "deployment/operator", "pod/alone")
     ]
     assert (refused.code, refused.out.splitlines()[1:-1]) == (1, named)
 
