@@ -80,7 +80,7 @@ class Api(k8s.ApiClient):
     async def read(self, like: Object) -> Object | None:
         """Read the object that has this one's kind, namespace and name."""
         with if_it_exists():
-            return await self.ask("GET", _path(like))
+            return {"apiVersion": VERSIONS[like["kind"]]} | await self.ask("GET", _path(like))
         return None
 
     async def create(self, new: Object) -> None:

@@ -79,7 +79,8 @@ class Operator:
                 if self.works:
                     await self._pass()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), _RETRY_SECONDS)
+                    async with asyncio.timeout(_RETRY_SECONDS):
+                        await self._news.wait()
 
     async def _pass(self):
         self.installed.note_work(self)
