@@ -146,7 +146,9 @@ def test_a_hole_is_covered_by_refusing_leases(before, after):
     assert world.unworked == 0
     assert world.evictions <= 2
     world.deployment.can_start = lambda pod: True
-    world.settle(within=300)
+    world.measure()
+    world.settle()
+    assert world.restarts == 0
 
 
 def test_a_rollout_to_a_bad_image_leaves_no_range_without_a_worker():

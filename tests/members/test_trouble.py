@@ -1,8 +1,6 @@
 """Trouble that a controller survives on its own, its members survive through the proxy."""
 
 import asyncio
-import os
-import signal
 from dataclasses import replace
 
 import pytest
@@ -100,7 +98,7 @@ async def test_a_member_whose_watches_hang_on_a_dead_machine_is_replaced(stage, 
     [blind] = await stage.divided_among(1)
     stage.program = Controller
     link.stall()
-    os.kill(dying.process.pid, signal.SIGKILL)
+    dying.process.kill()
     await stage.names_a_fault(f"{blind} has watches that hang")
     await eventually(stage.evicted, equals=[blind])
     await stage.divided_among(1)
@@ -115,7 +113,14 @@ async def test_64_members_with_22_types_each_start_together(stage, direct):
     )
     paths = [
         f"{root}/{each['name']}"
-        for root in ("/api/v1", "/apis/apps/v1", "/apis/batch/v1", "/apis/networking.k8s.io/v1")
+        for root in (
+            "/api/v1",
+            "/apis/apps/v1",
+            "/apis/batch/v1",
+            "/apis/networking.k8s.io/v1",
+            "/apis/policy/v1",
+            "/apis/rbac.authorization.k8s.io/v1",
+        )
         for each in (await direct.get(root))["resources"]
         if each["namespaced"]
         and "watch" in each["verbs"]

@@ -30,7 +30,7 @@ class Planner:
             self._deal()
         if self._population.overdue or not self._population.missing:
             self._make_room()
-        self._update_wariness()
+        self._count_stalls()
 
     # Cutting
 
@@ -197,7 +197,8 @@ class Planner:
         last = member.active and not self._population.present - {key, *self._ended}
         if last and self._ended and not cause:
             return
-        way = ways[-1] if last or self._draft.ring.wary else ways[0]
+        # Pods that always start too late would have members evicted and refused in turn for ever.
+        way = ways[-1] if last or self._draft.ring.stalls > 1 else ways[0]
         end(self._draft, key, way, cause or (Cause.SHARES if self._fits(member) else Cause.VIEW))
         if way is Ending.EVICT:
             self._ended.append(key)
@@ -214,9 +215,9 @@ class Planner:
         whole = len(self.placed) == len(self._draft.ring.plan)
         return working and whole and not (self._population.missing or self._misfits())
 
-    def _update_wariness(self) -> None:
-        population = self._population
+    def _count_stalls(self) -> None:
+        draft, population = self._draft, self._population
         if population.missing and population.overdue and population.counted:
-            self._draft.set(wary=True)
+            draft.set(stalls=draft.ring.stalls + (draft.lasted("stalled") == 0))
         elif self._at_rest() and len(self.placed) == population.wanted:
-            self._draft.set(wary=False)
+            draft.set(stalls=0)

@@ -133,8 +133,8 @@ class Ring(msgspec.Struct, frozen=True, rename="camel"):
     """By `key_of`."""
     workloads: dict[str, bool] = {}
     """Those of the members, and whether any Pod of each has asked for the Lease."""
-    wary: bool = False
-    """New Pods have failed to come, so until all is well again the Lease is refused instead."""
+    stalls: int = 0
+    """How often new Pods have failed to come in time, since all was last well."""
 
     @property
     def in_use(self) -> bool:
