@@ -1,6 +1,8 @@
 """Trouble that a controller survives on its own, its members survive through the proxy."""
 
 import asyncio
+import json
+import sys
 from dataclasses import replace
 
 import pytest
@@ -8,6 +10,8 @@ import pytest
 from proxy.filters.views import MemberSettings
 from proxy.members.stored import read_heartbeat
 from proxy.sandbox.controller import Controller, Elector
+from tests.members import informers as informing
+from tests.support.commands import start, stop
 from tests.support.link import Link
 from tests.support.waiting import eventually
 
@@ -80,7 +84,7 @@ async def test_members_lead_on_through_the_proxys_trouble(stage, scripted, troub
 
 
 @pytest.mark.e2e
-async def test_a_member_whose_watches_hang_on_a_dead_machine_is_replaced(stage, stack):
+async def test_a_member_whose_watches_hang_on_a_dead_machine_is_ended(stage, stack):
     await stage.start(replicas=2)
     living, dying = stage.replicas
     stage.service.ports[:] = [living.port]
@@ -100,12 +104,12 @@ async def test_a_member_whose_watches_hang_on_a_dead_machine_is_replaced(stage, 
     link.stall()
     dying.process.kill()
     await stage.names_a_fault(f"{blind} has watches that hang")
-    await eventually(stage.evicted, equals=[blind])
+    await eventually(lambda: stage.restarts, equals=1)
     await stage.divided_among(1)
 
 
 @pytest.mark.e2e
-async def test_64_members_with_22_types_each_start_together(stage, direct):
+async def test_64_members_with_22_types_each_start_together(stage, direct, stack, tmp_path):
     stage.view = {"extends": "by-namespace", "leases": stage.view["leases"]}
     stage.token, stage.election = (
         stage.cluster.tokens["admin"],
@@ -129,21 +133,20 @@ async def test_64_members_with_22_types_each_start_together(stage, direct):
     assert len(paths) == 22
     await stage.start(replicas=2, work=False)
 
-    async def inform(api, path):
-        while (listed := await api.ask(path, resourceVersion="0")).status == 429:
-            await asyncio.sleep(1)
-        await api.follow(path, listed.rv)
-
-    async def member(number):
-        api = stage.named(f"m{number}", server=stage.replicas[number % 2])
-        await (elector := Elector(api, stage.election, f"m{number}")).acquire()
-        leading = asyncio.create_task(elector.keep())
-        await asyncio.gather(*(inform(api, path) for path in paths))
+    async def lead(name, api):
+        await (elector := Elector(api, stage.election, name)).acquire()
+        stack.callback((leading := asyncio.create_task(elector.keep())).cancel)
         return leading
 
-    leading = await asyncio.gather(*map(member, range(64)))
+    members = {f"m{n}": stage.named(f"m{n}", server=stage.replicas[n % 2]) for n in range(64)}
+    leading = await asyncio.gather(*(lead(*each) for each in members.items()))
+    urls = [api.url + path for api in members.values() for path in paths]
+    (job := tmp_path / "informers.json").write_text(
+        json.dumps([stage.token, str(stage.cluster.ca_file), urls])
+    )
+    informers = await start(sys.executable, informing.__file__, job)
+    stack.push_async_callback(stop, informers)
+    assert await informers.stdout.readline() == b"1408 watch\n"
     await asyncio.sleep(stage.election.renew_deadline + stage.election.retry_period)
-    exited = sum(each.done() for each in leading)
-    for each in leading:
-        each.cancel()
-    assert (exited, len((await stage.ring()).plan), await stage.check()) == (0, 64, [])
+    assert sum(each.done() for each in leading) == 0
+    assert (len((await stage.ring()).plan), await stage.check()) == (64, [])
