@@ -72,7 +72,7 @@ class Scenario:
     measure: Callable[[Rig], Awaitable[Round]]
     rows: Sequence[Row]
     rounds: int = 3
-    """Long scenarios and minor ones have one, so that a whole run takes under 15 minutes."""
+    """Long scenarios and minor ones have one."""
     in_short_run: bool = True
     """One that mostly waits for Leases to run out is left out, unless it is asked for."""
     appendix: Callable[[Round], list[str]] | None = None

@@ -34,7 +34,8 @@ class Writer:
                 # Two writers race, so an object may have just come or gone.
                 if reply.status in (400, 401, 403):
                     self._rig.tally.fail("a write was refused", f"{method} {path}: {reply.body}")
-                elif reply.status < 300 and reply.body["kind"] != "Status":
+                # A DELETE may be answered with a Status, or with an object that has no RV.
+                elif reply.status < 300 and "resourceVersion" in reply.body["metadata"]:
                     acknowledged = self._rig.acknowledged
                     acknowledged[resource] = max(acknowledged[resource], version(reply.body))
 
