@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 
+import msgspec
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 from multidict import MultiMapping
@@ -15,8 +16,7 @@ from proxy.kube.status import forbidden, unauthorized
 _TOKEN_SUBPROTOCOL = "base64url.bearer.authorization.k8s.io."
 
 
-@dataclass(frozen=True, slots=True)
-class User:
+class User(msgspec.Struct, frozen=True, cache_hash=True):
     name: str
     groups: tuple[str, ...]
     uid: str = ""

@@ -8,6 +8,7 @@ A review is the proxy's own request, so its failure is never a verdict on the ca
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -92,8 +93,8 @@ class Reviewer:
             lifetime=lambda verdict: _YES_SECONDS if verdict.allowed else _NO_SECONDS, size=65536
         )
         self._names = Memo[str](lifetime=lambda _: _YES_SECONDS)
-        self._named: dict[bytes, _Named] = {}
-        """In the order of their last reviews. Every request looks here, so it is a plain dict."""
+        self._named = OrderedDict[bytes, _Named]()
+        """In the order of their last reviews."""
         self._places = asyncio.Semaphore(_REVIEWS_AT_ONCE)
 
     async def authenticate(self, caller: Caller) -> User:
@@ -160,7 +161,7 @@ class Reviewer:
         if user:
             self._named[caller.digest] = _Named(user, time.monotonic())
             if len(self._named) > _NAMED_CALLERS:
-                del self._named[next(iter(self._named))]
+                self._named.popitem(last=False)
         return user
 
     async def _review_token(self, token: str) -> User | None:

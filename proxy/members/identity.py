@@ -38,7 +38,7 @@ class _Placed:
     viewpoint: Viewpoint | None
     role: Role | None = None
     edition: int = 0
-    """For a member in the ring, the rings' edition for which this holds."""
+    """For a member in the ring, or a caller with no view: the rings' edition that it holds for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +75,8 @@ class Placer:
             found = await self._by_path(named, user, pod)
         elif user:
             found = await self._by_user(user, pod)
+        if not found and (not pod or (await self.profiles.of(pod)).readable):
+            return _Placed(None, None, edition)
         if not isinstance(found, Role):
             return _Placed(Viewpoint(found) if found else None)
         if not (who := found.applicant):

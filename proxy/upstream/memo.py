@@ -1,10 +1,10 @@
 """Answers of the API server, shared by concurrent askers and remembered for a while."""
 
 import asyncio
+import math
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
-
-from cachetools import TLRUCache
 
 from proxy.waiting import shared_task
 
@@ -15,9 +15,10 @@ class Memo(Generic[T]):
     """Errors are shared with those already waiting, and never remembered."""
 
     def __init__(self, *, lifetime: Callable[[T], float], size: int = 16384) -> None:
-        self._answers: TLRUCache[Hashable, tuple[T]] = TLRUCache(
-            size, lambda _, answer, now: now + lifetime(answer[0])
-        )
+        self._lifetime = lifetime
+        self._size = size
+        self._answers = OrderedDict[Hashable, tuple[T, asyncio.TimerHandle | None]]()
+        """Oldest first. A timer removes each, so that a lookup need not read the clock."""
         self._asking: dict[Hashable, asyncio.Task[T]] = {}
 
     def __contains__(self, key: Hashable) -> bool:
@@ -28,7 +29,8 @@ class Memo(Generic[T]):
         return known[0] if known else None
 
     def forget(self, key: Hashable) -> None:
-        self._answers.pop(key, None)
+        if (known := self._answers.pop(key, None)) and known[1]:
+            known[1].cancel()
 
     async def get(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
         if known := self._answers.get(key):
@@ -43,5 +45,10 @@ class Memo(Generic[T]):
             answer = await ask()
         finally:
             del self._asking[key]
-        self._answers[key] = (answer,)
+        if seconds := self._lifetime(answer):
+            loop = asyncio.get_running_loop()
+            expiry = loop.call_later(seconds, self.forget, key) if seconds < math.inf else None
+            self._answers[key] = answer, expiry
+            if len(self._answers) > self._size:
+                self.forget(next(iter(self._answers)))
         return answer

@@ -1,6 +1,10 @@
 import asyncio
+import math
+from functools import partial
 
+from proxy.upstream.memo import Memo
 from proxy.waiting import FreshAnswer, Pulse, give_way
+from tests.support.waiting import eventually
 
 
 async def test_a_pulse_wakes_those_whose_condition_holds():
@@ -50,3 +54,11 @@ async def test_a_turn_of_the_loop_holds_few_slices_however_many_give_way():
         await asyncio.sleep(0)
         assert len(slices) - before <= 8
     assert slices == [*range(99)] * 3, "each had its turn"
+
+
+async def test_a_memo_keeps_its_newest_answers_each_for_its_own_time():
+    memo = Memo(lifetime=lambda seconds: seconds, size=2)
+    for key, seconds in (("oldest", math.inf), ("never", 0), ("brief", 0.01), ("kept", math.inf)):
+        assert await memo.get(key, partial(asyncio.sleep, 0, seconds)) == seconds
+    await eventually(lambda: "brief" not in memo)
+    assert [memo.peek(key) for key in ("oldest", "never", "kept")] == [None, None, math.inf]
