@@ -19,9 +19,11 @@ async def gone(api: Api, workload: Workload) -> str:
     manifest = await workload.read(api)
     if manifest["spec"]["replicas"]:
         raise SetupError(f"something else has scaled {workload} up again")
-    if pods := await workload.pods(api, manifest):
-        return f"still there: {', '.join(pod.metadata.name for pod in pods)}"
-    return _unnoticed(manifest)
+    return _still_there(await workload.pods(api, manifest)) or _unnoticed(manifest)
+
+
+async def no_members(api: Api, workload: Workload) -> str:
+    return _still_there(await workload.members(api))
 
 
 async def ready(api: Api, workload: Workload) -> str:
@@ -59,6 +61,10 @@ async def only_selected(api: Api, service: Object) -> str:
     served = {endpoint["targetRef"]["name"] for endpoint in endpoints if "targetRef" in endpoint}
     others = sorted(served - {pod.metadata.name for pod in pods.items})
     return f"it still leads to {', '.join(others)}" if others else ""
+
+
+def _still_there(pods: list[V1Pod]) -> str:
+    return f"{', '.join(pod.metadata.name for pod in pods)} still running" if pods else ""
 
 
 def _unnoticed(manifest: Object) -> str:

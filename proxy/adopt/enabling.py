@@ -130,7 +130,12 @@ async def disable(switch: Switch) -> None:
     if not (live or changes):
         raise SetupError(f"there is no {workload}")
     _announce(switch, changes)
-    await _take_back(switch, changes)
+    try:
+        await _take_back(switch, changes)
+    except (SetupError, ApiError) as problem:
+        raise SetupError(
+            f"{problem}\nIf anything is left to do, running this again does it"
+        ) from None
 
 
 async def _refuse_autoscaler(api: Api, workload: Workload) -> None:
@@ -147,23 +152,25 @@ async def _refuse_autoscaler(api: Api, workload: Workload) -> None:
 async def _take_back(switch: Switch, changes: list[Change]) -> None:
     """If the Pods do not come up, the rest is still taken back."""
     api, workload, late = switch.api, switch.workload, None
-    # Observers answer webhooks until the workload's own Pods can.
-    first = [
-        each for each in changes if each.concerns(workload) or each.subject["kind"] == "Service"
-    ]
-    for change in first:
+    own = [each for each in changes if each.concerns(workload)]
+    services = [each for each in changes if each.subject["kind"] == "Service"]
+    for change in own:
+        await switch.make(change)
+    live = await api.read(workload.stub)
+    if unsharded := not (live and view_of(live)):
+        await switch.see_members_off()  # It may have been deleted or rolled back just now.
+    for change in services:
         await switch.make(change)
     try:
-        if any(change.concerns(workload) for change in first):
+        if own:  # Observers answer webhooks until its own Pods can.
             await switch.until_ready(workload, "its Pods")
     except SetupError as problem:
         late = SetupError(f"{workload} is as it was, but its Pods are not ready: {problem}")
     for change in changes:
-        if change not in first:
+        if change not in own + services:
             await switch.make(change)
-    live = await api.read(workload.stub)
-    if not (live and view_of(live)):
-        await leftovers.remove(api, workload)
+    if unsharded:
+        await leftovers.remove_revisions(api, workload)
     if late:
         raise late
 

@@ -5,7 +5,6 @@ from kubernetes_asyncio.client import V1Pod
 from proxy.adopt.api import Api
 from proxy.adopt.edits import UNDO_ANNOTATION, Object, annotated, edited
 from proxy.adopt.election import holds
-from proxy.adopt.stored import state_of
 from proxy.adopt.workload import STOPPED_ANNOTATION, Workload, view_of
 from proxy.filters.views import View
 from proxy.leases.gate import OWNERSHIP_ANNOTATION
@@ -28,11 +27,8 @@ async def release_leases(api: Api, workload: Workload, gone: list[V1Pod]) -> Non
             await api.edit(lease, released)
 
 
-async def remove(api: Api, workload: Workload) -> None:
-    """Call it once the members have gone."""
-    for lease in await state_of(api, workload):  # The proxy does this itself, if it is running.
-        await api.delete(lease)
-    # `kubectl rollout undo` must not bring back members whose rights have gone.
+async def remove_revisions(api: Api, workload: Workload) -> None:
+    """`kubectl rollout undo` must not bring back members whose rights have gone."""
     kind = "ReplicaSet" if workload.kind == "Deployment" else "ControllerRevision"
     for revision in await api.find(kind, workload.namespace):
         owners = revision["metadata"].get("ownerReferences", ())

@@ -1,10 +1,11 @@
 """Carrying out changes, so that unsharded Pods never run beside members."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from kubernetes_asyncio.client import V1Pod
@@ -13,8 +14,11 @@ from proxy.adopt import conditions, leftovers
 from proxy.adopt.api import Api, title
 from proxy.adopt.edits import Object, for_git
 from proxy.adopt.plan import Change, is_made_for
+from proxy.adopt.stored import state_of
 from proxy.adopt.workload import Workload, stopped, view_of
 from proxy.kube.status import ApiError, SetupError
+
+Condition = Callable[[], Awaitable[str]]
 
 _PAUSE_SECONDS = 0.25
 _FORGETTING_SECONDS = 10
@@ -60,6 +64,18 @@ class Switch:
         working = partial(conditions.members_work, self.api, self.workload)
         await self._wait("the members to work", working)
 
+    async def see_members_off(self) -> None:
+        """The workload no longer makes any. Return once nothing of them is left."""
+        api, workload = self.api, self.workload
+        await self._wait("the members to stop", partial(conditions.no_members, api, workload))
+        # Without its rights the proxy could not see that they have gone. It may also be down.
+        forgotten = partial(conditions.forgotten, api, workload)
+        with suppress(SetupError):
+            await self._wait("the proxy to forget the members", forgotten, _FORGETTING_SECONDS)
+        for lease in await state_of(api, workload):
+            await api.delete(lease)
+        await leftovers.release_leases(api, workload, [])
+
     async def _change_workload(self, change: Change) -> None:
         api, live = self.api, await self.workload.read(self.api)
         if bool(view_of(live)) == bool(view_of(change.applied_to(live))):
@@ -72,13 +88,9 @@ class Switch:
         await self._wait("its Pods to stop", partial(conditions.gone, api, self.workload))
         await self._outwait_forced_deletion(pods)
         if view_of(live):
-            # Without its rights the proxy could not see that they have gone. It may be down.
-            with suppress(SetupError):
-                await replace(self, patience=min(self.patience, _FORGETTING_SECONDS))._wait(
-                    "the proxy to forget the members",
-                    partial(conditions.forgotten, api, self.workload),
-                )
-        await leftovers.release_leases(api, self.workload, pods)
+            await self.see_members_off()
+        else:
+            await leftovers.release_leases(api, self.workload, pods)
 
         def while_stopped(live: Object) -> Object:
             if live["spec"]["replicas"]:
@@ -92,8 +104,8 @@ class Switch:
             self.say("Waiting for its processes to end: with no grace period, a Pod goes first")
             await asyncio.sleep(_AFTER_FORCED_DELETION_SECONDS)
 
-    async def _wait(self, what: str, condition: Callable[[], Awaitable[str]]) -> None:
-        deadline, said = time.monotonic() + self.patience, ""
+    async def _wait(self, what: str, condition: Condition, at_most: float = math.inf) -> None:
+        deadline, said = time.monotonic() + min(self.patience, at_most), ""
         while missing := await _despite_outages(condition):
             if time.monotonic() > deadline:
                 raise SetupError(f"it waited {self.patience:g} s for {what}: {missing}")
@@ -103,7 +115,7 @@ class Switch:
             await asyncio.sleep(_PAUSE_SECONDS)
 
 
-async def _despite_outages(condition: Callable[[], Awaitable[str]]) -> str:
+async def _despite_outages(condition: Condition) -> str:
     try:
         return await condition()
     except ApiError as error:

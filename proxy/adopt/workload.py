@@ -61,7 +61,17 @@ class Workload:
 
     async def pods(self, api: Api, manifest: Object) -> list[V1Pod]:
         """Those that may still run, terminating ones too. Observers and Jobs share their labels."""
-        selector = selector_text(manifest["spec"]["selector"])
+        return await self._pods(api, selector_text(manifest["spec"]["selector"]))
+
+    async def members(self, api: Api) -> list[V1Pod]:
+        """Its Pods that carry a view. They outlast a workload that is deleted."""
+        return [
+            pod
+            for pod in await self._pods(api, "")
+            if pod.metadata.owner_references and VIEW_ANNOTATION in (pod.metadata.annotations or ())
+        ]
+
+    async def _pods(self, api: Api, selector: str) -> list[V1Pod]:
         listed = await api.core.list_namespaced_pod(self.namespace, label_selector=selector)
         return [
             pod
@@ -94,7 +104,8 @@ def stopped(manifest: Object) -> Object:
 def resumed(manifest: Object) -> Object:
     if not (replicas := annotation(manifest, STOPPED_ANNOTATION)).isdecimal():
         return manifest
-    return annotated(with_replicas(manifest, int(replicas)), STOPPED_ANNOTATION, None)
+    running = with_replicas(manifest, manifest["spec"]["replicas"] or int(replicas))
+    return annotated(running, STOPPED_ANNOTATION, None)
 
 
 def selector_text(selector: Object) -> str:

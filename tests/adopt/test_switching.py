@@ -181,8 +181,18 @@ async def test_disable_finishes_what_a_killed_enable_began(install, replica):
 async def test_pods_that_do_not_stop_get_no_member_beside_them(install, replica):
     operator = await install(shapes.Ticks, replica)
     operator.may_stop.clear()
-    with pytest.raises(SetupError, match="for its Pods to stop: still there: operator-"):
+    with pytest.raises(SetupError, match=r"for its Pods to stop: operator-\S+ still running"):
         await operator.enable(patience=1)
     assert (await operator.manifest())["spec"]["replicas"] == 1
     assert not any(map(is_member, operator.programs.values()))
     assert await revisions_with_marks(operator) == []
+
+
+@pytest.mark.e2e
+async def test_disable_cleans_up_after_a_workload_that_was_deleted(install, replica):
+    operator = await install(shapes.Judges, replica)
+    before = await operator.snapshot()
+    await operator.enable()
+    await operator.workloads.delete("operator")
+    await operator.disable()
+    await eventually(operator.snapshot, equals=before | {"Deployment": {}})

@@ -58,8 +58,12 @@ def test_the_tutorial(kube, release, shell):
     def pods():
         return kube.json("get", "pods", "-noperators")["items"]
 
-    def one_pod_answers_all():
-        return len(found := pods()) == 1 and answerers() == {found[0]["metadata"]["name"]}
+    def wait_until_answered_by(count):
+        def by_every_pod():
+            names = {pod["metadata"]["name"] for pod in pods()}
+            return len(names) == count and answerers() == names
+
+        until(by_every_pod)
 
     def state():
         names = kube("get", KEPT, "--all-namespaces", "--output=name").split()
@@ -68,15 +72,13 @@ def test_the_tutorial(kube, release, shell):
 
     for command, shown in STEPS:
         if command.startswith("shardwatch enable"):
-            until(one_pod_answers_all)
+            wait_until_answered_by(1)
             before = state()
         if command.startswith("kubectl get"):
-            until(lambda command=command, shown=shown: shows(shown, shell(command)))
-            assert len(answerers()) == 3
+            wait_until_answered_by(3)
             assert {pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods()} == {0}
             again = shell("shardwatch enable deployment/greeter -n operators")
             assert "Nothing to change" in again
-        else:
-            assert shows(shown, output := shell(command)), output
-    until(one_pod_answers_all)
+        assert shows(shown, output := shell(command)), output
+    wait_until_answered_by(1)
     assert state() == before
