@@ -17,8 +17,14 @@ from multidict import CIMultiDict
 
 from proxy.adopt.edits import Object, for_git
 from proxy.kube.media import JSON
-from proxy.kube.status import ApiError, SetupError
-from proxy.upstream.client import LIST_SECONDS, Client, Unreachable, breaks_as_unreachable, failure
+from proxy.kube.status import ApiError
+from proxy.upstream.client import (
+    LIST_SECONDS,
+    Client,
+    breaks_as_unreachable,
+    client_for_a_command,
+    failure,
+)
 from proxy.upstream.credentials import Credentials
 
 RBAC = "rbac.authorization.k8s.io"
@@ -115,17 +121,8 @@ def if_it_exists() -> Iterator[None]:
 
 @asynccontextmanager
 async def connect(credentials: Credentials) -> AsyncIterator[Api]:
-    await credentials.load()
-    connections = Client(credentials)
-    try:
-        async with Api(connections) as api:
-            yield api
-    except Unreachable as error:
-        raise SetupError(f"cannot reach {credentials.server}: {error.cause}") from None
-    except ApiError as error:
-        raise SetupError(error.message) from None
-    finally:
-        await connections.close()
+    async with client_for_a_command(credentials) as connections, Api(connections) as api:
+        yield api
 
 
 def stub(kind: str, name: str, namespace: str = "") -> Object:

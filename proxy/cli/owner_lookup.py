@@ -19,7 +19,7 @@ from proxy.leases.requests import leases_path
 from proxy.members.definition import view_of
 from proxy.members.stored import RING_LABEL, read_ring
 from proxy.observe.ownership import Answer, among_members, among_shards
-from proxy.upstream.client import QUICK_SECONDS, Client, Unreachable
+from proxy.upstream.client import QUICK_SECONDS, Client, client_for_a_command
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
 from proxy.wire.formats import reader_for
@@ -51,20 +51,12 @@ class _ResourceList(msgspec.Struct):
 
 
 async def look_up(credentials: Credentials, question: Question) -> list[Answer]:
-    await credentials.load()
-    client = Client(credentials)
-    try:
+    async with client_for_a_command(credentials) as client:
         resource = await _find_type(client, question.resource)
         record = await _read_object(client, resource, question)
         answers = _among_fixed_shards(question, resource, record)
         if not question.shards:
             answers += await _among_members(client, question, resource, record, quiet=bool(answers))
-    except Unreachable as error:
-        raise SetupError(f"cannot reach {credentials.server}: {error.cause}") from None
-    except ApiError as error:
-        raise SetupError(error.message) from None
-    finally:
-        await client.close()
     if not answers:
         subject = f"the view {question.view} has no" if question.view else "no view has"
         raise SetupError(

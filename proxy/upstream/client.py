@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.kube.media import JSON
-from proxy.kube.status import ApiError
+from proxy.kube.status import ApiError, SetupError
 from proxy.upstream.connections import Connector
 from proxy.upstream.credentials import Credentials
 
@@ -154,6 +154,21 @@ class Client:
             return msgspec.json.decode(body, type=reply_type)
         except msgspec.DecodeError as problem:
             raise Unreachable(problem) from problem
+
+
+@asynccontextmanager
+async def client_for_a_command(credentials: Credentials) -> AsyncIterator[Client]:
+    """A request that fails ends the command, with its message."""
+    await credentials.load()
+    client = Client(credentials)
+    try:
+        yield client
+    except Unreachable as error:
+        raise SetupError(f"cannot reach {credentials.server}: {error.cause}") from None
+    except ApiError as error:
+        raise SetupError(error.message) from None
+    finally:
+        await client.close()
 
 
 async def failure(reply: aiohttp.ClientResponse) -> ApiError:
