@@ -1,7 +1,7 @@
 """Carrying out the effects that reach beyond the proxy's own Leases: evictions, Events, copies."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -33,6 +33,9 @@ class Actions:
     def close(self) -> None:
         for task in self._running.values():
             task.cancel()
+
+    def forget(self, stored: Mapping[str, str]) -> None:
+        self.obstacles = dict(self.obstacles.items() - stored.items())
 
     def start(
         self,

@@ -76,6 +76,12 @@ class RingLoop:
         view = config.views.get(self.name)
         return define(view, config.pause_rules) if view and view.takes_members else None
 
+    @property
+    def in_use(self) -> bool:
+        """Release 0.2.0 left the ring of a removed view behind, and that is no fault."""
+        left_behind = self.stored.other_format and not self.filed
+        return not self.witness.idle or bool(self.stored.record and not left_behind)
+
     async def until_trusted(self) -> None:
         if not await self.pulse.until(lambda: self.trusted, durations.HOLD_WRITE):
             raise unavailable(f"shardwatch cannot confirm the shares of the view {self.name}")
@@ -138,6 +144,8 @@ class RingLoop:
                 self.state = State(explanation=self.state.explanation)
                 self._note_problem(error)
                 await asyncio.sleep(durations.RETRY)
+            except Exception:
+                logs.exception("a heartbeat failed", view=self.name)
             await wait_until_set(self._to_send, durations.TICK_AT_REST)
 
     async def _beat(self) -> None:
@@ -171,19 +179,15 @@ class RingLoop:
         self.state, effects = step(State(ring, self.state.since), known, now)
         if known.planner not in (None, self._services.replica):
             return
-        if ring.definition and not (ring.in_use or ring.carried or known.planner):
-            effects += [facts.DeleteRing()] * self._is_given_up()
+        if not (ring.in_use or ring.carried or known.planner) and self._is_given_up():
+            effects.append(facts.DeleteRing())
         after = self.state.ring
         if after is not ring or not self.stored.intact:
             if (after.members or record) and not await self.stored.store_ring(after, record):
                 return
             log_changes(self.name, ring, after)
             record = None  # The next step deletes the ring, if that is due.
-        self._actions.obstacles = {
-            uid: text
-            for uid, text in self._actions.obstacles.items()
-            if known.obstacles.get(uid) != text
-        }
+        self._actions.forget(known.obstacles)
         for effect in effects:
             self._carry_out(effect, record)
 
@@ -208,45 +212,24 @@ class RingLoop:
                 self.weights.count_now(self._to_step.set)
 
     def _facts(self, now: float) -> facts.Facts | None:
-        """None until the members' namespaces have been listed."""
+        """Follow what the ring and the heartbeats refer to. None until that has been listed."""
         ring, replicas = self.ring, self.stored.replicas(now)
-        seen = [
-            s
-            for each in replicas.values()
-            if each.living
-            for s in each.heartbeat.sightings.values()
-        ]
-        pods = {m.pod for m in ring.members.values() if m.pod} | {s.pod for s in seen if s.pod}
-        names = {pod.namespace for pod in pods} | {w.partition("/")[0] for w in ring.workloads}
-        namespaces = self._services.namespaces.follow(names, self._workload_changed)
+        living = (each.heartbeat for each in replicas.values() if each.living)
+        seen = [sighting for each in living for sighting in each.sightings.values()]
         views = [view_of(each) for each in ring.definitions.values()]
         self._copies.follow(views if ring.members or self._copies.current(now) else ())
-        current = ring.definitions.get(ring.definition) or self.state.ring.definitions.get(
-            self.state.ring.definition
-        )
         types = {name for each in seen for name in (*each.watches, *each.lists)}
+        current = ring.definitions.get(ring.definition)
         self.weights.follow(view_of(current) if current and seen else None, types)
-        if not all(each.answered for each in namespaces.values()):
-            return None
-        states = {
-            pod.uid: state for pod in pods if (state := namespaces[pod.namespace].pod(pod.uid))
-        }
-        workloads = {
-            name: namespaces[name.partition("/")[0]].workload(name, carried=ring.carried)
-            for name in filter(
-                None, {*ring.workloads, *(each.workload for each in states.values())}
-            )
-        }
-        return facts.Facts(
+        pods = {m.pod for m in ring.members.values() if m.pod} | {s.pod for s in seen if s.pod}
+        known = facts.Facts(
             replicas=replicas,
-            pods=states,
-            watched_namespaces=frozenset(name for name, each in namespaces.items() if each.watched),
-            workloads={name: workload for name, workload in workloads.items() if workload},
             copies=self._copies.current(now),
             weights=self.weights.points,
             weights_age=now - self.weights.counted_at,
             obstacles=dict(self._actions.obstacles),
         )
+        return self._services.namespaces.add_to(known, ring, pods, self._workload_changed)
 
     def _workload_changed(self, name: str) -> None:
         if not name or name in self.ring.workloads:
@@ -257,7 +240,11 @@ class RingLoop:
         if not (record and filed and self.stored.other_format == 1):
             self.problem = f"its Lease has format {self.stored.other_format}, not {stored.FORMAT}"
             return
-        ring = migration.migrated(record.annotations, filed)
+        try:
+            ring = migration.migrated(record.annotations, filed)
+        except ValueError as problem:
+            logs.warning("cannot read the members' shares", lease=record.name, error=problem)
+            ring = Ring()
         ghost = facts.Heartbeat(definition=filed.digest)
         needed = any(each.phase is Phase.WORKING for each in ring.members.values())
         if not needed or await self.stored.store_heartbeat(migration.OLD_COORDINATOR, ghost):

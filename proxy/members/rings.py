@@ -92,17 +92,11 @@ class Rings:
         return self._loop(view_name)
 
     def reports(self) -> list[RingReport]:
-        loops = (
-            loop for loop, _ in self._loops.values() if loop.ring.members or loop.stored.record
-        )
+        loops = (loop for loop, _ in self._loops.values() if loop.in_use and loop.stored.record)
         return [ring_report(loop, self._services.replica) for loop in loops]
 
     def in_use(self) -> list[str]:
-        return [
-            name
-            for name, (loop, _) in self._loops.items()
-            if not loop.witness.idle or loop.stored.record
-        ]
+        return [name for name, (loop, _) in self._loops.items() if loop.in_use]
 
     async def close(self) -> None:
         """Call this once no more requests are served."""

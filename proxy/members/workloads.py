@@ -11,7 +11,8 @@ from cachetools import LRUCache
 
 from proxy import logs
 from proxy.config.views import VIEW_ANNOTATION
-from proxy.members.core.facts import PodState, Workload
+from proxy.members.core.facts import Facts, PodState, Workload
+from proxy.members.core.state import Pod, Ring
 from proxy.members.pods import is_observer, workload_name, workload_of
 from proxy.upstream.client import Client
 from proxy.upstream.mirror import Mirror, Object
@@ -154,7 +155,7 @@ class Namespaces:
         self._client = client
         self._open: dict[str, Namespace] = {}
 
-    def follow(self, names: set[str], listener: Callable[[str], None]) -> dict[str, Namespace]:
+    def follow(self, names: set[str], listener: Callable[[str], None]) -> None:
         """Make these the only ones that the listener hears of."""
         for name in names - self._open.keys():
             self._open[name] = Namespace(self._client, name)
@@ -162,7 +163,28 @@ class Namespaces:
             (namespace.listeners.add if name in names else namespace.listeners.discard)(listener)
             if not namespace.listeners:
                 self._open.pop(name).close()
-        return {name: self._open[name] for name in names}
+
+    def add_to(
+        self, facts: Facts, ring: Ring, pods: set[Pod], listener: Callable[[str], None]
+    ) -> Facts | None:
+        """Add these Pods and their workloads, or return None while they are being listed."""
+        names = {pod.namespace for pod in pods} | set(map(_namespace_of, ring.workloads))
+        self.follow(names, listener)
+        if not all(self._open[name].answered for name in names):
+            return None
+        states = {pod.uid: it for pod in pods if (it := self._open[pod.namespace].pod(pod.uid))}
+        owners = filter(None, {*ring.workloads, *(each.workload for each in states.values())})
+        found = {o: self._open[_namespace_of(o)].workload(o, carried=ring.carried) for o in owners}
+        return replace(
+            facts,
+            pods=states,
+            watched_namespaces=frozenset(name for name in names if self._open[name].watched),
+            workloads={name: workload for name, workload in found.items() if workload},
+        )
+
+
+def _namespace_of(workload: str) -> str:
+    return workload.partition("/")[0]
 
 
 def _index(index: dict[str, dict[str, Any]], group: str, key: str, value: object) -> None:

@@ -362,7 +362,7 @@ def test_a_process_that_ran_before_the_view_is_shown_nothing_and_ended_first():
     world.scale(1, wait=False)
     while not (world.pods and (stranger := world.pods[0].process)):
         world.run(0.1)
-    stranger.seen, stranger.synced_at = ((), "no view"), 0
+    stranger.ran_before_the_view()
     world.settle()
     assert (stranger.exited, world.evictions) == (True, 1)
 
@@ -387,6 +387,18 @@ def test_a_named_member_that_reads_before_it_leads_comes_back_after_a_crash(back
     world.pods[0].process.exit()
     world.settle()
     assert world.restarts == 1
+
+
+@pytest.mark.parametrize("syncs_first", [False, True])
+def test_a_refused_member_that_lists_again_is_not_taken_for_its_successor(syncs_first):
+    world = World(in_pods=False, syncs_first=syncs_first).start(1)
+    [first] = world.pods
+    world.scale(2, wait=False)
+    while not world.refused:
+        world.run(0.1)
+    first.process.list_again()
+    world.settle()
+    assert first.exits == 1
 
 
 def test_named_members_with_long_back_offs_do_not_restart_each_other_for_ever():
@@ -445,6 +457,7 @@ def test_any_series_of_faults_ends_with_every_range_worked(seed):
         lambda: world.edit_view(
             definition(f"{world.now}", division=chance.choice("ab"), elects=world.habits.elects)
         ),
+        lambda: on_a_process(lambda pod: pod.process.list_again()),
         thaw,
     ]
     for _ in range(12):

@@ -37,6 +37,14 @@ async def test_its_members_keep_their_ranges_and_go_on(stage, direct, proxy_name
     assert sum("handover: live" in each["message"] for each in log_lines(stage.replicas[0])) == 1
 
 
+async def test_the_ring_of_a_view_that_was_removed_is_no_fault(stage, direct, proxy_namespace):
+    await direct.create_namespace(proxy_namespace)
+    await direct.create(objects.leases(direct, proxy_namespace).path, STORED["lease"])
+    stage.view = None
+    await stage.start(work=False)
+    assert await stage.check() == []
+
+
 @pytest.mark.parametrize(
     ("view", "changes", "ended"),
     [

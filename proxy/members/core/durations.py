@@ -13,8 +13,8 @@ TIMEOUT = 15
 """How long a silent member keeps its share, if neither the view nor its Lease says."""
 QUESTIONS_A_TIMEOUT = 3
 """A member with no Lease shows that it lives by opening again a watch that the proxy has ended."""
-HUNG_UP = 2
-"""A process with no Lease and no kubelet has exited, if it has had no watch for this long."""
+HUNG_UP = 3
+"""A process outside a Pod has stopped, if it has neither watched nor asked for this long."""
 SILENT_GRACE = 1
 """The grace period of a silent member's Pod. It would not use a longer one."""
 

@@ -1,5 +1,7 @@
 """Who is there: the changes of phase that members, and not the planner, bring about."""
 
+from itertools import product
+
 from msgspec.structs import replace
 
 from proxy.members.core import durations
@@ -32,16 +34,10 @@ def _may_join(draft: Draft, sighting: Sighting) -> bool:
 
 
 def follow_members(draft: Draft) -> None:
-    for key in list(draft.members):
-        for rule in (
-            _follow_pod,
-            _follow_process,
-            _follow_requests,
-            _follow_eviction,
-            _follow_life,
-        ):
-            if key in draft.members:
-                rule(draft, key)
+    rules = _follow_pod, _follow_process, _follow_requests, _follow_eviction, _follow_silence
+    for key, rule in product(list(draft.members), rules):
+        if key in draft.members:
+            rule(draft, key)
 
 
 def end(draft: Draft, key: str, ending: Ending, cause: Cause) -> None:
@@ -85,10 +81,7 @@ def _follow_process(draft: Draft, key: str) -> None:
     holder = signs.latest.holder if signs.latest else ""
     replaced = holder != member.holder and same_lease(holder, member.holder)
     refused = member.ending is Ending.REFUSE
-    # Where no kubelet reports the exit, the end of all its watches must do.
-    hung_up = refused and not pod and member.has_watched and not (signs.watches or signs.blind_for)
-    hung_up = hung_up and draft.lasted("hung up", key, member.epoch) >= durations.HUNG_UP
-    if not (restarted or replaced or hung_up):
+    if not (restarted or replaced):
         return
     fresh = Member(member.name, member.pod, member.definition, draft.ring.serial)
     exits = draft.members[key].exits
@@ -135,54 +128,62 @@ def _follow_eviction(draft: Draft, key: str) -> None:
         _wait_again(draft, key)
 
 
-def _follow_life(draft: Draft, key: str) -> None:
-    member, signs, ring = draft.members[key], draft.signs(key), draft.ring
-    in_phase, timeout = draft.in_phase(key), ring.timeout(member)
-    copies = [copy for copy in draft.facts.copies if copy.member == member.name]
-    # Silence counts only while this replica could have heard. A Pod that only polls is not asked.
+def _follow_silence(draft: Draft, key: str) -> None:
+    member, signs = draft.members[key], draft.signs(key)
+    # Silence counts only while this replica could have heard.
     known_for = draft.lasted("known", key, member.epoch, member.active, member.exits)
-    quiet = min(known_for, signs.quiet, *(copy.age for copy in copies if member.active))
-    is_asked = ring.elects(member) or member.has_watched
-    silent = quiet >= timeout and (is_asked or draft.terminating(member))
-    refused = member.ending is Ending.REFUSE
-    released = bool(copies) and not any(copy.held or copy.age > known_for for copy in copies)
+    copies = [copy for copy in draft.facts.copies if member.active and copy.member == member.name]
+    quiet = min(known_for, signs.quiet, *(copy.age for copy in copies))
+    # A Pod that neither elects nor watches has no way to show life, and is left to its kubelet.
+    is_asked = draft.ring.elects(member) or member.has_watched or not draft.pod(member)
+    silent = quiet >= draft.ring.timeout(member) and (is_asked or draft.terminating(member))
+    if member.active:
+        released = bool(copies) and not any(copy.held or copy.age > known_for for copy in copies)
+        _follow_active(draft, key, silent=silent, released=released)
+    else:
+        _follow_idle(draft, key, silent=silent)
 
-    if not member.active:
-        unwatched = draft.pod(member) is None and not signs.watches
-        doomed = member.stranger or member.ending is Ending.EVICT or draft.terminating(member)
-        gone = member.phase is Phase.GONE and not (member.stranger or refused)
-        left = (
-            gone and unwatched and draft.lasted("hung up", key, member.epoch) >= durations.HUNG_UP
-        )
-        if (
-            left
-            or (unwatched and not gone and quiet >= timeout)
-            or (silent and draft.terminating(member))
-        ):
-            del draft.members[key]
-        elif member.phase is Phase.GONE and signs.heard < in_phase and not doomed:
-            _wait_again(draft, key)
-    elif member.stranger:
-        if in_phase >= timeout:
+
+def _follow_active(draft: Draft, key: str, *, silent: bool, released: bool) -> None:
+    member, in_phase = draft.members[key], draft.in_phase(key)
+    refused, terminating = member.ending is Ending.REFUSE, draft.terminating(member)
+    # Some controllers release a Lease that they have lost, and then ask for it again.
+    for_good = not member.has_watched if refused else terminating or not draft.pod(member)
+    if member.stranger:
+        if in_phase >= draft.ring.timeout(member):
             draft.change(key, phase=Phase.GONE)
-    elif silent and draft.restarting(member) and not (refused or draft.terminating(member)):
+    elif silent and draft.restarting(member) and not refused:
         _wait_again(draft, key)
     elif silent:
-        draft.change(key, phase=Phase.GONE, cause=Cause.SILENT)
-        if member.evictable and not draft.terminating(member):
-            draft.change(key, ending=Ending.EVICT)
-    elif released and _is_leaving_for_good(draft, member):
+        ending = Ending.EVICT if member.evictable and not terminating else member.ending
+        draft.change(key, phase=Phase.GONE, cause=Cause.SILENT, ending=ending)
+    elif (released and for_good) or (refused and member.has_watched and _has_hung_up(draft, key)):
         draft.change(key, phase=Phase.GONE)
-    elif refused and in_phase - signs.heard > member.lease_seconds:
+    elif refused and in_phase - draft.signs(key).heard > member.lease_seconds:
         # It asks on after its Lease has run out. Keeping it idle would help no one.
         draft.change(key, phase=Phase.WORKING, ending=None, cause=None, stays=True)
 
 
-def _is_leaving_for_good(draft: Draft, member: Member) -> bool:
-    """Some controllers release a Lease that they have lost, and then ask for it again."""
-    if member.ending is Ending.REFUSE:
-        return not member.has_watched
-    return member.phase is Phase.LEAVING or draft.pod(member) is None
+def _follow_idle(draft: Draft, key: str, *, silent: bool) -> None:
+    member, in_phase = draft.members[key], draft.in_phase(key)
+    gone, terminating = member.phase is Phase.GONE, draft.terminating(member)
+    # One that waits, or was told to restart, is expected to ask again.
+    expected = not gone or member.stranger or member.ending is Ending.REFUSE
+    unwatched = not (draft.pod(member) or draft.signs(key).watches)
+    left = unwatched and (silent if expected else _has_hung_up(draft, key))
+    doomed = member.stranger or member.ending is Ending.EVICT or terminating
+    if left or (silent and terminating):
+        del draft.members[key]
+    elif gone and draft.signs(key).heard < in_phase and not doomed:
+        _wait_again(draft, key)
+
+
+def _has_hung_up(draft: Draft, key: str) -> bool:
+    """Where no kubelet reports an exit, this frees the share. It proves no new process."""
+    member, signs = draft.members[key], draft.signs(key)
+    if draft.pod(member) or signs.watches or signs.blind_for:
+        return False
+    return min(draft.lasted("hung up", key, member.epoch), signs.quiet) >= durations.HUNG_UP
 
 
 def _wait_again(draft: Draft, key: str) -> None:

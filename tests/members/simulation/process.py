@@ -32,6 +32,7 @@ class Process:
         self._next_ask = self._next_read = world.now
         self._ask_until = self._read_until = 0
         self._copy_seen = None, 0
+        self._resumes = False
         self._watch = None
         self._hangs_since = None
         self._connection = None
@@ -57,6 +58,11 @@ class Process:
             self.leads or self.habits.syncs_first
         ):
             self._read()
+
+    def list_again(self):
+        """As after a 410."""
+        self._close_watch()
+        self._resumes = False
 
     def exit(self, *, silently=False):
         self.exited = True
@@ -100,10 +106,10 @@ class Process:
         replica, who = self._connect(anew=True)
         # The cache goes on serving watches while the API server is away.
         reachable = who and (self.seen or self.world.api_up)
-        if member := reachable and replica.lets_read(who, resumes=bool(self.seen)):
+        if member := reachable and replica.lets_read(who, resumes=self._resumes):
             shown = member.share, member.definition
             assert self.seen in (None, shown), f"the share of {who.name} changed while it ran"
-            self.seen, self._read_until = shown, 0
+            self.seen, self._read_until, self._resumes = shown, 0, True
             self.synced_at = min(self.synced_at, now + self.habits.sync_seconds)
             (counts := replica.witness.watches_of(who.key))["pods"] += 1
             self._watch = replica, who, member.epoch, counts
@@ -120,6 +126,9 @@ class Process:
                 self._close_watch()
         elif not replica.alive or replica.cuts(who, epoch):
             self._close_watch()
+
+    def ran_before_the_view(self):
+        self.seen, self.synced_at, self._resumes = ((), "no view"), 0, True
 
     def _close_watch(self):
         if self._watch:
