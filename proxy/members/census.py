@@ -38,10 +38,7 @@ class Census:
         with ExitStack() as held:
             if for_a_cut and not self._feeds(types):
                 # The first cut is made before anyone has read anything.
-                rules = (
-                    view.rule_for(rule.pattern) for rule in view.rules if "*" not in rule.pattern
-                )
-                types = {*types, *(r.pattern for r in rules if r.shard_by not in (None, UNSHARDED))}
+                types = {*types, *_named_by(view)}
                 with suppress(TimeoutError):
                     async with asyncio.timeout(durations.LOAD_TO_COUNT):
                         await asyncio.gather(*(self._load(name, held) for name in types))
@@ -102,6 +99,12 @@ class Weights:
 
         if self._view and (not self._counting or self._counting.done()):
             self._counting = shared_task(count(self._view))
+
+
+def _named_by(view: View) -> set[str]:
+    """A Pod's own view could name types that the Pod may not read, and so names none."""
+    rules = (view.rule_for(rule.pattern) for rule in view.rules if "*" not in rule.pattern)
+    return {r.pattern for r in rules if r.shard_by not in (None, UNSHARDED) and not view.carried}
 
 
 async def _count(view: View, feed: Feed, weights: Counter[int]) -> None:
