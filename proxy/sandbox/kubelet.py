@@ -4,11 +4,9 @@ A Pod's container is a coroutine, which SIGTERM cancels. The Pods come from the 
 """
 
 import asyncio
-import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 from proxy.kube.status import ApiError
@@ -127,19 +125,6 @@ class Kubelet:
         status = {"phase": phase, "conditions": conditions, "containerStatuses": containers}
         with suppress(ApiError):
             await self._admin.patch(f"{self._path}/pods/{pod.name}/status", {"status": status})
-
-
-async def run_process(
-    command: Sequence[str | Path], log: Path, environment: Mapping[str, str] = {}
-) -> None:
-    """A container that is a real process."""
-    process = Process(command, log, environment={**os.environ, **environment})
-    process.start()
-    try:
-        while process.running:
-            await asyncio.sleep(0.05)
-    finally:
-        await asyncio.to_thread(process.terminate)
 
 
 def workload_controllers(cluster: Cluster, more: str = "") -> Process:
