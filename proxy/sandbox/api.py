@@ -37,6 +37,7 @@ class Api:
     ) -> None:
         self.url = url
         tls = ssl.create_default_context(cafile=ca_file)
+        tls.set_ecdh_curve("X25519")  # As Go offers. OpenSSL may start with a far dearer one.
         if certificate:
             tls.load_cert_chain(certificate.certificate, certificate.key)
         self.session = aiohttp.ClientSession(
