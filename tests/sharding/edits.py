@@ -13,9 +13,11 @@ async def outcome(client, collection, since):
     """Resume a watch. Return the code of the error that ends it, or None if it delivers."""
     watch = await client.follow(collection.path, since)
     written = await collection.create(objects.unique("later"), {"colour": "blue"})
-    await watch.until(lambda: watch.error or version(written) in watch.versions)
+    await watch.until(lambda: watch.error or watch.ended or version(written) in watch.versions)
     await collection.delete(written["metadata"]["name"])
     await watch.close()
+    if not (watch.error or version(written) in watch.versions):  # As a client does on a plain end.
+        return await outcome(client, collection, since)
     return watch.error and watch.error["code"]
 
 
