@@ -94,14 +94,14 @@ async def _forwarding(rig: Rig) -> Round:
                 senders[side].append((connection, path_of(pod)))
             for side in sides:  # The first requests open the connections to the API server.
                 await take_turn(senders[side], patch=load == "PATCH", count=3)
-            meter = Meter(*(process for process, _ in sides.values()))
+            cpu = dict.fromkeys(sides, 0.0)
             for _, side in itertools.product(range(rig.scaled(turns)), sides):
+                meter = Meter(sides[side][0])
                 seconds[side] += await take_turn(senders[side], patch=load == "PATCH")
-            for side, (process, _) in sides.items():
-                if side != "direct":
-                    figures[f"{side}, {load}"] = 1e6 * meter[process] / len(seconds[side])
-                if load == "GET":
-                    figures[side] = 1000 * median(seconds[side])
+                cpu[side] += meter.total
+            figures |= {f"{side}, {load}": 1e6 * cpu[side] / len(seconds[side]) for side in sides}
+            if load == "GET":
+                figures |= {side: 1000 * median(seconds[side]) for side in sides}
     return figures
 
 
