@@ -128,4 +128,5 @@ def test_no_range_is_lost_while_new_pods_cannot_start(replicas, start_jobs, team
     start = team.tally()
     team.settle(replicas)
     pause, cost = ledger.pause(start.time), team.tally() - start
-    figure("  and once Pods start again", pause, 6, f"{cost.restarts} restarted")
+    figure("  and once Pods start again", pause, 6, f"{cost.evictions} evicted")
+    assert cost.restarts == 0
