@@ -13,6 +13,7 @@ from proxy.upstream.kubeconfig import find_context
 from tests.support import objects
 from tests.support.client import PREFERS_PROTOBUF, Client
 from tests.support.commands import log_lines
+from tests.support.forked import fork_instead
 from tests.support.scripted import ScriptedServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -130,6 +131,7 @@ def start_replica(cluster, stack, proxy_namespace):
         config = str({"apiVersion": "shardwatch/v1"} | sections)
         options = {"kubeconfig": kubeconfig, "server": server, "namespace": proxy_namespace}
         replica = await asyncio.to_thread(Replica, cluster, *flags, config=config, **options)
+        fork_instead(replica.process)
         stack.callback(check_log, replica)
         stack.push(replica)
         await asyncio.to_thread(replica.process.start)

@@ -41,6 +41,15 @@ def answers(port: int, path: str, *, ca_file: Path | None = None, token: str = "
     return False
 
 
+def _launch(
+    command: list[str], log: Path, environment: Mapping[str, str] | None
+) -> subprocess.Popen[bytes]:
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
+        )
+
+
 class Process:
     def __init__(
         self,
@@ -52,6 +61,7 @@ class Process:
     ) -> None:
         self.command = [str(part) for part in command]
         self.log = log
+        self.launch = _launch
         self._ready = ready
         self._environment = environment
         self._child: subprocess.Popen[bytes] | None = None
@@ -68,14 +78,7 @@ class Process:
 
     def start(self) -> None:
         """Start the process, or start it again, and wait until it is ready."""
-        with self.log.open("ab") as output:
-            self._child = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=self._environment,
-            )
+        self._child = self.launch(self.command, self.log, self._environment)
         deadline = time.monotonic() + _START_SECONDS
         while not self._ready():
             if not self.running or time.monotonic() > deadline:
@@ -92,7 +95,7 @@ class Process:
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(_STOP_SECONDS)
         self.kill()
-        return self._child.returncode
+        return self._child.poll()
 
     def kill(self) -> None:
         if self._child:
