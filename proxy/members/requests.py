@@ -131,22 +131,20 @@ class MemberRequests:
 
     async def _pass_on_election(self, call: Call, seat: Seat, who: Applicant) -> web.StreamResponse:
         info, response = call.info, await self.leases.pass_on(call, seat)
-        unlisted = (
-            info.resource == LEASES
-            and info.name
-            and not seat.original_of(info.namespace, info.name)
-        )
         loop = self.rings.find(seat.view.name)
-        if unlisted and loop and seat.view.leases and response.status == 200:
-            member = loop.ring.members.get(who.key)
-            if not (member and member.holder):
-                listed = ", ".join(sorted(map("/".join, seat.view.leases)))
-                hint = (
-                    f"uses the Lease {info.namespace}/{info.name}, and not {listed}; if it elects "
-                    "with that, list it under the view's `leases`"
-                )
-                if loop.witness.note_hint(who, hint, time.monotonic(), asks=False):
-                    logs.warning(f"a member {hint}", view=loop.name, member=who.name)
+        if not (loop and info.resource == LEASES and info.name and response.status == 200):
+            return response
+        member = loop.ring.members.get(who.key)
+        if seat.original_of(info.namespace, info.name):
+            loop.witness.note_look_at_lease(who, time.monotonic())
+        elif seat.view.leases and not (member and member.holder):
+            listed = ", ".join(sorted(map("/".join, seat.view.leases)))
+            hint = (
+                f"uses the Lease {info.namespace}/{info.name}, and not {listed}; if it elects "
+                "with that, list it under the view's `leases`"
+            )
+            if loop.witness.note_hint(who, hint, time.monotonic(), asks=False):
+                logs.warning(f"a member {hint}", view=loop.name, member=who.name)
         return response
 
     async def _write(

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.members.simulation.kinds import KINDS, every_kind, freeze
+from tests.members.simulation.process import Habits
 from tests.members.simulation.world import World, definition
 
 # Members that fail
@@ -200,6 +201,17 @@ def test_a_refused_member_that_lists_again_is_not_taken_for_its_successor(syncs_
     first.process.list_again()
     world.settle()
     assert first.exits == 1
+
+
+def test_the_successor_of_one_that_did_not_exit_is_refused_afresh():
+    world = World(in_pods=False, syncs_first=True, exits=False).start(1)
+    [first] = world.pods
+    world.habits = Habits(syncs_first=True)
+    world.scale(2, wait=False)
+    world.run(60)
+    assert "does not exit without its Lease" in world.explanation
+    first.process.exit()
+    world.settle()
 
 
 def test_named_members_with_long_back_offs_do_not_restart_each_other_for_ever():

@@ -93,7 +93,7 @@ def _follow_process(draft: Draft, key: str) -> None:
         return
     if ended or restarted:
         _wait_again(draft, key)
-    draft.change(key, epoch=fresh.epoch, holder=holder if replaced else "")
+    draft.change(key, epoch=fresh.epoch, holder=holder if replaced else "", stays=False)
 
 
 def _follow_requests(draft: Draft, key: str) -> None:

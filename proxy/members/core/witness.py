@@ -76,6 +76,13 @@ class Witness:
                 )
             seen.heard_at = now
 
+    def note_look_at_lease(self, who: Applicant, now: float) -> None:
+        """Outside a Pod, this is all that is heard while a new process outwaits the old Lease."""
+        member = self.ring.members.get(who.key)
+        works = member and member.phase is Phase.WORKING
+        if works and not who.pod and (seen := self._note(who, now)):
+            seen.heard_at = now
+
     def note_hint(self, who: Applicant, hint: str, now: float, *, asks: bool) -> bool:
         """Return whether it is news. One that `asks` for its Lease in vain still lives."""
         known = who.key in self._seen or who.key in self.ring.members

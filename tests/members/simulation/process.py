@@ -81,6 +81,8 @@ class Process:
             self._ask_until = now + durations.HOLD_LEASE
         replica, who = self._connect()
         free = world.api_up and self._may_take_copy()
+        if who and world.api_up:
+            replica.witness.note_look_at_lease(who, now)
         if who and free and replica.lets_lead(who, self.identity, LEASE):
             world.copies[who.name] = self.identity, now
             self.renewed_at = now
