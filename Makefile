@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Many tests mostly wait for Leases, so there are more workers than a small machine has cores.
 # GOGC trades the API servers' memory for CPU.
-PYTEST := GOGC=400 $(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder --ignore=tests/e2e
+PYTEST := GOGC=400 $(BIN)/pytest --numprocesses=6 --dist=loadfile --no-loadscope-reorder --ignore=tests/e2e
 # The tests start hundreds of proxies, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
