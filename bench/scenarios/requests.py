@@ -75,7 +75,8 @@ async def take_turn(
 
 
 async def _forwarding(rig: Rig) -> Round:
-    cluster, dialer, figures: dict[str, float] = rig.cluster, Dialer(rig.cluster), {}
+    cluster, dialer = rig.cluster, Dialer(rig.cluster)
+    figures: dict[str, float] = {}
     [token] = await rig.pod_tokens(1)
     with ExitStack() as stack:
         replica = stack.enter_context(Replica(cluster))
