@@ -93,12 +93,15 @@ async def _report_members(experiment: "members_demo.Experiment") -> None:
         print(f"{stage.replicas:<10}{' '.join(pods).rstrip()}", flush=True)
     changes, twice = len(experiment.orders.signatures), len(experiment.orders.signed_twice)
     vanished = sum(len(each.vanished) for each in experiment.processes)
+    shared = len(experiment.shared)
     print(
-        f"\nEach change was handled by exactly one Pod: {'no' if twice else 'yes'} "
-        f"({changes} changes, {twice} by two)\n"
+        f"\nEach object always had at most one owner: {'no' if shared else 'yes'} "
+        f"({shared} held by two members at once)\n"
+        f"Each change was handled exactly once: {'no' if twice else 'yes'} "
+        f"({changes} changes, {twice} repeated)\n"
         f"No Pod was told that a live object is gone: {'no' if vanished else 'yes'}"
     )
-    if twice or vanished:
+    if shared or twice or vanished:
         raise SetupError("an object did not have exactly one owner")
 
 

@@ -40,6 +40,8 @@ class Experiment:
     def __init__(self, cluster: Cluster, replica: Replica, admin: Api) -> None:
         self.orders = Orders(admin, "shop", ORDERS)
         self.processes: list[Controller] = []
+        self.shared: set[tuple[str, str]] = set()
+        """The objects that two working Pods held at the same moment."""
         self._cluster, self._replica, self._admin = cluster, replica, admin
         self._stack = AsyncExitStack()
 
@@ -61,13 +63,15 @@ class Experiment:
             async with asyncio.timeout(_SECONDS):
                 await self._admin.patch(f"{_DEPLOYMENTS}/{NAME}", {"spec": {"replicas": size}})
                 while not self._is_divided_among(size):
-                    await asyncio.sleep(0.1)
+                    await asyncio.sleep(0.02)
                 signed = await self.orders.next_round()
             yield Stage(size, signed)
 
     def _is_divided_among(self, size: int) -> bool:
-        held = [len(each.cache) for each in self.processes if each.working]
-        return (len(held), sum(held)) == (size, ORDERS)
+        caches = [each.cache for each in self.processes if each.working]
+        holders = Counter(key for cache in caches for key in cache)
+        self.shared |= {key for key, count in holders.items() if count > 1}
+        return (len(caches), holders.total()) == (size, ORDERS)
 
     async def _run(self, pod: RunningPod) -> None:
         async with Api(self._replica.url, self._cluster.ca_file, pod.token) as api:

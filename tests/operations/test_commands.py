@@ -155,17 +155,20 @@ async def test_the_demo_shows_its_counts_and_leaves_no_process(cluster, stack):
         assert "exactly once: yes (0 missing, 0 duplicated or unexpected)" in printed
         assert "by the API server's metrics: 1\n" in printed
         assert "at most one owner: yes (0 held by two members at once)" in printed
-        assert " changes, 0 missed, 0 repeated)" in printed
+        assert " changes, 0 repeated)" in printed
+        assert "told that a live object is gone: yes" in printed
         lines = [line.strip() for line in printed.splitlines()]
-        a, b, c = next(line for line in lines if line.startswith("a is killed")).split()[3:]
-        assert (a, int(b) + int(c)) == ("-", 60)
+        counts = [int(line.split()[1]) for line in lines if line.startswith("?shard=")]
+        assert len(counts) == 3 and counts[0] > counts[1] >= counts[2]
+        rows = (line.split() for line in lines if line[:2] in ("1 ", "3 ", "2 "))
+        assert [row[2::2] for row in rows] == [["24"], ["8"] * 3, ["12"] * 2]
         export = next(line for line in lines if line.startswith("export"))
-        for ending, expected in ("get pods", "storefront-0"), ("order-7", "belongs to the member"):
+        for ending, expected in ("get pods", "storefront-0"), ("shop-7", "belongs to the member"):
             command = next(line for line in lines if line.endswith(ending))
             tried = await run("sh", "-c", f"{export}; {command}", env={"HOME": cluster.directory})
             assert expected in tried.ok
     finally:
         demo.send_signal(signal.SIGINT)
         code = await demo.wait()
-    assert (code, len(children)) == (0, 3)
+    assert (code, len(children)) == (0, 4)
     assert not any(child.is_running() for child in children)
