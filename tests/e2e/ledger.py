@@ -64,8 +64,9 @@ class Ledger:
         self._api.wait(self._delete_all())
         until(lambda: not self._living)
         jobs = {name: job for each in self._jobs.values() for name, job in each.items()}
-        assert {name: job.pods for name, job in jobs.items() if len(job.pods) != 1} == {}
-        assert self._stripped == set()
+        inexact = {name: job.pods for name, job in jobs.items() if len(job.pods) != 1}
+        assert inexact == {}, inexact
+        assert self._stripped == set(), self._stripped
         say(f"{len(jobs)} Jobs got one Pod each")
 
     def _of(self, tenant):
