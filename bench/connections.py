@@ -137,6 +137,8 @@ class _Http2(Connection):
         self._h2 = H2Connection(H2Configuration(header_encoding="ascii"))
         self._h2.initiate_connection()
         self._h2.update_settings(dict(_GO_SETTINGS.items()))
+        # h2 raises its limit only between reads, and one read can bring both the ACK and a frame.
+        self._h2.max_inbound_frame_size = _GO_SETTINGS[SettingCodes.MAX_FRAME_SIZE]
         self._h2.increment_flow_control_window(_GO_CONNECTION_WINDOW)
 
     def _request(self, method: str, target: str, headers: dict[str, str], body: bytes) -> bytes:
