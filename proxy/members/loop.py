@@ -179,8 +179,6 @@ class RingLoop:
         self.state, effects = step(State(ring, self.state.since), known, now)
         if known.planner not in (None, self._services.replica):
             return
-        if not (ring.in_use or ring.carried or known.planner) and self._is_given_up():
-            effects.append(facts.DeleteRing())
         after = self.state.ring
         if after is not ring or not self.stored.intact:
             if (after.members or record) and not await self.stored.store_ring(after, record):
@@ -190,11 +188,6 @@ class RingLoop:
         self._actions.forget(known.obstacles)
         for effect in effects:
             self._carry_out(effect, record)
-
-    def _is_given_up(self) -> bool:
-        """A view that has lost its members is at fault, unless it has been edited or removed."""
-        filed, view = self.filed, self._services.config.views.get(self.name)
-        return not (view and filed and filed.digest == self.ring.definition and not view.shards)
 
     def _carry_out(self, effect: facts.Effect, record: Metadata | None) -> None:
         match effect:
@@ -207,7 +200,7 @@ class RingLoop:
             case facts.ForgetReplica(name):
                 self._actions.start(effect, partial(self.stored.delete_heartbeat, name))
             case facts.DeleteRing() if record:
-                self._actions.start(effect, partial(self.stored.delete_ring, record))
+                self._actions.start(effect, partial(self._services.records.delete, record))
             case facts.CountObjects():
                 self.weights.count_now(self._to_step.set)
 
@@ -222,8 +215,10 @@ class RingLoop:
         current = ring.definitions.get(ring.definition)
         self.weights.follow(view_of(current) if current and seen else None, types)
         pods = {m.pod for m in ring.members.values() if m.pod} | {s.pod for s in seen if s.pod}
+        filed, views_in_file = self.filed, self._services.config.views
         known = facts.Facts(
             replicas=replicas,
+            filed=filed.digest if filed and not views_in_file[self.name].shards else "",
             copies=self._copies.current(now),
             weights=self.weights.points,
             weights_age=now - self.weights.counted_at,

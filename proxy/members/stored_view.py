@@ -63,10 +63,6 @@ class StoredView:
         expected = self._records.get(name)
         return await self._records.store(name, expected, labels=labels, annotations=annotations)
 
-    async def delete_ring(self, expected: Metadata | None) -> None:
-        if expected:
-            await self._records.delete(expected)
-
     async def delete_heartbeat(self, replica: str) -> None:
         if record := self._records.get(stored.heartbeat_name(self._view, replica)):
             await self._records.delete(record)

@@ -159,6 +159,18 @@ def test_removing_the_view_ends_its_members_and_leaves_nothing():
     assert not any(dict(world.records).values())
 
 
+@pytest.mark.parametrize("edited", [definition("second"), None], ids=["edited", "removed"])
+def test_a_view_that_has_lost_its_members_is_reported_until_its_file_changes(edited):
+    world = World().start(2)
+    world.scale(0, wait=False)
+    world.run(60)
+    assert "no member is running" in world.explanation
+    assert world.ring.serial
+    world.edit_view(edited)
+    world.run(2)
+    assert not any(dict(world.records).values())
+
+
 def test_a_process_that_ran_before_the_view_is_shown_nothing_and_ended_first():
     world = World(elects=False)
     world.scale(1, wait=False)

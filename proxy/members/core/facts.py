@@ -97,6 +97,8 @@ class Facts:
     """The cluster as one replica sees it at one moment."""
 
     replicas: Mapping[str, Replica]
+    filed: str = ""
+    """The digest of the view in this replica's own file, if that expects members."""
     pods: Mapping[str, PodState] = field(default_factory=dict)
     """By UID."""
     watched_namespaces: frozenset[str] = frozenset()

@@ -97,5 +97,7 @@ def _tidy(draft: Draft) -> None:
         needless = replica.age > longest and not any(draft.signs(k).blind_for for k in blinded)
         if not replica.living and (needless or not ring.members):
             draft.effects.append(ForgetReplica(name))
-    if not ring.members and (not ring.definition or (ring.carried and not ring.workloads)):
+    # A view in the file that has lost its members is at fault, unless it has been edited since.
+    expected = not ring.carried and (facts.planner or facts.filed == ring.definition)
+    if not (ring.members or (ring.definition and (ring.workloads or expected))):
         draft.effects.append(DeleteRing())

@@ -119,6 +119,7 @@ class Replica:
             replicas={
                 n: facts.Replica(h, world.now - at) for n, (h, at) in self._heartbeats.items()
             },
+            filed=self.filed[0] if self.filed else "",
             weights=world.weights,
             weights_age=world.now - self._counted_at,
             obstacles=self._obstacles,
