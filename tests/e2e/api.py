@@ -43,15 +43,17 @@ class Api:
         for each in ended:
             each.result()
 
+    async def ask_once(self, method, path, body=None):
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        headers = CIMultiDict({"Content-Type": f"application/{kind}"})
+        data = body and orjson.dumps(body)
+        return await document_from(self._client.send(method, path, headers, data, as_proxy=True))
+
     async def ask(self, method, path, body=None, *, done=()):
         """Ask until the API server answers. `done` are the codes of a repeated success."""
-        headers = CIMultiDict({"Content-Type": "application/json"})
         while True:
             try:
-                data = body and orjson.dumps(body)
-                return await document_from(
-                    self._client.send(method, path, headers, data, as_proxy=True)
-                )
+                return await self.ask_once(method, path, body)
             except ApiError as error:
                 if error.code in done:
                     return None

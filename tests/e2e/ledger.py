@@ -1,12 +1,16 @@
 """A steady stream of Jobs, and what became of each by the API server's own watch.
 
 No Pod here is ever scheduled, so each Job must get exactly one, which keeps its finalizer for as
-long as the Job exists. A second worker makes another, and one that takes a live Job for deleted
+long as the Job runs. A second worker makes another, and one that takes a live Job for deleted
 strips the finalizer.
+
+An old Job is suspended, and is deleted once its member has removed the Pod. Else the cluster's own
+Job controller would let the Pod go, and a member that had yet to hear of it would replace the Pod.
 """
 
 import asyncio
 import itertools
+import re
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
@@ -20,21 +24,30 @@ PERIOD = 3
 _KEPT = 3
 """A namespace's newest Jobs. Its first stays too, and so meets every handover."""
 _GOLDEN = 0.618
+_LOST_ANSWER = re.compile(r"Error creating: .*(EOF|connection reset by peer)$")
 
 
 @dataclass
 class _Job:
     sent: float
     answered: float = 0
+    ended: bool = False
     deleted: bool = False
     pods: set = field(default_factory=set)
+    living: set = field(default_factory=set)
+    stripped: set = field(default_factory=set)
+    lost_answers: int = 0
+
+    @property
+    def exact(self):
+        """The controller removes a Pod that it has made twice."""
+        return len(self.stripped) <= len(self.pods) - 1 <= self.lost_answers
 
 
 class Ledger:
     def __init__(self, api, tenants):
         self._api, self._run = api, unique("run")
         self._jobs = defaultdict(dict)
-        self._living, self._stripped = set(), set()
         self._stopping = False
         api.follow("/api/v1/pods", f"ledger={self._run}", self._note)
         self._streams = [
@@ -55,25 +68,43 @@ class Ledger:
     def pause(self, since):
         """The longest that a Job waited for its Pod. Work may have stopped a little earlier."""
         self.all_work()
-        jobs = [job for tenant in self._tenants for job in self._of(tenant)]
+        jobs = self._all().values()
         return max(job.answered - max(job.sent, since) for job in jobs if job.answered > since)
+
+    def count_lost_answers(self):
+        """A create may be carried out while its answer dies with a server.
+
+        The controller then sends it again, with or without a proxy, and says so in an Event.
+        """
+
+        def every_second_pod_follows_a_lost_answer():
+            failures = self._api.ask("GET", "/api/v1/events?fieldSelector=reason=FailedCreate")
+            events, jobs = self._api.wait(failures)["items"], self._all()
+            lost = [e["involvedObject"]["name"] for e in events if _LOST_ANSWER.match(e["message"])]
+            for name in jobs.keys() & lost:
+                jobs[name].lost_answers = lost.count(name)
+            return all(job.exact for job in jobs.values() if job.pods)
+
+        until(every_second_pod_follows_a_lost_answer, 60)
 
     def close(self):
         self._stopping = True
         until(lambda: all(each.done() for each in self._streams))
         self._api.wait(self._delete_all())
-        until(lambda: not self._living)
-        jobs = {name: job for each in self._jobs.values() for name, job in each.items()}
-        inexact = {name: job.pods for name, job in jobs.items() if len(job.pods) != 1}
+        jobs = self._all()
+        until(lambda: not any(job.living for job in jobs.values()))
+        inexact = {name: job for name, job in jobs.items() if not job.exact}
         assert inexact == {}, inexact
-        assert self._stripped == set(), self._stripped
-        say(f"{len(jobs)} Jobs got one Pod each")
+        say(f"{len(jobs)} Jobs got {sum(len(job.pods) for job in jobs.values())} Pods")
+
+    def _all(self):
+        return {name: job for each in self._tenants for name, job in list(self._jobs[each].items())}
 
     def _of(self, tenant):
         return list(self._jobs[tenant].values())
 
     async def _stream(self, tenant, offset):
-        begun, recent = time.monotonic() + offset, deque()
+        begun, recent, suspended = time.monotonic() + offset, deque(), deque()
         for number in itertools.count():
             await asyncio.sleep((begun - time.monotonic()) % PERIOD)
             if self._stopping:
@@ -85,7 +116,13 @@ class Ledger:
                 await asyncio.sleep(0.1)
             recent += [name] * bool(number)
             if len(recent) > _KEPT:
-                await self._delete(tenant, recent.popleft())
+                suspended.append(oldest := recent.popleft())
+                self._jobs[tenant][oldest].ended = True
+                await self._api.ask(
+                    "PATCH", f"{_jobs(tenant)}/{oldest}", {"spec": {"suspend": True}}
+                )
+            while suspended and not self._jobs[tenant][suspended[0]].living:
+                await self._delete(tenant, suspended.popleft())
 
     async def _delete_all(self):
         for tenant, jobs in self._jobs.items():
@@ -93,7 +130,8 @@ class Ledger:
                 await self._delete(tenant, name)
 
     async def _delete(self, tenant, name):
-        self._jobs[tenant][name].deleted = True
+        job = self._jobs[tenant][name]
+        job.ended = job.deleted = True
         path = f"{_jobs(tenant)}/{name}?propagationPolicy=Background"
         await self._api.ask("DELETE", path, done=[404])
 
@@ -114,9 +152,9 @@ class Ledger:
         job = self._jobs[metadata["namespace"]][metadata["labels"]["job-name"]]
         job.pods.add(metadata["name"])
         job.answered = job.answered or time.monotonic()
-        (self._living.discard if event_type == "DELETED" else self._living.add)(metadata["uid"])
-        if not job.deleted and (event_type == "DELETED" or not metadata.get("finalizers")):
-            self._stripped.add(metadata["name"])
+        (job.living.discard if event_type == "DELETED" else job.living.add)(metadata["name"])
+        if not job.ended and (event_type == "DELETED" or not metadata.get("finalizers")):
+            job.stripped.add(metadata["name"])
 
 
 def _jobs(namespace):

@@ -84,6 +84,7 @@ def test_either_proxy_is_killed(start_jobs, team, release, nodes, figure):
         until(lambda: len(list(release.statuses())) == 2)
         time.sleep(max(0, start.time + LEASE_SECONDS - time.monotonic()))  # Any timer may yet end.
         figure(f"Proxy {number} of 2 killed", ledger.pause(start.time), 2)
+    ledger.count_lost_answers()
     assert team.settle(3) == shares
     assert (team.tally().evictions, team.tally().restarts) == (0, 0)
 
