@@ -11,7 +11,9 @@ SELECTOR = "shardwatch-e2e=true"
 
 _SYSTEM = {"kube-system", "kube-public", "kube-node-lease", "local-path-storage"}
 _WORK = "pods,deployments,statefulsets,daemonsets,jobs,cronjobs"
-_CLUSTER_WIDE = "clusterroles,clusterrolebindings,customresourcedefinitions"
+_CLUSTER_WIDE = (
+    "clusterroles,clusterrolebindings,customresourcedefinitions,validatingwebhookconfigurations"
+)
 
 
 def until(condition, seconds=120, *, pause=0.5):

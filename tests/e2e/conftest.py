@@ -7,6 +7,7 @@ import pytest
 from proxy.sandbox.binaries import control_plane, installed
 from tests.e2e.api import Api
 from tests.e2e.cluster import Kube
+from tests.e2e.journal import Journal
 from tests.e2e.ledger import Ledger
 from tests.e2e.nodes import Nodes
 from tests.e2e.release import Release
@@ -98,6 +99,15 @@ def api(kube):
 def team(kube, api, release, nodes, tmp_path):
     yield (team := Team(kube, api, release, unique("team"), tmp_path))
     team.remove()
+
+
+@pytest.fixture
+def journal(kube, nodes, team):
+    metadata = {"name": "object", "labels": {"worked-on": "yes"}}
+    kind = {"apiVersion": "v1", "kind": "ConfigMap"}
+    kube.apply(*(kind | {"metadata": metadata | {"namespace": each}} for each in TENANTS))
+    yield Journal(nodes, team, TENANTS)
+    kube("delete", "configmaps", "--all-namespaces", "--selector=worked-on", "--timeout=60s")
 
 
 @pytest.fixture

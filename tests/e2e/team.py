@@ -1,12 +1,13 @@
-"""A controller's Deployment, and all that happens to its Pods."""
+"""A controller's workload, and all that happens to its Pods."""
 
 import base64
 import json
 import sys
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from proxy.adopt.manifests import OBSERVER_LABEL
 from proxy.adopt.view import default_view
 from tests.e2e.cluster import OURS, call, say, until
 from tests.e2e.nodes import MOUNT, SHARED, VOLUME
@@ -23,6 +24,9 @@ class Program:
     """Verbs by `resource.group`, in all namespaces."""
     leases: tuple[str, ...] = ()
     """They hold {team}, as may the command. A shared one would be held by the last test's team."""
+    variables: dict[str, str] = field(default_factory=dict)
+    ready_on: int = 0
+    """A port."""
 
 
 JOB_CONTROLLER = Program(
@@ -78,9 +82,20 @@ class Team:
     def __init__(self, kube, api, release, name, directory):
         self._kube, self._release, self._directory = kube, release, directory
         self.name, self.view = name, f"{NAMESPACE}.{name}"
-        self.pods, self.evicted, self.restarts = {}, set(), {}
+        self.kind = "Deployment"
+        self.pods, self.restarts, self._evicted = {}, {}, {}
         self._states, self._shares, self._ring = {}, defaultdict(set), None
-        api.follow(f"/api/v1/namespaces/{NAMESPACE}/pods", f"app={name}", self._note)
+        selector = f"app={name},!{OBSERVER_LABEL}"
+        api.follow(f"/api/v1/namespaces/{NAMESPACE}/pods", selector, self._note)
+
+    @property
+    def evicted(self):
+        return set(self._evicted.values())
+
+    @property
+    def arguments(self):
+        """They name the workload to kubectl and to shardwatch."""
+        return f"{self.kind.lower()}/{self.name}", f"--namespace={NAMESPACE}"
 
     def deploy(self, program, image, replicas, *, injected=True, annotated=True):
         manifests = self._manifests(program, image, replicas)
@@ -100,25 +115,27 @@ class Team:
         for name in list(self.pods):
             log = self._kube("logs", name, f"-n{NAMESPACE}", "--ignore-errors")
             (self._directory / f"{name}.log").write_text(log)
-        self._kube("delete", "deployment", self.name, f"-n{NAMESPACE}", "--ignore-not-found")
+        self._kube("delete", *self.arguments, "--ignore-not-found")
         until(lambda: not self.pods)
-        changed = [name for name, had in self._shares.items() if len(had) > self.restarts[name] + 1]
+        shares = self._shares.items()
+        changed = [name for (name, _), had in shares if len(had) > self.restarts[name] + 1]
         assert changed == [], "a process's share must never change"
 
     def scale(self, replicas):
         say(f"scale to {replicas}")
-        self._kube("scale", "deployment", self.name, f"-n{NAMESPACE}", f"--replicas={replicas}")
+        self._kube("scale", *self.arguments, f"--replicas={replicas}")
 
     def roll(self):
         say("roll out")
-        self._kube("rollout", "restart", "deployment", self.name, f"-n{NAMESPACE}")
-        self._kube("rollout", "status", "deployment", self.name, f"-n{NAMESPACE}", "--timeout=120s")
+        self._kube("rollout", "restart", *self.arguments)
+        self._kube("rollout", "status", *self.arguments, "--timeout=120s")
 
     def tally(self):
-        return Tally(time.monotonic(), len(self.evicted), sum(self.restarts.values()))
+        return Tally(time.monotonic(), len(self._evicted), sum(self.restarts.values()))
 
     def shares(self):
         """The ranges of each working member, if they cover everything."""
+        before = self._uids()
         rings = (ring for status in self._release.statuses() for ring in status.get("rings", ()))
         ring = next((each for each in rings if each["view"] == self.view), {"members": []})
         working = {m["name"]: m["ranges"] for m in ring["members"] if m["phase"] == "working"}
@@ -127,9 +144,11 @@ class Team:
         if summary != self._ring:
             say(f"status: {summary}, unowned {ring.get('unownedRatio')}")
         self._ring = summary
-        for name, ranges in working.items():
-            assert ranges, name
-            self._shares[name].add(json.dumps(ranges))
+        assert all(working.values()), working
+        # A StatefulSet's next Pod has the same name, and may have another share.
+        for name, uid in before & self._uids():
+            if name in working:
+                self._shares[name, uid].add(json.dumps(working[name]))
         return working if ring.get("unownedRatio") == 0 else {}
 
     def settle(self, replicas, seconds=120):
@@ -145,17 +164,20 @@ class Team:
 
         return until(all_pods_are_working_members, seconds, pause=1)
 
+    def _uids(self):
+        return {(name, pod["metadata"]["uid"]) for name, pod in list(self.pods.items())}
+
     def _note(self, event_type, pod):
         name, status = pod["metadata"]["name"], pod["status"]
         [container] = status.get("containerStatuses", [{"restartCount": 0, "state": {}}])
         self.restarts[name] = max(container["restartCount"], self.restarts.get(name, 0))
         if any(c.get("reason") == "EvictionByEvictionAPI" for c in status.get("conditions", ())):
-            self.evicted.add(name)
+            self._evicted[pod["metadata"]["uid"]] = name
         self.pods[name] = pod
         if event_type == "DELETED":
             del self.pods[name]
         flags = {
-            "evicted": name in self.evicted,
+            "evicted": pod["metadata"]["uid"] in self._evicted,
             "terminating": "deletionTimestamp" in pod["metadata"],
             "removed": event_type == "DELETED",
         }
@@ -180,6 +202,7 @@ class Team:
                 common | {"kind": f"{kind}Binding", "roleRef": role, "subjects": [account]},
             ]
         variables = {"PYTHONPATH": f"{SHARED}/site", "JOURNAL": f"{SHARED}/{self.name}"}
+        variables |= program.variables
         container = {
             "name": "controller",
             "image": image,
@@ -188,12 +211,15 @@ class Team:
             "securityContext": {"runAsUser": 0},
             "volumeMounts": [MOUNT],
         }
+        if program.ready_on:
+            probe = {"tcpSocket": {"port": program.ready_on}, "periodSeconds": 1}
+            container["readinessProbe"] = probe
         pod = {"serviceAccountName": self.name, "containers": [container], "volumes": [VOLUME]}
         labels = {"app": self.name}
         spec = {"replicas": replicas, "selector": {"matchLabels": labels}}
         spec["template"] = {"metadata": {"labels": labels}, "spec": pod}
-        deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata}
-        return [*manifests, deployment | {"spec": spec}]
+        workload = {"apiVersion": "apps/v1", "kind": self.kind, "metadata": metadata}
+        return [*manifests, workload | {"spec": spec}]
 
 
 def _rule(resource, verbs):

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.e2e.cluster import say, until
-from tests.e2e.team import JOB_CONTROLLER
+from tests.e2e.team import JOB_CONTROLLER, NAMESPACE
 
 LEASE_SECONDS = 15
 OUTAGE_SECONDS = 20
@@ -49,6 +49,35 @@ def test_a_rollout_evicts_no_one(start_jobs, team, figure):
     figure("A rollout of 4", ledger.pause(start.time), 4)
     cost = team.tally() - start
     assert (cost.evictions, cost.restarts) == (0, 0)
+
+
+def test_a_stateful_set_is_scaled_and_rolled_out(start_jobs, team, figure):
+    team.kind = "StatefulSet"
+    ledger, before = start_jobs(1), 1
+    for replicas in (3, 5, 2):
+        start = team.tally()
+        team.scale(replicas)
+        team.settle(replicas)
+        pause, cost = ledger.pause(start.time), team.tally() - start
+        figure(f"A StatefulSet, {before} to {replicas}", pause, 6, f"{cost.evictions} evicted")
+        before = replicas
+    start = team.tally()
+    team.roll()
+    team.settle(2)
+    figure("A StatefulSet's rollout", ledger.pause(start.time), 4)
+    assert ((team.tally() - start).evictions, team.tally().restarts) == (0, 0)
+
+
+def test_members_restart_while_a_budget_allows_no_eviction(start_jobs, team, kube, figure):
+    ledger = start_jobs(2)
+    budget = "poddisruptionbudget", team.name, f"-n{NAMESPACE}"
+    kube("create", *budget, f"--selector=app={team.name}", "--min-available=100%")
+    start = team.tally()
+    team.scale(3)
+    team.settle(3)
+    pause, cost = ledger.pause(start.time), team.tally() - start
+    figure("2 to 3 under a budget of none", pause, None, f"{cost.restarts} restarted")
+    assert cost.evictions == 0 < cost.restarts
 
 
 @pytest.mark.parametrize(

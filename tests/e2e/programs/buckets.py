@@ -35,6 +35,9 @@ class Controller:
         with Path(os.environ["JOURNAL"]).open("a") as journal:
             journal.write(json.dumps([time.time(), self.me, what, namespace]) + "\n")
 
+    async def run(self, *more):
+        await asyncio.gather(self.inform(), self.work(), *map(self.elect, range(BUCKETS)), *more)
+
     async def inform(self):
         while True:
             with suppress(*TROUBLE):
@@ -99,7 +102,7 @@ class Controller:
             await asyncio.sleep(0.5)
 
 
-async def main():
+async def main(kind):
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
     async with aiohttp.ClientSession(
@@ -109,10 +112,8 @@ async def main():
         timeout=aiohttp.ClientTimeout(total=RENEW_DEADLINE),
         raise_for_status=True,
     ) as api:
-        controller = Controller(api)
-        elections = map(controller.elect, range(BUCKETS))
-        await asyncio.gather(controller.inform(), controller.work(), *elections)
+        await kind(api).run()
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(Controller))
