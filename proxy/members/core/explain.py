@@ -123,7 +123,7 @@ def _remedy(draft: Draft, population: Population) -> str:
     if population.missing and population.counted:
         absent = f"{late} did not join yet" if late else f"{workloads} lacks Pods"
     elif population.changing:
-        absent = f"the rollout of {workloads} is not over"
+        absent = f"{workloads} is still being rolled out or scaled down"
     else:
         absent = "the others are being given new shares" if population.counted else "none has come"
     if population.overdue:
