@@ -3,7 +3,7 @@
 import pytest
 
 from tests.members.simulation.kinds import KINDS, every_kind, freeze
-from tests.members.simulation.process import Habits
+from tests.members.simulation.process import Habits, Process
 from tests.members.simulation.world import World, definition
 
 # Members that fail
@@ -28,6 +28,21 @@ def test_a_pod_that_was_deleted_by_force_keeps_its_share_for_a_leases_duration()
         "leaving"
     ]
     world.settle()
+
+
+def test_a_pod_that_asked_as_it_ended_gets_no_share_once_it_is_forgotten():
+    """A replica that has just started never saw it removed."""
+    world = World().start(3)
+    world.scale(4, wait=False)
+    while len(world.pods) < 4:
+        world.run(0.1)
+    world.scale(3, wait=False)
+    late, replica = world.pods[-1], world.replicas[0]
+    replica.lets_lead(replica.applicant(Process(world, late)), "its identity", 15)
+    late.delete()
+    world.run(3)
+    world.scale(4)
+    assert world.longest_pause <= 6
 
 
 def test_a_container_that_ends_comes_back_to_its_share_without_waiting_for_its_lease():

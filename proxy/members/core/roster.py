@@ -23,12 +23,16 @@ def admit_newcomers(draft: Draft) -> None:
         for key, sighting in heartbeat.sightings.items():
             if not (sighting.epoch or key in draft.members) and _may_join(draft, sighting):
                 member = Member(sighting.name, sighting.pod, sighting.definition, draft.ring.serial)
-                if not draft.terminating(member):
-                    draft.members[key] = member
+                draft.members[key] = member
 
 
 def _may_join(draft: Draft, sighting: Sighting) -> bool:
-    ring = draft.ring
+    ring, facts, pod = draft.ring, draft.facts, sighting.pod
+    # A sighting can outlast its Pod. If the watch only trails, the Pod joins when it shows up.
+    if pod and pod.namespace in facts.watched_namespaces:
+        known = facts.pods.get(pod.uid)
+        if not known or known.terminating:
+            return False
     in_force = ring.carried or sighting.definition == ring.definition
     return in_force and sighting.definition in ring.definitions and len(ring.members) < MAX_MEMBERS
 

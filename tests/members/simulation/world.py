@@ -139,6 +139,8 @@ class World:
         return f"{kind}-{next(self._numbers)}"
 
     def store(self, ring):
+        joined = [m for key, m in (ring or Ring()).members.items() if key not in self.ring.members]
+        assert {m.name for m in joined if m.pod} <= {p.name for p in self.pods}, "a dead Pod joins"
         self.ring = ring or Ring()
         self.records.append(("ring", ring))
 
