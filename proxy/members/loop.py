@@ -123,13 +123,13 @@ class RingLoop:
 
     async def retire(self) -> None:
         """Call this once the loop has stopped, so that no handover waits for this replica."""
-        if self.trusted:
-            self.witness.trusted_until = 0
-            last = self._heartbeat(time.monotonic())
-            sightings = {key: replace(each, watches=()) for key, each in last.sightings.items()}
-            with suppress(ApiError):
-                retired = replace(last, sightings=sightings, retired=True)
-                await self.stored.store_heartbeat(self._services.replica, retired)
+        self.witness.trusted_until = 0
+        last = self._heartbeat(time.monotonic())
+        sightings = {key: replace(each, watches=()) for key, each in last.sightings.items()}
+        retired, done = replace(last, sightings=sightings, retired=True), self.witness.idle
+        with suppress(ApiError):
+            while not done:  # A heartbeat that was on its way may land first.
+                done = await self.stored.store_heartbeat(self._services.replica, retired)
 
     def _tick(self) -> float:
         settling = any(member.free_since for member in self.ring.members.values())

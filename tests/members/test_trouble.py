@@ -34,15 +34,26 @@ async def test_any_replica_serves_any_member_while_the_others_die(stage, metric)
         await undisturbed(stage, shares)
 
 
-async def test_a_replica_that_shuts_down_holds_up_no_handover(stage):
-    await stage.start(replicas=2)
+async def test_a_replica_that_shuts_down_holds_up_no_handover(stage, scripted, direct):
+    """Not even if a heartbeat that was on its way lands just before its last."""
+
+    def is_last(request):
+        return read_heartbeat(json.loads(request.body)["metadata"]["annotations"]).retired
+
+    async def overtake(request):
+        await direct.patch(request.path, {"metadata": {"annotations": {"earlier": "heartbeat"}}})
+
+    await stage.start(replicas=2, server=scripted.url)
+    overtaken = scripted.script(
+        overtake, "/shardwatch-replica-", method="PUT", when=is_last, times=1
+    )
     await stage.deploy(1)
     await stage.divided_among(1)
     stage.service.ports.remove(stage.replicas[1].port)
     assert await asyncio.to_thread(stage.replicas[1].process.terminate) == 0
     heartbeats = await stage.proxy_leases.items(labelSelector="shardwatch.io/heartbeat")
     retired = [read_heartbeat(each["metadata"]["annotations"]).retired for each in heartbeats]
-    assert sorted(retired) == [False, True]
+    assert (sorted(retired), overtaken.hits) == ([False, True], 1)
     await stage.scale(2)
 
 
