@@ -1,7 +1,6 @@
 """A server that runs as a child process, with its output in a file."""
 
 import http.client
-import random
 import socket
 import ssl
 import subprocess
@@ -14,19 +13,19 @@ from proxy.kube.status import SetupError
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
-_BELOW_EPHEMERAL_PORTS = range(10_000, 32_000)
-"""No outgoing connection can take one of these while its server restarts."""
 
-_handed_out: set[int] = set()
+_reservations: list[socket.socket] = []
 
 
 def free_port() -> int:
-    while True:
-        port = random.SystemRandom().choice(_BELOW_EPHEMERAL_PORTS)
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            if port not in _handed_out:
-                _handed_out.add(port)
-                return port
+    """Reserve a port until this process ends, so that no other takes it while its server is down.
+
+    Linux lets a server with SO_REUSEADDR listen beside a socket that is only bound.
+    """
+    _reservations.append(reservation := socket.socket())
+    reservation.bind(("127.0.0.1", 0))
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return int(reservation.getsockname()[1])
 
 
 def answers(port: int, path: str, *, ca_file: Path | None = None, token: str = "") -> bool:
