@@ -107,7 +107,7 @@ async def test_each_kind_of_write_is_judged_by_its_own_range(pair, stage, direct
 
 
 async def test_a_relayed_object_moves_between_members_when_its_label_changes(
-    pair, direct, namespace, needs_new_etcd
+    pair, direct, namespace
 ):
     first, second, value = pair
     secrets = objects.secrets_in(direct, namespace)
