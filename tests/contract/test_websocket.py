@@ -103,6 +103,9 @@ async def test_a_shard_is_filtered_with_its_token_in_a_header_or_a_subprotocol(
         assert [name(event["object"]) for event in await changes(socket, 3)] == names[::2]
         assert route(socket) == expected
     assert in_protocol.protocol == "base64.binary.k8s.io"
+    await eventually(
+        lambda: sum(line.get("path") == things.path for line in log_lines(replica)), equals=2
+    )
     assert token_protocol(token) not in replica.process.log.read_text()
 
 

@@ -82,6 +82,7 @@ async def busy(scripted, start_replica, connect, direct, namespace, fresh_type, 
     await member.watch(fresh_type.path)
     outsider = connect(replica, prefix="/views/m/members/b")
     assert (await outsider.ask(f"{fresh_type.path}/a", method="DELETE")).status == 423
+    await eventually(lambda: any(line.get("status") == 423 for line in log_lines(replica)))
     return replica
 
 

@@ -110,10 +110,13 @@ async def test_three_shards_make_and_remove_exactly_the_right_pods(
     surplus = await surplus_deliveries()
     await change(4, 9, "second", replicas=4)
     await eventually(surplus_deliveries, equals=surplus)
-    creates = [line["path"] for line in log_lines(replica) if line.get("verb") == "create"]
-    of_pods = [path.split("/") for path in creates if path.endswith("/pods")]
-    assert len(of_pods) >= 27
-    for _, _, _, _, shard, _, _, _, namespace, _ in of_pods:
+
+    def creates_of_pods():
+        creates = [line["path"] for line in log_lines(replica) if line.get("verb") == "create"]
+        return [path.split("/") for path in creates if path.endswith("/pods")]
+
+    await eventually(lambda: len(creates_of_pods()) >= 27)
+    for _, _, _, _, shard, _, _, _, namespace, _ in creates_of_pods():
         assert namespace == thirds[int(shard[0])].namespace
 
     leaders[0].kill()
@@ -289,11 +292,11 @@ async def test_the_controller_manager_and_the_scheduler_run_from_the_cache(
         )
 
     await eventually(placements, equals=["", namespace, namespace])
-    reads = {
-        (line["user"], line["verb"], line["route"])
-        for line in log_lines(replica)
-        if line.get("path") == "/api/v1/pods"
-    }
+
+    def reads():
+        lines = (line for line in log_lines(replica) if line.get("path") == "/api/v1/pods")
+        return {(line["user"], line["verb"], line["route"]) for line in lines}
+
     verbs = ["watch"] if streaming else ["list", "watch"]
     users = (f"system:{MANAGER}", "system:kube-scheduler")
-    assert reads == {(user, verb, "cache") for user in users for verb in verbs}
+    await eventually(reads, equals={(user, verb, "cache") for user in users for verb in verbs})

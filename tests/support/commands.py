@@ -70,5 +70,6 @@ def kubectl_for(cluster, kubeconfig):
 
 
 def log_lines(replica):
+    """A request's line is written after its answer, so wait for one that you expect."""
     whole_lines = replica.process.log.read_text().split("\n")[:-1]
     return [json.loads(line) for line in whole_lines]
