@@ -16,7 +16,7 @@ from proxy.certificates import issue
 from proxy.config.model import Config
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, SetupError
-from proxy.sandbox.binaries import control_plane
+from proxy.sandbox.binaries import control_plane, etcd_reports_progress
 from proxy.sandbox.process import Process, answers, free_port
 from proxy.sandbox.rights import Right, chart_rights
 from proxy.upstream.kubeconfig_model import single_context
@@ -173,6 +173,8 @@ class Cluster:
             "--service-cluster-ip-range=10.0.0.0/16",
             # No controller makes default ServiceAccounts here, or takes taints off new Nodes.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            # With this gate and an old etcd, a watch with no RV gets 504 after any unrelated write.
+            *([] if etcd_reports_progress() else ["--feature-gates=WatchList=false"]),
             *flags,
         ]
 

@@ -7,13 +7,14 @@ import pytest
 
 from proxy.kube.media import JSON
 from tests.support.client import STREAMING_LIST, ends_initial_events, metadata_only, version
+from tests.support.objects import unique
 
 
 @pytest.fixture
-async def needs_streaming_lists(needs_new_etcd, direct):
+async def needs_streaming_lists(direct):
     async with await direct.open("/api/v1/namespaces", watch=1, **STREAMING_LIST) as reply:
         if reply.status == 422:
-            pytest.skip("this version of the API server has no streaming lists to compare with")
+            pytest.skip("the API server has no streaming lists to compare with, or its etcd is old")
 
 
 def legacy(things):
@@ -34,16 +35,16 @@ async def test_events_after_a_version(things, both):
     assert resumed.ours.events == resumed.ours.changes, "bookmarks are opt-in"
 
 
-async def test_a_watch_without_a_version_starts_with_a_snapshot(
-    things, both, etcd_reports_progress
-):
+async def test_a_watch_without_a_version_starts_with_a_snapshot(things, both):
     await things.create("b")
     last = await things.create("a")
     for client in (both.direct, both.proxied):
         await client.ask(things.path, resourceVersion=version(last))
-    # On an old etcd the API server fails such a watch if any other type was written since.
-    versions = ("", "0") if etcd_reports_progress else ("0",)
-    pairs = [await both.watches(things.path, watch=1, resourceVersion=rv) for rv in versions]
+    # After a write to another type, the API server's cache of this one is behind etcd.
+    await both.direct.create_namespace(unique("another-type"))
+    pairs = [await both.watches(things.path, watch=1, resourceVersion=rv) for rv in ("", "0")]
+    for pair in pairs:
+        await pair.theirs.count(2)
     await things.touch("b")
     for pair in pairs:
         await pair.ours.count(3)

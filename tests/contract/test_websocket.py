@@ -83,17 +83,13 @@ async def test_a_shard_is_filtered_with_its_token_in_a_header_or_a_subprotocol(
     mode,
     plural,
     expected,
-    etcd_reports_progress,
 ):
     things = objects.Collection(direct, "/api/v1", plural, namespace)
     names = [objects.name_in_shard(f"thing-{n}", n % 2, 2) for n in range(6)]
-    before = await direct.ask(things.path)
     for each in names[:4]:
         await things.create(each)
     token = cluster.tokens["admin"]
     options = {"accept": PROTOBUF if mode == "protobuf" else JSON, **HALF}
-    if not etcd_reports_progress:  # Then the API server refuses to send initial events.
-        options["resourceVersion"] = before.rv
     in_header = await dial(connect(replica), things.path, **options)
     protocols = (token_protocol(token), "base64.binary.k8s.io")
     in_protocol = await dial(connect(replica, ""), things.path, protocols=protocols, **options)
