@@ -20,7 +20,7 @@ from tests.support.objects import unique
 CHART = Path(__file__).parents[2] / "deploy/shardwatch"
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     helm = shutil.which("helm") or installed("helm", "kubernetes-helm") / "helm"
     with Cluster(tmp_path_factory.mktemp("adopt"), users=USERS) as running:
@@ -40,7 +40,7 @@ def cluster(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def replica(cluster):
     """The proxy, and with it the controllers that make Pods."""
     _, token = cluster.service_account("shardwatch", "shardwatch")
@@ -57,8 +57,8 @@ def replica(cluster):
 def install(cluster, direct, stack):
     """Apply an operator's manifests. Its Pods run only if a proxy is given."""
 
-    async def start(program, replica=None, **options):
-        await direct.create_namespace(namespace := unique("operator"))
+    async def start(program, replica=None, *, namespace=None, **options):
+        await direct.create_namespace(namespace := namespace or unique("operator"))
         made = Installed(cluster, direct, namespace, program, replica)
         if replica:
             await stack.enter_async_context(Kubelet(direct, namespace, made.run_container))

@@ -22,13 +22,19 @@ OUTCOMES = {
 }
 
 
-async def test_nine_shapes(install, replica):
+@pytest.fixture
+def start(install, replica):
+    """The operators' own Deployments count when Scales' shares are cut, so no name is random."""
+    return lambda program: install(program, replica, namespace=program.__name__.lower())
+
+
+async def test_nine_shapes(start):
     """They mostly wait for Pods, so they run side by side."""
     async with asyncio.TaskGroup() as tasks:
         for program, expected in OUTCOMES.items():
-            tasks.create_task(has_the_same_outcome(install, replica, program, expected))
-        tasks.create_task(a_cluster_wide_count_is_refused_and_would_be_wrong(install, replica))
-        tasks.create_task(a_root_is_refused_and_would_never_finish(install, replica))
+            tasks.create_task(has_the_same_outcome(start, program, expected))
+        tasks.create_task(a_cluster_wide_count_is_refused_and_would_be_wrong(start))
+        tasks.create_task(a_root_is_refused_and_would_never_finish(start))
 
 
 async def shard(operator, **wishes):
@@ -38,8 +44,8 @@ async def shard(operator, **wishes):
     await eventually(lambda: [bool(each.things) for each in operator.working], equals=[True] * 3)
 
 
-async def has_the_same_outcome(install, replica, program, expected):
-    operator, everywhere = await install(program, replica), [expected] * len(TENANTS)
+async def has_the_same_outcome(start, program, expected):
+    operator, everywhere = await start(program), [expected] * len(TENANTS)
     assert len(await operator.finish_work("unsharded")) == 1
     await eventually(lambda: operator.outcome("unsharded"), equals=everywhere)
 
@@ -51,8 +57,8 @@ async def has_the_same_outcome(install, replica, program, expected):
     assert 423 not in operator.refusals, program
 
 
-async def a_cluster_wide_count_is_refused_and_would_be_wrong(install, replica):
-    operator = await install(shapes.Counts, replica)
+async def a_cluster_wide_count_is_refused_and_would_be_wrong(start):
+    operator = await start(shapes.Counts)
     await operator.finish_work("unsharded")
     await eventually(lambda: operator.outcome("unsharded"), equals=[True] * len(TENANTS))
     with pytest.raises(SetupError, match=r"(?s)own types: tallys.*add --accept cluster-scoped$"):
@@ -63,8 +69,8 @@ async def a_cluster_wide_count_is_refused_and_would_be_wrong(install, replica):
     assert not any(await operator.outcome("unsharded"))
 
 
-async def a_root_is_refused_and_would_never_finish(install, replica):
-    operator = await install(shapes.AppliesElsewhere, replica)
+async def a_root_is_refused_and_would_never_finish(start):
+    operator = await start(shapes.AppliesElsewhere)
     await operator.finish_work("unsharded")
     with pytest.raises(SetupError, match=r"(?s)targetNamespace.*add --accept other-namespaces$"):
         await operator.enable()
