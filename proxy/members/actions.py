@@ -10,11 +10,11 @@ from cachetools import LRUCache
 
 from proxy import logs, metrics
 from proxy.kube.status import ApiError
-from proxy.leases.requests import LeaseRequest, leases_path
+from proxy.leases.requests import Document, LeaseRequest, leases_path
 from proxy.members.core import durations
 from proxy.members.core.explain import CAUSES
 from proxy.members.core.facts import Copy, Evict
-from proxy.members.core.state import MAX_MEMBERS, Cause, Member, Pod
+from proxy.members.core.state import MAX_MEMBERS, Cause, Ending, Member, Pod
 
 RESTARTS = metrics.counter("member_restarts", "Members that were evicted or made to exit.", "view")
 
@@ -101,6 +101,14 @@ class Actions:
     async def _announce(self, member: Member, how: str) -> None:
         """Let whoever describes the Pod tell this from a crash."""
         cause = CAUSES[member.cause or Cause.SHARES]
+        if pod := member.pod:
+            message = f"A member of the view {self._view} must end, as {cause}. shardwatch {how}."
+            event = _restart_event(pod, message, once=member.ending is Ending.EVICT)
+            try:
+                await self._request("POST", f"/api/v1/namespaces/{pod.namespace}/events", event)
+            except ApiError as error:
+                if error.code == 409:  # Another replica has evicted it too, and has said so.
+                    return
         self._restarts.inc()
         logs.info(
             "member must restart",
@@ -109,22 +117,22 @@ class Actions:
             way=member.ending,
             cause=cause,
         )
-        if not (pod := member.pod):
-            return
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        involved = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-        event = {
-            "metadata": {"generateName": f"{pod.name[:200]}."},
-            "involvedObject": {"apiVersion": "v1", "kind": "Pod", **involved},
-            "type": "Normal",
-            "reason": "ShardRestart",
-            "message": f"A member of the view {self._view} must end, as {cause}. shardwatch {how}.",
-            "source": {"component": "shardwatch"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        await self._request("POST", f"/api/v1/namespaces/{pod.namespace}/events", event)
+
+
+def _restart_event(pod: Pod, message: str, *, once: bool) -> Document:
+    prefix, now = f"{pod.name[:200]}.", datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    involved = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+    return {
+        "metadata": {"name": prefix + pod.uid} if once else {"generateName": prefix},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **involved},
+        "type": "Normal",
+        "reason": "ShardRestart",
+        "message": message,
+        "source": {"component": "shardwatch"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
 
 
 def _obstacle(error: ApiError) -> str:
