@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from proxy.kube.status import ApiError
-from proxy.members.actions import RESTARTS, Actions
+from proxy.members.actions import Actions
 from proxy.members.core.facts import Evict
 from proxy.members.core.state import Ending, Member, Pod
+from proxy.metrics import REGISTRY
 from tests.support import objects
 from tests.support.waiting import PATIENCE
 
@@ -28,8 +29,7 @@ async def evict_as_a_new_replica(request, view, member):
 
 
 def restarts(view):
-    [family] = RESTARTS.collect()
-    return next(each.value for each in family.samples if each.labels == {"view": view})
+    return REGISTRY.get_sample_value("shardwatch_member_restarts_total", {"view": view})
 
 
 async def test_a_pod_that_two_replicas_evict_is_reported_once(direct, namespace, member):
