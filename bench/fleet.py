@@ -10,7 +10,7 @@ import yaml
 
 from bench.rig import NAMESPACES, PATIENCE_SECONDS, Rig, namespace_of, running
 from hashring import hash_name
-from proxy.members.report import MemberReport, RingReport
+from proxy.members.ring.report import MemberReport, RingReport
 from proxy.sandbox.kubelet import Kubelet, RunningPod
 from proxy.sandbox.pods import sample_pod
 from proxy.sandbox.process import Process

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from proxy.adopt.reasons import Reason, Refusal
 from proxy.adopt.rights import UPDATES, WRITES
-from proxy.adopt.serving import Purpose
 from proxy.adopt.survey import Survey
+from proxy.kube.services import Purpose
+from proxy.refusals import Reason, Refusal
 
 _EXAMPLES = 3
 _SETTING = re.compile(r"([\w-]*namespaces?[\w-]*)[= ]([-a-z0-9,]+)", re.IGNORECASE)

@@ -15,12 +15,12 @@ from proxy.adopt.edits import Object, has_undo
 from proxy.adopt.election import held_leases, is_running
 from proxy.adopt.installation import Installation, find_installation, target_for
 from proxy.adopt.plan import Change, is_needed, plan
-from proxy.adopt.reasons import Reason, Refusal
 from proxy.adopt.rules import Rules, carried_rules, choose_rules
 from proxy.adopt.survey import Survey, survey
 from proxy.adopt.switch import Switch
 from proxy.adopt.workload import Workload, view_of
 from proxy.kube.status import ApiError, SetupError
+from proxy.refusals import Reason, Refusal
 
 _WIDTH = 100
 

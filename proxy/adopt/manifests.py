@@ -10,13 +10,13 @@ from proxy.adopt.api import RBAC, Api, stub
 from proxy.adopt.edits import Edit, Object, difference, edited, undone, with_undo
 from proxy.adopt.injection import Refused, Skipped, Target, inject
 from proxy.adopt.installation import Installation
-from proxy.adopt.serving import WEBHOOK_KINDS, address_of
 from proxy.adopt.survey import Survey
 from proxy.adopt.workload import Workload, selector_text
 from proxy.config.views import VIEW_ANNOTATION
 from proxy.filters.views import shortened
+from proxy.kube.services import WEBHOOK_KINDS, address_of
 from proxy.kube.status import SetupError
-from proxy.members.pods import ROLE_ANNOTATION
+from proxy.kube.workloads import ROLE_ANNOTATION
 
 MADE_FOR_LABEL = "shardwatch.io/made-for"
 OBSERVER_LABEL = "shardwatch.io/observer-of"

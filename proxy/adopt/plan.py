@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from proxy.adopt.api import Api, title
 from proxy.adopt.edits import Object, difference, edited, for_git, has_undo, undone
 from proxy.adopt.manifests import MADE_FOR_LABEL, made_for
-from proxy.adopt.serving import WEBHOOK_KINDS
 from proxy.adopt.workload import Workload, resumed, selector_text, view_of, with_replicas
+from proxy.kube.services import WEBHOOK_KINDS
 from proxy.kube.status import SetupError
 
 _MADE = ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding", "Deployment")

@@ -8,7 +8,7 @@ from proxy.adopt.workload import Workload
 from proxy.kube.status import SetupError
 from proxy.leases.seat import VIEW_LABEL
 from proxy.members.core.state import Phase
-from proxy.members.stored import HEARTBEAT_LABEL, RING_LABEL, read_ring
+from proxy.members.ring.stored import HEARTBEAT_LABEL, RING_LABEL, read_ring
 
 
 async def working_members(api: Api, workload: Workload, pods: list[V1Pod]) -> int:

@@ -9,8 +9,8 @@ from proxy.adopt.api import Api
 from proxy.adopt.edits import Object, undone
 from proxy.adopt.own_types import OwnType, read_own_types
 from proxy.adopt.rights import Rights, read_rights
-from proxy.adopt.serving import WEBHOOK_KINDS, Port, Purpose, called_by, selected_ports
 from proxy.adopt.workload import Workload, resumed
+from proxy.kube.services import WEBHOOK_KINDS, Port, Purpose, called_by, selected_ports
 from proxy.kube.status import SetupError
 
 

@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from proxy.adopt.reasons import Reason
 from proxy.certificates import read_authorities
 from proxy.cli.enable_options import Namespace, Session, Timeout, WorkloadName
 from proxy.cli.inject import parse_server
 from proxy.cli.options import ContextName, Kubeconfig, examples, flag
 from proxy.kube import kube_yaml
+from proxy.refusals import Reason
 
 if TYPE_CHECKING:
     from proxy.adopt.switch import Switch

@@ -15,13 +15,13 @@ from proxy.kube.media import JSON
 from proxy.kube.record import Record
 from proxy.kube.resource import Resource, api_root, qualified_name
 from proxy.kube.status import ApiError, SetupError
-from proxy.leases.requests import leases_path
-from proxy.members.definition import view_of
-from proxy.members.stored import RING_LABEL, read_ring
+from proxy.members.ring.definition import view_of
+from proxy.members.ring.stored import RING_LABEL, read_ring
 from proxy.observe.ownership import Answer, among_members, among_shards
 from proxy.upstream.client import QUICK_SECONDS, Client, client_for_a_command
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
+from proxy.upstream.records import leases_path
 from proxy.wire.formats import reader_for
 
 _ALL_LEASES = "/apis/coordination.k8s.io/v1/leases"

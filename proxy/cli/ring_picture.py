@@ -8,7 +8,7 @@ from rich.text import Text
 
 from hashring import HashRange, coverage, equal_ranges, intersect
 from proxy.cli.printing import BAR_WIDTH, make_table
-from proxy.members.report import MemberReport, RingReport, Span
+from proxy.members.ring.report import MemberReport, RingReport, Span
 from proxy.observe.faults import percent
 
 Mark = tuple[str, str]

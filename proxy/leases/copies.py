@@ -30,12 +30,13 @@ from proxy.leases.elections import (
 from proxy.leases.gate import MAX_LEASE_SECONDS, Gate, OtherSetLeads
 from proxy.leases.gates import Gates
 from proxy.leases.redirect import path_of, redirected
-from proxy.leases.requests import Document, LeaseRequest, as_caller, document_from
 from proxy.leases.seat import Seat
 from proxy.reasons import Reason
 from proxy.routes.access import authorize
+from proxy.routes.ask import as_caller, dry_run
 from proxy.routes.call import Call, Route
-from proxy.routes.forward import Forwarder, caller_headers, own_request_headers
+from proxy.routes.forward import Forwarder, caller_headers
+from proxy.upstream.client import Request
 from proxy.wire import lease as wire
 
 _MAX_COPIES = 16384
@@ -98,12 +99,12 @@ class Leases:
         lease = None if content_type == wire.JSON_PATCH else wire.read_lease(body, content_type)
         if not lease or (call.info.verb == "patch" and not (lease.holder and lease.seconds)):
             # Only the API server knows what such a patch leaves behind.
-            patched = await self._rehearse(call, body)
+            patched = await dry_run(self._forwarder, call, body)
             lease = wire.lease_facts(patched)
             if content_type == wire.JSON_PATCH:
                 body = wire.with_marks_restored(body, patched, _copy(seat, original))
         elif not await self._is_authorized(call, seat, original):
-            await self._rehearse(call, body)
+            await dry_run(self._forwarder, call, body)
         if lease.holder and lease.seconds > MAX_LEASE_SECONDS:
             raise bad_request(
                 f"the Lease {original} asks for {lease.seconds} s, and the limit is "
@@ -162,7 +163,7 @@ class Leases:
         return response
 
     @contextmanager
-    def _at_gate(self, write: LeaseWrite) -> Iterator[tuple[Gate, LeaseRequest]]:
+    def _at_gate(self, write: LeaseWrite) -> Iterator[tuple[Gate, Request]]:
         """Turn a failure at the gate into an answer that a candidate understands."""
         gate = self._gates.get(write.namespace, write.lease)
         try:
@@ -186,15 +187,6 @@ class Leases:
     async def _send(self, call: Call, body: bytes) -> ClientResponse:
         headers = caller_headers(call, {"Content-Length": None})
         return await self._forwarder.send(call, call.http.method, call.target, headers, body)
-
-    async def _rehearse(self, call: Call, body: bytes) -> Document:
-        """Return the Lease as this write would leave it, or raise the refusal that it would get."""
-        headers = own_request_headers(call)
-        headers["Content-Type"] = _content_type(call)
-        target = f"{call.path}?dryRun=All&{call.raw_query}"
-        return await document_from(
-            self._forwarder.send(call, call.http.method, target, headers, body)
-        )
 
     async def _is_authorized(self, call: Call, seat: Seat, original: str) -> bool:
         """Refuse a caller before it costs the gate a request. False if that is left undecided."""

@@ -18,7 +18,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from proxy.kube.status import ApiError, conflict
-from proxy.leases.requests import Document, LeaseRequest, leases_path
+from proxy.upstream.client import Document, Request
+from proxy.upstream.records import leases_path
 from proxy.waiting import FreshAnswer, Pulse, shared_task
 
 OWNERSHIP_ANNOTATION = "shardwatch.io/ownership"
@@ -107,7 +108,7 @@ class Gate:
         """Who held the gate when it was last seen, unless its time has run out."""
         return self._sighting.holder if self._sighting and not self._sighting.expired else None
 
-    async def take(self, holder: Holder, seconds: int, request: LeaseRequest) -> None:
+    async def take(self, holder: Holder, seconds: int, request: Request) -> None:
         """Return once the gate is this holder's, or raise 409. Its renewal may still be running."""
         now, margin = time.monotonic(), _margin(seconds)
 
@@ -119,9 +120,7 @@ class Gate:
         if not self._is_fresh(holder, seconds, now):
             self._start_renewal(holder, seconds, request)
 
-    async def outlast(
-        self, holder: Holder, seconds: int, request: LeaseRequest, *, sent: float
-    ) -> None:
+    async def outlast(self, holder: Holder, seconds: int, request: Request, *, sent: float) -> None:
         """Return once no other holder can have the gate while a shard's write lasts, or raise 409.
 
         It lasts from when it was sent, but its client counts from the answer, which may be late.
@@ -139,13 +138,13 @@ class Gate:
     def was_last_held_by(self, holder: Holder) -> bool:
         return bool(self._sighting and self._sighting.holder.is_same_set(holder))
 
-    async def look(self, holder: Holder, request: LeaseRequest) -> None:
+    async def look(self, holder: Holder, request: Request) -> None:
         """Make `leader` current enough to judge this holder. All who wait share one read."""
         if not (self.is_held_by(holder) or self._just_saw_rival(holder)):
             await self._looks.get(lambda: self._read(request))
 
     async def _renew_until(
-        self, enough: Callable[[], bool], holder: Holder, seconds: int, request: LeaseRequest
+        self, enough: Callable[[], bool], holder: Holder, seconds: int, request: Request
     ) -> None:
         """Another caller's renewal serves too, but its failure is not this caller's."""
         while not enough():
@@ -158,14 +157,14 @@ class Gate:
                 return renewal.result()
         return None
 
-    def _start_renewal(self, holder: Holder, seconds: int, request: LeaseRequest) -> bool:
+    def _start_renewal(self, holder: Holder, seconds: int, request: Request) -> bool:
         """False if one is running. It goes on if its caller gives up, who may then try again."""
         if holder in self._renewals:
             return False
         self._renewals[holder] = shared_task(self._renew(holder, seconds, request))
         return True
 
-    async def _renew(self, holder: Holder, seconds: int, request: LeaseRequest) -> None:
+    async def _renew(self, holder: Holder, seconds: int, request: Request) -> None:
         began = time.monotonic()
         try:
             for _ in range(_ATTEMPTS):
@@ -198,7 +197,7 @@ class Gate:
         )
         return self.is_held_by_rival(holder) and time.monotonic() < self._last_asked + seconds
 
-    async def _read(self, request: LeaseRequest) -> Document | None:
+    async def _read(self, request: Request) -> Document | None:
         asked = time.monotonic()
         try:
             lease = await request("GET", self._path, None)
@@ -216,7 +215,7 @@ class Gate:
         return lease
 
     async def _write(
-        self, lease: Document | None, holder: Holder, seconds: int, request: LeaseRequest
+        self, lease: Document | None, holder: Holder, seconds: int, request: Request
     ) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         metadata: Document = lease["metadata"] if lease else {"name": self.name}

@@ -7,8 +7,8 @@ from cachetools import LRUCache, TTLCache
 from proxy import logs
 from proxy.kube.status import ApiError, unavailable
 from proxy.leases.gate import HOLDER_PREFIX, Gate, Holder
-from proxy.leases.requests import LeaseRequest
 from proxy.leases.seat import Seat
+from proxy.upstream.client import Request
 
 _MAX_GATES = 4096
 """A pattern lets clients name any number. One that is forgotten is read again."""
@@ -18,7 +18,7 @@ _WARN_SECONDS = 30
 
 
 class Gates:
-    def __init__(self, as_proxy: LeaseRequest) -> None:
+    def __init__(self, as_proxy: Request) -> None:
         """Gates are read as the proxy: a controller often elects and works as different users."""
         self._as_proxy = as_proxy
         self._gates = LRUCache[tuple[str, str], Gate](_MAX_GATES)

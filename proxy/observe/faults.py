@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hashring import coverage
 from proxy.members.core.durations import STUCK
-from proxy.members.report import RingReport, WaitReport
+from proxy.members.ring.report import RingReport, WaitReport
 from proxy.observe.advice.evidence import merge_evidence
 from proxy.observe.advice.objections import harm_done
 from proxy.observe.report import (

@@ -11,7 +11,7 @@ from proxy.config.model import Config
 from proxy.feeds.pool import Pool
 from proxy.filters.shard import Shard
 from proxy.filters.views import View
-from proxy.members.rings import Rings
+from proxy.members.ring.rings import Rings
 from proxy.observe.advice.census import take_census
 from proxy.observe.advice.evidence import HARM_SECONDS, Evidence
 from proxy.observe.advice.recorder import NO_VIEW, Recorder

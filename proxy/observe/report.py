@@ -8,7 +8,7 @@ import msgspec
 from hashring import SPACE, HashRange, coverage, gaps, overlaps
 from proxy.feeds.pool import Pool
 from proxy.kube.media import PROTOBUF
-from proxy.members.report import RingReport
+from proxy.members.ring.report import RingReport
 from proxy.observe.advice.evidence import Evidence
 from proxy.observe.coverage import ShardSets
 from proxy.routes.watches import Watches

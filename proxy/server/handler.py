@@ -19,8 +19,8 @@ from proxy.kube.request import parse_request
 from proxy.kube.status import ApiError, bad_request, too_many_requests, unavailable
 from proxy.leases.redirect import renamed_read
 from proxy.leases.seat import Seat
-from proxy.members.identity import Placer, Role
-from proxy.members.requests import MemberRequests
+from proxy.members.serving.placing import Placer, Role
+from proxy.members.serving.requests import MemberRequests
 from proxy.reasons import Reason
 from proxy.routes.call import Call, Route, status_response
 from proxy.routes.forward import Forwarder

@@ -7,14 +7,12 @@ from proxy.auth.reviews import Reviewer
 from proxy.feeds.pool import Pool
 from proxy.leases.copies import Leases
 from proxy.leases.gates import Gates
-from proxy.leases.records import Records
-from proxy.leases.requests import as_proxy
-from proxy.members.census import Census
-from proxy.members.fence import Locator
-from proxy.members.identity import Placer
-from proxy.members.pods import Profiles
-from proxy.members.requests import MemberRequests
-from proxy.members.rings import Rings
+from proxy.members.ring.census import Census
+from proxy.members.ring.rings import Rings
+from proxy.members.serving.fence import Locator
+from proxy.members.serving.placing import Placer
+from proxy.members.serving.profiles import Profiles
+from proxy.members.serving.requests import MemberRequests
 from proxy.observe.health import Health
 from proxy.observe.observer import Observer
 from proxy.routes.forward import Forwarder
@@ -25,6 +23,7 @@ from proxy.server.handler import Handler
 from proxy.server.options import Options
 from proxy.upstream.client import Client
 from proxy.upstream.discovery import Discovery
+from proxy.upstream.records import Records
 from proxy.views.definitions import Definitions
 from proxy.views.reads import ViewReads
 from proxy.views.shards import FixedShards
@@ -60,7 +59,7 @@ def assemble(
     reviewer = Reviewer(own)
     pool = Pool(own.credentials, discovery, config, keeps_twins=options.protobuf)
     stack.push_async_callback(pool.close)
-    records, gates = Records(own, options.namespace), Gates(as_proxy(own))
+    records, gates = Records(own, options.namespace), Gates(own.request)
     leases = Leases(forwarder, reviewer, gates)
     observer = Observer(pool, discovery, own, config=config, leaders=leases.leaders)
     watches = Watches(config, observer.watching)

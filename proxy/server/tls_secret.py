@@ -11,13 +11,10 @@ from dataclasses import dataclass
 
 import msgspec
 from cryptography.hazmat.primitives.serialization import Encoding
-from multidict import CIMultiDict
 
 from proxy import logs
 from proxy.certificates import issue
-from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, SetupError
-from proxy.leases.requests import document_from
 from proxy.upstream.client import Client
 
 _REREAD_SECONDS = 60
@@ -80,7 +77,7 @@ class TlsSecret:
         # Unlike a POST, an apply can be granted for one name. It conflicts with another manager's.
         target = f"{self._path}?fieldManager=shardwatch-{secrets.token_hex(4)}"
         try:
-            await self._patch(target, "application/apply-patch+yaml", secret)
+            await self._client.request("PATCH", target, secret, "application/apply-patch+yaml")
             logs.info("stored the TLS certificate", secret=self._settings.name)
         except ApiError as error:
             if error.code != 409:
@@ -92,16 +89,9 @@ class TlsSecret:
         for namespace, name in self._settings.config_maps if authority else ():
             path = f"/api/v1/namespaces/{namespace}/configmaps/{name}"
             try:
-                await self._patch(path, "application/merge-patch+json", patch)
+                await self._client.request("PATCH", path, patch, "application/merge-patch+json")
             except ApiError as error:
                 logs.warning("cannot publish the CA", configMap=f"{namespace}/{name}", error=error)
-
-    async def _patch(self, target: str, content_type: str, patch: object) -> None:
-        headers = {"Accept": JSON, "Content-Type": content_type, "User-Agent": "shardwatch"}
-        body = msgspec.json.encode(patch)
-        await document_from(
-            self._client.send("PATCH", target, CIMultiDict(headers), body, as_proxy=True)
-        )
 
 
 def _new_keys(hosts: Sequence[str]) -> _Keys:

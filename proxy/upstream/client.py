@@ -1,7 +1,7 @@
 """HTTP to the API server: under the proxy's identity, or carrying a caller's."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -9,7 +9,6 @@ from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
-import orjson
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -20,6 +19,9 @@ from proxy.upstream.credentials import Credentials
 
 T = TypeVar("T")
 Parameters = Mapping[str, str | int]
+Document = dict[str, Any]
+Request = Callable[[str, str, Document | None], Awaitable[Document]]
+"""Sends a method, a target and a body. Returns the reply's object, or raises ApiError."""
 
 QUICK_SECONDS = 10
 """For requests that the API server answers at once unless something is wrong."""
@@ -125,21 +127,10 @@ class Client:
 
     @asynccontextmanager
     async def open(
-        self, path: str, parameters: Parameters, *, accept: str = JSON, post: object = None
+        self, path: str, parameters: Parameters, *, accept: str = JSON
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Ask as the proxy. Anything but success raises ApiError.
-
-        It does not wait for a slow credential plugin: a caller may be waiting for this answer,
-        and without it that caller's request is still relayed under its own token.
-        """
-        headers = CIMultiDict({"Accept": accept, "Content-Type": JSON, "User-Agent": "shardwatch"})
-        method, body = ("POST", orjson.dumps(post)) if post else ("GET", None)
-        target = f"{quote(path)}?{urlencode(parameters)}"
-        send = partial(self.send, as_proxy=True, waits_for_plugin=False)
-        reply = await send(method, target, headers, body)
-        if reply.status == 401:  # The credentials have just been read again.
-            reply.close()
-            reply = await send(method, target, headers, body)
+        """Stream the reply to a GET in the proxy's name. Anything but success raises ApiError."""
+        reply = await self._send_own("GET", f"{quote(path)}?{urlencode(parameters)}", accept=accept)
         with breaks_as_unreachable():
             async with reply:
                 if reply.status >= 300:
@@ -147,13 +138,49 @@ class Client:
                 yield reply
 
     async def fetch(self, path: str, reply_type: type[T], *, post: object = None) -> T:
-        with breaks_as_unreachable():
-            async with asyncio.timeout(QUICK_SECONDS), self.open(path, {}, post=post) as reply:
-                body = await reply.read()
-        try:
-            return msgspec.json.decode(body, type=reply_type)
-        except msgspec.DecodeError as problem:
-            raise Unreachable(problem) from problem
+        """Ask in the proxy's name, and decode only the fields that `reply_type` has."""
+        sending = self._send_own("POST" if post else "GET", quote(path), post)
+        return await read_json(sending, reply_type)
+
+    async def request(
+        self, method: str, target: str, body: object = None, content_type: str = JSON
+    ) -> Document:
+        """Send any request in the proxy's name, and return the whole object that it answers."""
+        return await read_json(self._send_own(method, target, body, content_type), Document)
+
+    async def _send_own(
+        self,
+        method: str,
+        target: str,
+        body: object = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+    ) -> aiohttp.ClientResponse:
+        """Does not wait for a slow credential plugin, since a caller may be waiting for the answer.
+
+        If the answer fails, that caller's request is still relayed under the caller's own token.
+        """
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "shardwatch"}
+        data = None if body is None else msgspec.json.encode(body)
+        send = partial(self.send, method, target, CIMultiDict(headers), data, as_proxy=True)
+        reply = await send(waits_for_plugin=False)
+        if reply.status == 401:  # The credentials have just been read again.
+            reply.close()
+            reply = await send(waits_for_plugin=False)
+        return reply
+
+
+async def read_json(sending: Awaitable[aiohttp.ClientResponse], reply_type: type[T]) -> T:
+    """Wait for a short reply and decode it. Anything but success raises ApiError."""
+    with breaks_as_unreachable():
+        async with asyncio.timeout(QUICK_SECONDS), await sending as reply:
+            if reply.status >= 300:
+                raise await failure(reply)
+            body = await reply.read()
+    try:
+        return msgspec.json.decode(body, type=reply_type)
+    except msgspec.DecodeError as problem:
+        raise Unreachable(problem) from problem
 
 
 @asynccontextmanager

@@ -28,9 +28,9 @@ from proxy.config.model import Config
 from proxy.config.views import MAX_USERS
 from proxy.filters.views import BUILT_IN_VIEWS, View
 from proxy.kube.status import ApiError, unavailable
-from proxy.leases.records import Records
 from proxy.upstream.memo import Memo
 from proxy.upstream.mirror import Metadata
+from proxy.upstream.records import Records
 from proxy.views.epochs import NAME_PREFIX, Denied, Epoch, ViewLease
 from proxy.views.users import KnownUsers
 from proxy.waiting import wait_until_set

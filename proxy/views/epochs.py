@@ -9,8 +9,8 @@ from prometheus_client import Gauge
 
 from proxy import logs, metrics
 from proxy.kube.status import ApiError, unavailable
-from proxy.leases.records import Records
 from proxy.upstream.mirror import Metadata
+from proxy.upstream.records import Records
 
 NAME_PREFIX = "shardwatch-view-"
 _DEFINES_LABEL = "shardwatch.io/defines"

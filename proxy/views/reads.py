@@ -19,11 +19,11 @@ from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, expired, unavailable
 from proxy.leases.gates import Gates
 from proxy.leases.redirect import not_older_than
-from proxy.leases.requests import document_from
 from proxy.leases.seat import Seat
 from proxy.routes.access import Access
+from proxy.routes.ask import as_caller
 from proxy.routes.call import Call, Route
-from proxy.routes.forward import Forwarder, own_request_headers
+from proxy.routes.forward import Forwarder
 from proxy.routes.read import Read
 from proxy.routes.reads import Reads
 from proxy.routes.supervision import SupervisedWatch, Supervisor
@@ -184,9 +184,9 @@ class ViewReads:
         call, read = this.call, this.read
         selectors = {name: call.query.get(name) for name in ("labelSelector", "fieldSelector")}
         target = f"{read.resource.path(read.selection.namespace)}?limit=1&{urlencode(selectors)}"
-        headers = own_request_headers(call, _METADATA_ONLY)
+        request = as_caller(self._forwarder, call, accept=_METADATA_ONLY)
         try:
-            listed = await document_from(self._forwarder.send(call, "GET", target, headers))
+            listed = await request("GET", target, None)
         except ApiError as error:
             if error.code == 403 and access.authorized:
                 # It may only watch. The Lease's RV serves wherever one etcd holds both.

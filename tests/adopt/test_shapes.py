@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from proxy.adopt.reasons import Reason
 from proxy.kube.status import SetupError
+from proxy.refusals import Reason
 from tests.adopt import shapes
 from tests.adopt.installed import TENANTS
 from tests.support.waiting import eventually

@@ -6,10 +6,10 @@ import re
 import pytest
 import yaml
 
-from proxy.adopt.reasons import Reason
 from proxy.adopt.rules import read_view_file
 from proxy.adopt.workload import Workload, view_of
 from proxy.kube.status import SetupError
+from proxy.refusals import Reason
 from tests.adopt import shapes
 from tests.adopt.installed import LABELS
 from tests.adopt.operator import Operator

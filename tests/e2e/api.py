@@ -10,8 +10,7 @@ import orjson
 from multidict import CIMultiDict
 
 from proxy.kube.status import ApiError
-from proxy.leases.requests import document_from
-from proxy.upstream.client import Client
+from proxy.upstream.client import Client, read_json
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.kubeconfig import find_context
 
@@ -47,7 +46,7 @@ class Api:
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = CIMultiDict({"Content-Type": f"application/{kind}"})
         data = body and orjson.dumps(body)
-        return await document_from(self._client.send(method, path, headers, data, as_proxy=True))
+        return await read_json(self._client.send(method, path, headers, data, as_proxy=True), dict)
 
     async def ask(self, method, path, body=None, *, done=()):
         """Ask until the API server answers. `done` are the codes of a repeated success."""

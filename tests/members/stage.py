@@ -5,7 +5,7 @@ import itertools
 import json
 
 from proxy.members.core.state import Phase, Ring
-from proxy.members.stored import read_ring, ring_name
+from proxy.members.ring.stored import read_ring, ring_name
 from proxy.sandbox.controller import Controller, Election, Elector
 from proxy.sandbox.kubelet import Kubelet
 from proxy.sandbox.orders import Orders

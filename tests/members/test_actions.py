@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from proxy.kube.status import ApiError
-from proxy.members.actions import Actions
 from proxy.members.core.facts import Evict
 from proxy.members.core.state import Ending, Member, Pod
+from proxy.members.ring.actions import Actions
 from proxy.metrics import REGISTRY
 from tests.support import objects
 from tests.support.waiting import PATIENCE

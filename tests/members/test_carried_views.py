@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from proxy.members.rings import MAX_CARRIED_IN_A_NAMESPACE
+from proxy.members.ring.rings import MAX_CARRIED_IN_A_NAMESPACE
 from tests.members.stage import ORDERS
 from tests.support.waiting import eventually
 

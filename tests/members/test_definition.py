@@ -1,5 +1,5 @@
 from proxy.config.load import load_config
-from proxy.members.definition import define
+from proxy.members.ring.definition import define
 
 FILE = """
 apiVersion: shardwatch/v1

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from proxy.filters.views import MemberSettings
-from proxy.members.stored import read_heartbeat
+from proxy.members.ring.stored import read_heartbeat
 from proxy.sandbox.controller import Controller, Elector
 from tests.members import informers as informing
 from tests.support.commands import start, stop

@@ -7,9 +7,9 @@ import pytest
 
 from proxy.filters.paused import DEFAULT_PAUSE_RULES
 from proxy.filters.views import BUILT_IN_VIEWS
-from proxy.members.definition import define
-from proxy.members.migration import migrated
-from proxy.members.stored import RING_ANNOTATION, decode, encode
+from proxy.members.ring.definition import define
+from proxy.members.ring.migration import migrated
+from proxy.members.ring.stored import RING_ANNOTATION, decode, encode
 from proxy.sandbox.orders import Orders
 from tests.support import objects
 from tests.support.commands import log_lines

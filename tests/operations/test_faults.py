@@ -12,7 +12,7 @@ from prometheus_client import generate_latest
 
 from hashring import coverage, equal_ranges, gaps
 from proxy.members.core.durations import STUCK
-from proxy.members.report import MemberReport, RingReport, Span, WaitReport
+from proxy.members.ring.report import MemberReport, RingReport, Span, WaitReport
 from proxy.observe.advice.evidence import Evidence, TypeEvidence
 from proxy.observe.faults import find_faults
 from proxy.observe.gauges import sharding_metrics

@@ -10,7 +10,7 @@ import yaml
 
 import proxy.server.app  # noqa: F401 - Each module registers its counters as it is imported.
 from proxy import metrics
-from proxy.adopt import reasons
+from proxy import refusals as reasons
 from proxy.cli.main import app
 from proxy.config.document import Value
 from proxy.config.load import load_config

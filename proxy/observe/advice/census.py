@@ -6,11 +6,11 @@ from typing import Any
 
 import orjson
 
-from proxy.adopt.serving import Purpose, selected_ports
 from proxy.feeds.pool import Pool
 from proxy.filters.filter import Filter
 from proxy.filters.shard import ShardTerm
 from proxy.kube.record import Record
+from proxy.kube.services import Purpose, selected_ports
 from proxy.kube.status import ApiError
 from proxy.observe.advice.evidence import UNKNOWN, Census, Evidence
 from proxy.observe.advice.memory import Account, TypeMemory, ViewMemory, digest

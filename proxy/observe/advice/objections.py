@@ -5,8 +5,8 @@ from enum import StrEnum
 
 import msgspec
 
-from proxy.adopt.reasons import Reason
 from proxy.observe.advice.evidence import LEASES, UNKNOWN, WHOLE, Evidence, TypeEvidence
+from proxy.refusals import Reason
 
 _MANY_TYPES, _MANY_CLUSTER_TYPES = 30, 12
 _LEAST_HEAVY_KEY = 15

@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from proxy.kube.status import ApiError, unavailable
-from proxy.leases.requests import as_proxy, leases_path
 from proxy.upstream.client import QUICK_SECONDS, Client
 from proxy.upstream.mirror import Metadata, Mirror, Object
 from proxy.waiting import Pulse
 
 _ECHO_SECONDS = 1
 """A watch that has not brought a write back by then is replaced."""
+
+
+def leases_path(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
 
 
 class Records:
@@ -24,7 +27,7 @@ class Records:
         """Beats at each change."""
         self.listeners: list[Callable[[Metadata, bool], None]] = []
         """Each gets every new state of a record, and whether it was the last."""
-        self._request = as_proxy(client)
+        self._request = client.request
         self._path = leases_path(namespace)
 
     def get(self, name: str) -> Metadata | None:

@@ -10,11 +10,12 @@ from cachetools import LRUCache
 
 from proxy import logs, metrics
 from proxy.kube.status import ApiError
-from proxy.leases.requests import Document, LeaseRequest, leases_path
 from proxy.members.core import durations
 from proxy.members.core.explain import CAUSES
 from proxy.members.core.facts import Copy, Evict
 from proxy.members.core.state import MAX_MEMBERS, Cause, Ending, Member, Pod
+from proxy.upstream.client import Document, Request
+from proxy.upstream.records import leases_path
 
 RESTARTS = metrics.counter("member_restarts", "Members that were evicted or made to exit.", "view")
 
@@ -22,7 +23,7 @@ _LONGEST_OBSTACLE = 300
 
 
 class Actions:
-    def __init__(self, request: LeaseRequest, view_name: str, done: Callable[[], None]) -> None:
+    def __init__(self, request: Request, view_name: str, done: Callable[[], None]) -> None:
         self.obstacles: dict[str, str] = {}
         """By a Pod's UID, the answer to the last eviction, until it is stored in the ring."""
         self._request, self._view, self._done = request, view_name, done

@@ -15,8 +15,8 @@ from proxy.members.core.state import (
     Share,
     key_of,
 )
-from proxy.members.definition import Defined
-from proxy.members.stored import RING_ANNOTATION, decode
+from proxy.members.ring.definition import Defined
+from proxy.members.ring.stored import RING_ANNOTATION, decode
 
 OLD_COORDINATOR = "release-0-2"
 """A heartbeat in this name delays handovers until that replica has stopped admitting writes."""

@@ -12,13 +12,14 @@ from proxy.auth.identity import User
 from proxy.config.views import VIEW_ANNOTATION, carried_view_name, parse_carried_view
 from proxy.filters.views import View
 from proxy.kube.status import ApiError, SetupError, bad_request, unauthorized, unavailable
+from proxy.kube.workloads import ROLE_ANNOTATION
 from proxy.members.core.state import Pod
+from proxy.members.ring.workloads import is_observer, workload_of
 from proxy.upstream.client import Client
 from proxy.upstream.memo import Memo
 from proxy.upstream.mirror import Metadata, Object
 from proxy.waiting import VITAL
 
-ROLE_ANNOTATION = "shardwatch.io/role"
 ACCOUNT_PREFIX = "system:serviceaccount:"
 
 _POD_NAME = "authentication.kubernetes.io/pod-name"
@@ -89,24 +90,6 @@ def _profile(metadata: Metadata) -> Profile:
         view = parse_carried_view(text, name, metadata.namespace)
     pod = Pod(metadata.namespace, metadata.name, metadata.uid, workload)
     return Profile(pod, is_observer(metadata), view)
-
-
-def is_observer(pod: Metadata) -> bool:
-    of_a_job = pod.controller is not None and pod.controller.kind == "Job"
-    return of_a_job or pod.annotations.get(ROLE_ANNOTATION) == "observer"
-
-
-def workload_of(pod: Metadata) -> str:
-    owner = pod.controller
-    return workload_name(owner.kind, owner.name, pod) if owner else ""
-
-
-def workload_name(kind: str, name: str, labelled: Metadata) -> str:
-    """A Deployment names each ReplicaSet after itself and a hash, which is also a label."""
-    hashes = (value for key, value in labelled.labels.items() if key.endswith("pod-template-hash"))
-    if kind == "ReplicaSet" and (stem := name.removesuffix(f"-{next(hashes, '')}")) != name:
-        kind, name = "Deployment", stem
-    return f"{labelled.namespace}/{kind}/{name}"
 
 
 def pod_of(user: User) -> Pod | None:

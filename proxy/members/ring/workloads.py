@@ -11,11 +11,11 @@ from cachetools import LRUCache
 
 from proxy import logs
 from proxy.config.views import VIEW_ANNOTATION
+from proxy.kube.workloads import ROLE_ANNOTATION, workload_behind
 from proxy.members.core.facts import Facts, PodState, Workload
 from proxy.members.core.state import Pod, Ring
-from proxy.members.pods import is_observer, workload_name, workload_of
 from proxy.upstream.client import Client
-from proxy.upstream.mirror import Mirror, Object
+from proxy.upstream.mirror import Metadata, Mirror, Object
 
 _REVISION = "deployment.kubernetes.io/revision"
 _DESIRED = "deployment.kubernetes.io/desired-replicas"
@@ -129,7 +129,7 @@ class Namespace:
 
     def _noting(self, kind: str) -> Callable[[_Set | None, bool], None]:
         def note(changed: _Set | None, deleted: bool) -> None:
-            name = workload_name(kind, changed.metadata.name, changed.metadata) if changed else ""
+            name = _workload_name(kind, changed.metadata.name, changed.metadata) if changed else ""
             if changed:
                 _index(self._sets_of, name, changed.metadata.name, None if deleted else changed)
             self._tell(name)
@@ -181,6 +181,21 @@ class Namespaces:
             watched_namespaces=frozenset(name for name in names if self._open[name].watched),
             workloads={name: workload for name, workload in found.items() if workload},
         )
+
+
+def is_observer(pod: Metadata) -> bool:
+    of_a_job = pod.controller is not None and pod.controller.kind == "Job"
+    return of_a_job or pod.annotations.get(ROLE_ANNOTATION) == "observer"
+
+
+def workload_of(pod: Metadata) -> str:
+    """NAMESPACE/KIND/NAME, or nothing for a Pod that no controller owns."""
+    owner = pod.controller
+    return _workload_name(owner.kind, owner.name, pod) if owner else ""
+
+
+def _workload_name(kind: str, name: str, labelled: Metadata) -> str:
+    return "/".join((labelled.namespace, *workload_behind(kind, name, labelled.labels)))
 
 
 def _namespace_of(workload: str) -> str:

@@ -22,10 +22,10 @@ from proxy.leases.seat import Seat
 from proxy.members.core import admission, durations
 from proxy.members.core.state import MAX_MEMBERS, Member
 from proxy.members.core.witness import Applicant
-from proxy.members.fence import FENCED_WRITES, Locator, Locked, fencing_term
-from proxy.members.identity import Role
-from proxy.members.loop import RingLoop
-from proxy.members.rings import Rings
+from proxy.members.ring.loop import RingLoop
+from proxy.members.ring.rings import Rings
+from proxy.members.serving.fence import FENCED_WRITES, Locator, Locked, fencing_term
+from proxy.members.serving.placing import Role
 from proxy.routes.access import Access, authorize
 from proxy.routes.call import Call
 from proxy.routes.forward import Forwarder, caller_headers

@@ -8,7 +8,7 @@ from hashring import HashRange, coverage, weigh
 from proxy.members.core.explain import Note
 from proxy.members.core.facts import Facts
 from proxy.members.core.state import Phase
-from proxy.members.loop import RingLoop
+from proxy.members.ring.loop import RingLoop
 
 
 class Span(msgspec.Struct):

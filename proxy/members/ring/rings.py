@@ -9,18 +9,18 @@ from proxy import logs
 from proxy.config.model import Config
 from proxy.filters.views import View, is_carried
 from proxy.kube.status import too_many_requests
-from proxy.leases.records import Records
-from proxy.members import stored
-from proxy.members.census import Census
 from proxy.members.core import durations
 from proxy.members.core.state import Member
-from proxy.members.definition import Defined, view_of
-from proxy.members.loop import RingLoop, Services
-from proxy.members.report import RingReport, ring_report
-from proxy.members.workloads import Namespaces
+from proxy.members.ring import stored
+from proxy.members.ring.census import Census
+from proxy.members.ring.definition import Defined, view_of
+from proxy.members.ring.loop import RingLoop, Services
+from proxy.members.ring.report import RingReport, ring_report
+from proxy.members.ring.workloads import Namespaces
 from proxy.routes.watches import Watches
 from proxy.upstream.client import Client
 from proxy.upstream.mirror import Metadata
+from proxy.upstream.records import Records
 
 MAX_CARRIED_VIEWS = 256
 MAX_CARRIED_IN_A_NAMESPACE = 16

@@ -11,9 +11,10 @@ from proxy.filters.views import MAX_NAME, SELF, View, Viewpoint, shortened
 from proxy.kube.status import ApiError, bad_request, forbidden, unauthorized, unavailable
 from proxy.members.core.state import Member, Pod
 from proxy.members.core.witness import Applicant
-from proxy.members.definition import Defined, define, view_of
-from proxy.members.loop import RingLoop
-from proxy.members.pods import (
+from proxy.members.ring.definition import Defined, define, view_of
+from proxy.members.ring.loop import RingLoop
+from proxy.members.ring.rings import Rings
+from proxy.members.serving.profiles import (
     ACCOUNT_PREFIX,
     Profile,
     Profiles,
@@ -21,7 +22,6 @@ from proxy.members.pods import (
     namespace_of,
     pod_of,
 )
-from proxy.members.rings import Rings
 from proxy.reasons import Reason
 from proxy.routes.call import Call
 

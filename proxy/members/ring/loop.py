@@ -12,23 +12,22 @@ from proxy import logs
 from proxy.config.model import Config
 from proxy.filters.views import is_carried
 from proxy.kube.status import ApiError, unavailable
-from proxy.leases.records import Records
-from proxy.leases.requests import as_proxy
-from proxy.members import migration, stored
-from proxy.members.actions import Actions
-from proxy.members.census import Census, Weights
-from proxy.members.copies import Copies
 from proxy.members.core import durations, facts
 from proxy.members.core.state import Phase, Ring
 from proxy.members.core.step import State, step
 from proxy.members.core.witness import Witness
-from proxy.members.definition import Defined, define, view_of
-from proxy.members.journal import log_changes
-from proxy.members.stored_view import StoredView
-from proxy.members.traffic import Traffic
-from proxy.members.workloads import Namespaces
+from proxy.members.ring import migration, stored
+from proxy.members.ring.actions import Actions
+from proxy.members.ring.census import Census, Weights
+from proxy.members.ring.copies import Copies
+from proxy.members.ring.definition import Defined, define, view_of
+from proxy.members.ring.journal import log_changes
+from proxy.members.ring.stored_view import StoredView
+from proxy.members.ring.traffic import Traffic
+from proxy.members.ring.workloads import Namespaces
 from proxy.upstream.client import Client
 from proxy.upstream.mirror import Metadata
+from proxy.upstream.records import Records
 from proxy.waiting import Pulse, wait_until_set
 
 
@@ -59,7 +58,7 @@ class RingLoop:
         """Why this replica cannot take part."""
         self._services = services
         self._to_send, self._to_step = asyncio.Event(), asyncio.Event()
-        self._actions = Actions(as_proxy(services.client), view_name, self._to_step.set)
+        self._actions = Actions(services.client.request, view_name, self._to_step.set)
         self._copies = Copies(services.client, view_name, self._to_step.set)
 
     @property

@@ -4,10 +4,11 @@ import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 from yarl import URL
 
-from proxy.adopt.edits import Object
+Object = dict[str, Any]
 
 WEBHOOK_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 

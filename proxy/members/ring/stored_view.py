@@ -3,11 +3,11 @@
 import time
 
 from proxy import logs
-from proxy.leases.records import Records
-from proxy.members import stored
 from proxy.members.core.facts import Heartbeat, Replica
 from proxy.members.core.state import Ring
+from proxy.members.ring import stored
 from proxy.upstream.mirror import Metadata
+from proxy.upstream.records import Records
 
 
 class StoredView:

@@ -8,11 +8,11 @@ import msgspec
 
 from proxy.filters.views import View
 from proxy.kube.status import ApiError
-from proxy.leases.requests import leases_path
 from proxy.leases.seat import MEMBER_ANNOTATION, MEMBER_LABEL, VIEW_LABEL, Seat
 from proxy.members.core.facts import Copy
 from proxy.upstream.client import Client
 from proxy.upstream.mirror import Mirror, Object
+from proxy.upstream.records import leases_path
 
 
 class _Spec(msgspec.Struct, frozen=True, rename="camel"):

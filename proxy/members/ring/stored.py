@@ -9,7 +9,7 @@ import msgspec
 
 from proxy.members.core.facts import Heartbeat
 from proxy.members.core.state import Ring
-from proxy.members.definition import view_of
+from proxy.members.ring.definition import view_of
 
 T = TypeVar("T")
 

@@ -19,9 +19,9 @@ from proxy.kube.request import RequestInfo
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.leases.elections import needs_leadership
-from proxy.leases.requests import document_from
 from proxy.members.core.admission import Point
 from proxy.members.core.state import Member
+from proxy.routes.ask import dry_run
 from proxy.routes.call import Call
 from proxy.routes.forward import Forwarder, own_request_headers
 from proxy.upstream.client import QUICK_SECONDS, breaks_as_unreachable, failure
@@ -105,12 +105,8 @@ class Locator:
 
     async def _rehearsed(self, call: Call, resource: Resource) -> Record:
         """Let the API server read a body in YAML, or in any other form that it takes."""
-        headers = own_request_headers(call)
-        headers["Content-Type"] = call.http.headers.get("Content-Type", JSON)
-        target, body = f"{call.path}?dryRun=All&{call.raw_query}", await call.http.read()
-        new = await document_from(
-            self.forwarder.send(call, call.http.method, target, headers, body)
-        )
+        body = await call.http.read()
+        new = await dry_run(self.forwarder, call, body)
         metadata = new["metadata"]
         if "generateName" in metadata and metadata["name"].encode() not in body:
             metadata["name"] = ""  # The real request would get another.
