@@ -38,6 +38,8 @@ class Cache:
         self._clock = clock
         self._pace = pace
         self._subscriptions: dict[Subscriber, Group | None] = {}
+        self._live = 0
+        """How many subscriptions are in a group. The others count their own filtered bytes."""
         self._groups: dict[GroupKey, Group] = {}
         self._index = GroupIndex()
         self._timers: dict[Group, Timer] = {}
@@ -73,7 +75,7 @@ class Cache:
                     held += group.pending.bytes - before
             self._pace.held_bytes += held
             self.traffic.events_in += 1
-            self.traffic.bytes_filtered += (len(self._subscriptions) - receivers) * len(record.body)
+            self.traffic.bytes_filtered += (self._live - receivers) * len(record.body)
             yield
         for group in touched:
             self._schedule(group)
@@ -95,6 +97,7 @@ class Cache:
             self._index.add(group)
         group.members[subscription] = None
         self._subscriptions[subscription] = group
+        self._live += 1
 
     def settle(self, subscription: Subscriber, *, level: bool = True) -> None:
         """Send what is held for a subscription and take it out of its group: its `rv` is exact.
@@ -164,6 +167,7 @@ class Cache:
             return
         subscription.rv = max(subscription.rv, at)
         self._subscriptions[subscription] = None
+        self._live -= 1
         del group.members[subscription]
         if not group.members:
             del self._groups[group_key(subscription)]

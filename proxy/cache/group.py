@@ -28,7 +28,11 @@ class Traffic:
     events_out: int = 0
     bytes_out: int = 0
     bytes_filtered: int = 0
-    """The bytes of objects that a watcher's filter kept from it, summed over watchers."""
+    """What `bytes_out` would have grown by without filters, in LISTs and watches alike."""
+
+    def count_filtered(self, examined: Sequence[Record], shown: Sequence[Record]) -> None:
+        if len(shown) < len(examined):
+            self.bytes_filtered += _total_size(examined) - _total_size(shown)
 
 
 class Group:
@@ -73,16 +77,16 @@ class Group:
         """Send events to every member, and return those whose sockets are now full."""
         first_rv = run[0].rv
         shared = self._encode(run)
-        in_step = len(self.members)
+        in_step, length = len(self.members), len(run)
         filled = []
         for member in self.members:
-            framed = shared
+            framed, events = shared, length
             if member.rv >= first_rv:  # It joined within this run, or is ahead of the feed.
                 own = [event for event in run if event.rv > member.rv]
-                framed = self._encode(own)
+                framed, events = self._encode(own), len(own)
                 self._count(own, framed, receivers=1)
                 in_step -= 1
-            if not member.sink.send(framed):
+            if not member.sink.send(framed, events):
                 filled.append(member)
         self._count(run, shared, receivers=in_step)
         return filled
@@ -112,6 +116,10 @@ def encode_large(
     rv: int,
 ) -> Sequence[bytes]:
     return framing([encode(Event(event_type, record, rv))])
+
+
+def _total_size(records: Sequence[Record]) -> int:
+    return sum([len(record.body) for record in records])
 
 
 def _is_large(event: Event) -> bool:

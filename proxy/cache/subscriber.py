@@ -15,8 +15,8 @@ class Sink(Protocol):
     @property
     def framing(self) -> Framing: ...
 
-    def send(self, framed: Sequence[bytes]) -> bool:
-        """Take all of it, and return whether there is room for more."""
+    def send(self, framed: Sequence[bytes], events: int = 0) -> bool:
+        """Take all the bytes, which hold that many events. Return whether more would fit."""
 
 
 class Subscriber(Protocol):

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 
 from proxy.cache.cache import Cache
-from proxy.cache.group import RUN_BYTES, Group
+from proxy.cache.group import RUN_BYTES, Group, Traffic
 from proxy.cache.history import History
 from proxy.cache.subscriber import Sink
 from proxy.filters.filter import Filter
@@ -88,7 +88,7 @@ class Subscription:
     def start_with(self, candidates: list[Record], *, end_bookmark: bool) -> None:
         """Begin with an ADDED for each match in a snapshot, which is as of this `rv`."""
         self._ends_with_bookmark, self._first_snapshot_rv = end_bookmark, self.rv
-        self._snapshot = _as_added(candidates, self.filter)
+        self._snapshot = _as_added(candidates, self.filter, self._cache.traffic)
         self._become(State.INITIAL_EVENTS)
 
     def advance(self) -> None:
@@ -157,7 +157,7 @@ class Subscription:
 
     def _advance_in_snapshot(self) -> None:
         if events := next(self._snapshot, None):
-            self._write([*map(self.writer.event, events)])
+            self._write([*map(self.writer.event, events)], len(events))
             self._cache.traffic.events_out += len(events)
         elif events is None:
             if self._ends_with_bookmark:
@@ -180,7 +180,8 @@ class Subscription:
         reached = self.rv
         count = _DOCUMENTS_A_TURN if self.filter.reads_documents else _CHANGES_A_TURN
         for change in history.after(self.rv, count):
-            alone.offer(change)
+            if not alone.offer(change) and (hidden := change.new or change.old):
+                self._cache.traffic.bytes_filtered += len(hidden.body)
             reached = change.rv
             if alone.pending.bytes > RUN_BYTES:
                 break
@@ -194,14 +195,18 @@ class Subscription:
         if self.rv <= max(self._cache.rv, self._first_snapshot_rv) or self._cache.retired:
             self._write([self.writer.bookmark(self.rv)])
 
-    def _write(self, events: Sequence[bytes]) -> None:
-        self._cache.traffic.bytes_out += sum(map(len, events))
-        self.sink.send(self.sink.framing(events))
+    def _write(self, encoded: Sequence[bytes], events: int = 0) -> None:
+        self._cache.traffic.bytes_out += sum(map(len, encoded))
+        self.sink.send(self.sink.framing(encoded), events)
 
 
-def _as_added(candidates: Sequence[Record], wanted: Filter) -> Iterator[list[Event]]:
+def _as_added(
+    candidates: Sequence[Record], wanted: Filter, traffic: Traffic
+) -> Iterator[list[Event]]:
     """Yield pieces that are quick to make. Some may be empty."""
     for start in range(0, len(candidates), _CHANGES_A_TURN):
-        matches = wanted.select(candidates[start : start + _CHANGES_A_TURN])
+        examined = candidates[start : start + _CHANGES_A_TURN]
+        matches = wanted.select(examined)
+        traffic.count_filtered(examined, matches)
         for piece in list_pieces(matches) if matches else [()]:
             yield [Event(EventType.ADDED, record, int(record.version)) for record in piece]

@@ -33,7 +33,7 @@ class Route(StrEnum):
 
 @dataclass(slots=True)
 class Outcome:
-    """What the log, `advise` and the error handler need. No stage decides anything by it."""
+    """What the log, `advise`, `top` and the error handler need. No stage decides by it."""
 
     user: User | None = None
     route: Route | None = None
@@ -45,6 +45,10 @@ class Outcome:
     """What a LIST or WATCH is shown."""
     strayed: bool = False
     """A member's write was fenced, and no handover explains that."""
+    streamed_bytes: int = 0
+    """What a `Stream` has sent, after any compression. aiohttp counts all other bytes itself."""
+    streamed_events: int = 0
+    """The watch events in those bytes. Bookmarks and errors do not count."""
 
 
 @dataclass(slots=True)

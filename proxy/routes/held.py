@@ -20,9 +20,12 @@ class HeldEvents:
         self._stream = stream
         self._batch: Batch[bytes] = Batch(coalescing=bool(window))
         self._timer: asyncio.TimerHandle | None = None
+        self._markers = 0
+        """How many of the held events are bookmarks or errors, which name no object."""
 
     def add(self, event: bytes, event_type: EventType, key: str) -> None:
         before = self._batch.bytes
+        self._markers += not key
         self._batch.add(event, event_type, key, len(event))
         HeldEvents._total += self._batch.bytes - before
 
@@ -39,4 +42,6 @@ class HeldEvents:
             self._timer.cancel()
             self._timer = None
         HeldEvents._total -= self._batch.bytes
-        self._stream.write(*self._batch.take())
+        held = self._batch.take()
+        self._stream.write(*held, events=len(held) - self._markers)
+        self._markers = 0

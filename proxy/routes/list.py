@@ -1,9 +1,12 @@
 """A LIST from the cache, whole or a page at a time."""
 
+from bisect import bisect_right
+from operator import attrgetter
 from sys import maxsize
 
 from aiohttp import web
 
+from proxy.cache.group import Traffic
 from proxy.cache.past import count_at, stretch_at
 from proxy.feeds.feed import Feed, NoFeed
 from proxy.feeds.pool import PooledFeed
@@ -24,6 +27,8 @@ from proxy.wire.formats import writer_for
 _RECORDS_A_TURN = 512
 _IN_FLIGHT_SECONDS = 0.02
 """Another replica's token may name an event that is still on its way to this one."""
+
+_key = attrgetter("key")
 
 _Found = tuple[int, list[Record], int]
 """The RV, the matches up to at least one past the limit, and the number of candidates."""
@@ -58,7 +63,9 @@ async def _first_page(call: Call, read: Read, pooled: PooledFeed, limit: int) ->
     snapshot = await pooled.freshness.snapshot(
         read.selection, read.options.rv, arrived=call.arrived, paged=bool(read.options.limit)
     )
-    records = await _select(read.selection.filter, snapshot.candidates, limit)
+    records = await _select(
+        read.selection.filter, snapshot.candidates, limit, pooled.feed.cache.traffic
+    )
     return snapshot.rv, records, len(snapshot.candidates)
 
 
@@ -74,7 +81,8 @@ async def _later_page(feed: Feed, selection: Selection, token: ContinueToken, li
             raise NoFeed(Reason.CONTINUE)
         if _selects_all(selection):
             count = count or count_at(feed.cache, token.rv, selection.namespace, key)
-        records += await _select(selection.filter, stretch.candidates, limit - len(records))
+        room = limit - len(records)
+        records += await _select(selection.filter, stretch.candidates, room, feed.cache.traffic)
         key, size = stretch.last_key, max(2 * size, _RECORDS_A_TURN)
     return token.rv, records, count
 
@@ -85,13 +93,20 @@ def _selects_all(selection: Selection) -> bool:
     return not selection.selectors and all(isinstance(term, NamespaceTerm) for term in terms)
 
 
-async def _select(wanted: Filter, candidates: list[Record], limit: int) -> list[Record]:
+async def _select(
+    wanted: Filter, candidates: list[Record], limit: int, traffic: Traffic
+) -> list[Record]:
     """Filter a snapshot without stalling the event loop. Stop once there are more than `limit`."""
     selected: list[Record] = []
     for start in range(0, len(candidates), _RECORDS_A_TURN):
         if start:
             await give_way()
-        selected += wanted.select(candidates[start : start + _RECORDS_A_TURN])
-        if len(selected) > limit:
+        examined = candidates[start : start + _RECORDS_A_TURN]
+        matches, room = wanted.select(examined), limit - len(selected)
+        selected += matches
+        if len(matches) > room:  # The next page examines, and counts, what follows this page's end.
+            end = bisect_right(examined, matches[room - 1].key, key=_key) if room else 0
+            traffic.count_filtered(examined[:end], matches[:room])
             break
+        traffic.count_filtered(examined, matches)
     return selected

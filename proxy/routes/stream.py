@@ -47,7 +47,7 @@ class Stream:
             headers={"Content-Type": content_type, "Cache-Control": "no-cache, private"}
         )
         self.framing: Framing = http_chunks if call.http.version >= (1, 1) else unchunked
-        self._call = call
+        self._call, self._outcome = call, call.outcome
         self._protocol = call.http.protocol
         self._backlog: deque[bytes] | None = None
         """What the socket had no room for. Most of the thousands of streams never need one."""
@@ -59,12 +59,15 @@ class Stream:
         if transport := self._protocol.transport:
             transport.set_write_buffer_limits(_BUFFER_BYTES)
 
-    def send(self, chunks: Sequence[bytes]) -> bool:
+    def send(self, chunks: Sequence[bytes], events: int = 0) -> bool:
         protocol = self._protocol
         transport = protocol.transport
         if transport is None or transport.is_closing():
             return False
+        outcome = self._outcome
+        outcome.streamed_events += events
         for chunk in chunks:
+            outcome.streamed_bytes += len(chunk)
             if self._backlog:
                 self._backlog.append(chunk)
             elif protocol.writing_paused:
@@ -74,9 +77,9 @@ class Stream:
                 transport.write(chunk)
         return not (self._backlog or protocol.writing_paused)
 
-    def write(self, *pieces: bytes) -> bool:
+    def write(self, *pieces: bytes, events: int = 0) -> bool:
         """In a watch, each piece must be one event."""
-        return self.send(self.framing(pieces))
+        return self.send(self.framing(pieces), events)
 
     async def drain(self, patience: float = STALL_SECONDS) -> None:
         if not await self.drained(patience):

@@ -60,6 +60,39 @@ async def test_traffic_is_counted(start_replica, connect, config_maps, metric):
         assert await metric(replica, name, **labels) == expected, name
 
 
+async def test_filtered_bytes_cover_every_read_that_sent_bytes_cover(
+    start_replica, connect, config_maps, metric
+):
+    replica = await start_replica()
+    client, start = connect(replica), await config_maps.create("first")
+    await client.watch(config_maps.path, labelSelector="none")  # This starts the feed.
+    for name in ("a", "c", "e"):
+        await config_maps.create(f"{name}-hidden", data={"filler": "x" * 50_000})
+        last = await config_maps.create(f"{name}-shown", {"a": ""})
+    newest = last["metadata"]["resourceVersion"]
+
+    async def watch(**parameters):
+        await (await client.watch(config_maps.path, labelSelector="a", **parameters)).reach(last)
+
+    async def list_in_pages():
+        token = {}
+        for _ in range(3):
+            page = await client.get(config_maps.path, labelSelector="a", limit=1, **token)
+            token = {"continue": page["metadata"].get("continue")}
+
+    await client.get(config_maps.path, resourceVersion=newest)  # The feed has them all by now.
+    for name, read in {
+        "list": client.get(config_maps.path, labelSelector="a", resourceVersion=newest),
+        "pages": list_in_pages(),
+        "initial events": watch(resourceVersion="0"),
+        "history": watch(resourceVersion=start["metadata"]["resourceVersion"]),
+    }.items():
+        before = await metric(replica, "filtered_bytes_total")
+        await read
+        filtered = await metric(replica, "filtered_bytes_total") - before
+        assert filtered == pytest.approx(150_000, abs=3000), name
+
+
 async def test_status_is_right_for_a_set_that_is_spread_over_replicas(spread_set, metric):
     replicas, watch, watches = spread_set
     addresses = [each.metrics_url for each in replicas]

@@ -56,7 +56,7 @@ class Socket:
     def __init__(self):
         self.writes, self.has_room = [], True
 
-    def send(self, chunks):
+    def send(self, chunks, events=0):
         self.writes += chunks
         return self.has_room
 
