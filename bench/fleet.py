@@ -8,7 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 import msgspec
 import yaml
 
-from bench.rig import NAMESPACES, PATIENCE_SECONDS, Rig, namespace_of, running
+from bench.pods import NAMESPACES, namespace_of
+from bench.rig import PATIENCE_SECONDS, Rig, running
 from hashring import hash_name
 from proxy.members.ring.report import MemberReport, RingReport
 from proxy.sandbox.kubelet import Kubelet, RunningPod

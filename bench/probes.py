@@ -11,7 +11,8 @@ import orjson
 from yarl import URL
 
 from bench.clients import DroppedByApiServer, until, watching
-from bench.rig import NAMESPACES, PATIENCE_SECONDS, Rig, in_background, namespace_of
+from bench.pods import NAMESPACES, namespace_of
+from bench.rig import PATIENCE_SECONDS, Rig, in_background
 from hashring import hash_name
 from proxy.sandbox.api import in_parallel, lines
 from proxy.sandbox.pods import sample_pod

@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 import psutil
 import uvloop
 
+from bench.filling import fill
+from bench.pods import ACCOUNT, NAMESPACES, name_of, namespace_of, path_of
 from proxy.sandbox.api import Api, in_parallel
 from proxy.sandbox.cluster import Cluster
-from proxy.sandbox.pods import sample_pod
 from proxy.sandbox.process import Process, answers, free_port
 from proxy.sandbox.rights import EVERYWHERE, Right
 
@@ -24,15 +25,9 @@ T = TypeVar("T")
 
 PATIENCE_SECONDS = 300
 EVENTS_A_SECOND = 80
-GROUPS = 16
 PODS = 10_000
-NODES = 100
-NAMESPACES = 100
-TEAM_SIZE = 60
-"""How many Pods share one value of the label `team`."""
 
 _CHURN_EVENTS = 500
-_ACCOUNT = "storefront"
 _NAMESPACES_OF_CALLERS = 10
 
 
@@ -106,25 +101,17 @@ class Rig:
         return sides[::-1] if self.round % 2 else sides
 
     async def populate(self) -> None:
-        await in_parallel(self.writer.create_namespace, map(namespace_of, range(NAMESPACES)))
+        self.uids = await fill(self.cluster, self.writer, self.pods)
         for namespace in map(namespace_of, range(_NAMESPACES_OF_CALLERS)):
-            user, _ = self.cluster.service_account(namespace, _ACCOUNT)
+            user, _ = self.cluster.service_account(namespace, ACCOUNT)
             self.cluster.grant(user, {EVERYWHERE: [Right("", "pods", "get watch patch")]})
-
-        async def create(pod: int) -> str:
-            labels = {"group": str(pod % GROUPS), "team": str(pod // TEAM_SIZE)}
-            body = sample_pod(f"pod-{pod}", labels=labels, node=f"node-{pod % NODES}")
-            body["spec"]["serviceAccountName"] = _ACCOUNT
-            return str((await self.writer.create(_collection(pod), body))["metadata"]["uid"])
-
-        self.uids = await in_parallel(create, range(self.pods))
 
     async def pod_tokens(self, count: int) -> list[str]:
         """Each is new, and bound to a Pod, so it needs reviews of its own."""
 
         async def issue(pod: int) -> str:
-            path = f"/api/v1/namespaces/{namespace_of(pod)}/serviceaccounts/{_ACCOUNT}/token"
-            bound = {"apiVersion": "v1", "kind": "Pod", "name": f"pod-{pod}"}
+            path = f"/api/v1/namespaces/{namespace_of(pod)}/serviceaccounts/{ACCOUNT}/token"
+            bound = {"apiVersion": "v1", "kind": "Pod", "name": name_of(pod)}
             issued = await self.writer.create(path, {"spec": {"boundObjectRef": bound}})
             return str(issued["status"]["token"])
 
@@ -193,18 +180,6 @@ def cpu_seconds(process: Process) -> float:
 
 def megabytes(process: Process) -> float:
     return psutil.Process(process.pid).memory_info().rss / 1e6
-
-
-def namespace_of(pod: int) -> str:
-    return f"tenant-{pod % NAMESPACES}"
-
-
-def path_of(pod: int) -> str:
-    return f"{_collection(pod)}/pod-{pod}"
-
-
-def _collection(pod: int) -> str:
-    return f"/api/v1/namespaces/{namespace_of(pod)}/pods"
 
 
 def _listens(port: int) -> bool:

@@ -22,7 +22,7 @@ class Connection(asyncio.Protocol):
         self.transport, self.unread = transport, b""
 
     def data_received(self, data: bytes) -> None:
-        if request := re.match(rb"GET .*group%3D(\d+)", data):
+        if request := re.match(rb"GET .*group%3Dgroup-(\d+)", data):
             groups[request[1]].append(self.transport)
             self.transport.write(_HEAD)
             return

@@ -12,8 +12,8 @@ from pathlib import Path
 import orjson
 from aiohttp import web
 
+from bench.pods import GROUPS
 from bench.programs.serving import serve
-from bench.rig import GROUPS
 from proxy.kube.media import JSON
 from proxy.sandbox.api import Api
 
@@ -24,10 +24,10 @@ class Replay:
     def __init__(self, recorded: str, count: int, real: Api) -> None:
         pod = orjson.loads(recorded)
         del pod["kind"], pod["apiVersion"]
-        pod["metadata"] |= {"name": "pod-@07d", "uid": "@036d", "resourceVersion": "@d"}
-        pod["metadata"]["labels"]["group"] = "@d"
+        pod["metadata"] |= {"name": "pod-~07d", "uid": "~036d", "resourceVersion": "~d"}
+        pod["metadata"]["labels"]["group"] = "group-~02d"
         text = orjson.dumps(pod).decode()
-        self._template = text.replace("%", "%%").replace("@", "%").encode()
+        self._template = text.replace("%", "%%").replace("~", "%").encode()
         self._count = self._rv = count
         self._real = real
         self._watches: set[web.StreamResponse] = set()

@@ -11,8 +11,9 @@ import orjson
 from bench.clients import check_delivery, until, watching
 from bench.connections import PREFERS_PROTOBUF
 from bench.fleet import controller_manager, fleet_of
+from bench.pods import NODES
 from bench.probes import TENANTS, all_observed, scale_up, workloads
-from bench.rig import NODES, Meter, Rig, cpu_seconds, megabytes, running
+from bench.rig import Meter, Rig, cpu_seconds, megabytes, running
 from bench.scenarios.fan_out import Wish, by_node
 from bench.table import Round, Row, Scenario
 from hashring import hash_uid, shard_index

@@ -12,7 +12,8 @@ from typing import Any
 
 from bench.clients import DroppedByApiServer, Request, check_delivery, feed_running, watching
 from bench.connections import PREFERS_PROTOBUF
-from bench.rig import EVENTS_A_SECOND, GROUPS, NODES, Meter, Rig, megabytes, path_of
+from bench.pods import GROUPS, NODES, group_name, name_of, node_name, node_of, path_of
+from bench.rig import EVENTS_A_SECOND, Meter, Rig, megabytes
 from bench.table import Round, Row, Scenario
 from proxy.config.model import Limits
 from proxy.kube.media import JSON
@@ -29,7 +30,7 @@ _LARGE_EVENT_BYTES = 100_000
 _REPEATS = 2
 _WATCH_SECONDS = 300
 """client-go opens each watch again after 5 to 10 minutes."""
-_GROUP = re.compile(rb'"group":"(\d+)"')
+_GROUP = re.compile(rb'"group":"group-(\d+)"')
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ async def _through_floor(rig: Rig, wishes: Sequence[Wish]) -> Run:
 
 def by_label(count: int) -> list[Wish]:
     def wish(group: int) -> Wish:
-        return {"labelSelector": f"group={group}"}, lambda pod: pod % GROUPS == group
+        return {"labelSelector": f"group={group_name(group)}"}, lambda pod: pod % GROUPS == group
 
     groups = [*map(wish, range(GROUPS))]
     return [groups[number % GROUPS] for number in range(count)]
@@ -122,7 +123,9 @@ def by_node(nodes: int) -> list[Wish]:
     """One watcher for each node. Only the first `NODES` have Pods."""
 
     def wish(node: int) -> Wish:
-        return {"fieldSelector": f"spec.nodeName=node-{node}"}, lambda pod: pod % NODES == node
+        return {
+            "fieldSelector": f"spec.nodeName={node_name(node)}"
+        }, lambda pod: node_of(pod) == node
 
     return [*map(wish, range(nodes))]
 
@@ -161,7 +164,7 @@ async def _memory(rig: Rig) -> Round:
     with Replica(rig.cluster, config=_ONE_USER_MAY_HAVE_ALL) as replica:
         async with feed_running(rig.cluster, replica.port, JSON):
             before, rv = megabytes(replica.process), await rig.api.revision()
-            wish = {"fieldSelector": "metadata.name=pod-0", "resourceVersion": rv}
+            wish = {"fieldSelector": f"metadata.name={name_of(0)}", "resourceVersion": rv}
             async with watching(rig.cluster, [(replica.port, wish)] * rig.scaled(2000)) as watchers:
                 for name, text in (("small", "x"), ("", "x" * _LARGE_EVENT_BYTES), ("large", None)):
                     change = {"metadata": {"annotations": {"ballast": text}}}

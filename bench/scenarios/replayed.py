@@ -11,7 +11,8 @@ from statistics import quantiles
 import orjson
 
 from bench.clients import check_delivery, feed_running, watching
-from bench.rig import GROUPS, PODS, Meter, Rig, megabytes, path_of
+from bench.pods import GROUPS, path_of
+from bench.rig import PODS, Meter, Rig, megabytes
 from bench.scenarios.fan_out import by_label
 from bench.scenarios.lists import PAGE, list_pods, memory
 from bench.table import Round, Row, Scenario, rounded

@@ -12,7 +12,8 @@ import orjson
 
 from bench.clients import feed_running
 from bench.connections import Connection, Dialer
-from bench.rig import TEAM_SIZE, Meter, Rig, in_background, namespace_of, path_of
+from bench.pods import TEAM_SIZE, name_of, namespace_of, path_of, team_name
+from bench.rig import Meter, Rig, in_background
 from bench.table import Round, Row, Scenario
 from bench.traefik import traefik_before
 from proxy.kube.media import JSON
@@ -20,8 +21,11 @@ from proxy.sandbox.replica import Replica
 
 _CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 _SMALL_READS = {
-    "name": (f"/api/v1/namespaces/{namespace_of(0)}/pods?fieldSelector=metadata.name%3Dpod-0", 1),
-    "label": ("/api/v1/pods?labelSelector=team%3D0", TEAM_SIZE),
+    "name": (
+        f"/api/v1/namespaces/{namespace_of(0)}/pods?fieldSelector=metadata.name%3D{name_of(0)}",
+        1,
+    ),
+    "label": (f"/api/v1/pods?labelSelector=team%3D{team_name(0)}", TEAM_SIZE),
 }
 _LOADS = {"GET": (1, 25), "PATCH": (1, 10), "GET, 32 at a time": (32, 3)}
 """The number of connections, and the turns that each side has."""
