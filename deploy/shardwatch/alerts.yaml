@@ -5,8 +5,8 @@ groups:
       # several. The watchers of each slice of the hash space do add up.
       - alert: ShardwatchRangeUnwatched
         expr: |
-          sum by (job, resource, view, key) (
-            clamp_min(1 - sum by (job, resource, view, key, slice) (shardwatch_shard_slice_watchers), 0)
+          sum by (job, resource, view, key, user_digest) (
+            clamp_min(1 - sum by (job, resource, view, key, user_digest, slice) (shardwatch_shard_slice_watchers), 0)
           ) / 64 > 1e-9
         for: 5m
         labels: {severity: critical}
@@ -15,8 +15,8 @@ groups:
           description: A shard is down, and its objects go unreconciled. Run `shardwatch status`.
       - alert: ShardwatchRangeWatchedTwice
         expr: |
-          max by (job, resource, view, key) (
-            sum by (job, resource, view, key, slice) (shardwatch_shard_slice_watchers)
+          max by (job, resource, view, key, user_digest) (
+            sum by (job, resource, view, key, user_digest, slice) (shardwatch_shard_slice_watchers)
           ) > 1 + 1e-9
         for: 15m
         labels: {severity: warning}

@@ -1,8 +1,8 @@
-"""The look that `status`, `advise` and `owner` share."""
+"""The look that `status`, `top`, `advise` and `owner` share."""
 
+import json
 from collections.abc import Iterable
 
-import orjson
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -14,7 +14,7 @@ _WIDTH_IN_A_PIPE = 160
 
 
 def make_console() -> Console:
-    """What it prints is plain text, even where that looks like markup."""
+    """Return a console that prints text as it is, even where the text looks like markup."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _WIDTH_IN_A_PIPE
@@ -30,4 +30,10 @@ def make_table(title: str, texts: Iterable[str], numbers: Iterable[str]) -> Tabl
 
 
 def print_document(document: object) -> None:
-    print(orjson.dumps(document, option=orjson.OPT_INDENT_2).decode())
+    """Everything but ASCII is escaped, so a client's text cannot control the terminal."""
+    print(json.dumps(document, indent=2))
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters in a client's text, so that no terminal obeys them."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -20,7 +20,7 @@ _SECONDS = 10
 def ask_replicas(
     addresses: list[str] | None, page: str, reply_type: type[T], **query: str
 ) -> dict[str, T]:
-    """Fail if any replica is silent, since its clients would seem to be missing."""
+    """Fail if any replica does not answer, since its clients would seem to be missing."""
 
     async def ask_all() -> dict[str, T]:
         urls = dict.fromkeys(
@@ -48,12 +48,17 @@ def ask_replicas(
 def _resolve(address: str) -> list[URL]:
     try:
         url = URL(address if "://" in address else f"http://{address}")
-        found = socket.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)
+        return resolve_all(url)
     except (ValueError, OSError) as problem:
         raise SetupError(
             f"{address} is not a metrics address such as {_DEFAULT_ADDRESS}: {problem}"
         ) from None
+
+
+def resolve_all(url: URL) -> list[URL]:
+    """Return a URL for each address of the host, as a headless Service has one for each Pod."""
+    found = socket.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)
     hosts = {ip_address(each[4][0]) for each in found}
-    # One family only, or a replica with both would count twice.
+    # A replica that has both an IPv4 and an IPv6 address must not count twice.
     hosts = {host for host in hosts if host.version == min(each.version for each in hosts)}
     return [url.with_host(host) for host in sorted(map(str, hosts))] if len(hosts) > 1 else [url]

@@ -1,4 +1,9 @@
-"""Which hash ranges are being watched. A range that no one watches fails without a sound."""
+"""Which hash ranges the fixed shards are watching, so that gaps and overlaps can be reported.
+
+If a shard is down, its objects go unreconciled and no request fails. Only a gap here shows it.
+The watches that should cover the hash space exactly once form a *set*: those of one user, for one
+resource, view and shard key.
+"""
 
 import time
 from collections import Counter
@@ -8,7 +13,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hashring import HashRange, merge
+from proxy import logs
 from proxy.filters.shard import ShardTerm
+from proxy.observe.advice.memory import digest
 from proxy.routes.access import Access
 from proxy.routes.call import Call
 from proxy.routes.read import Read
@@ -22,6 +29,8 @@ class SetKey(NamedTuple):
     resource: str
     view: str
     key: str
+    user_digest: str
+    """The metrics port must name no user. Empty where all of a view's users form one set."""
 
 
 @dataclass(slots=True)
@@ -36,12 +45,16 @@ class ShardSets:
 
     @contextmanager
     def covering(self, call: Call, access: Access, read: Read | None) -> Iterator[None]:
-        """Count a watch towards its sets. Only one that has been authorized can name a set."""
+        """Count a watch while it is open. An unauthorized watch cannot create a set."""
         held: list[tuple[_ShardSet, HashRange]] = []
         if read and access.authorized and not read.of_member:
-            view = call.viewpoint.view.name if call.viewpoint else ""
+            view = call.viewpoint.view if call.viewpoint else None
+            # Such a view describes one controller, whose shards may each have their own user.
+            is_one_controller = view and (view.leases or view.shards)
+            user = "" if is_one_controller else access.user_name
             for term in read.selection.filter.of_type(ShardTerm):
-                if shard_set := self._find(SetKey(read.resource.name, view, term.key)):
+                names = read.resource.name, view.name if view else "", term.key
+                if shard_set := self._find(SetKey(*names, user and digest(user)), user):
                     held += ((shard_set, hashes) for hashes in merge(term.ranges))
         for shard_set, hashes in held:
             shard_set.watchers[hashes] += 1
@@ -63,7 +76,8 @@ class ShardSets:
         }
         return {key: each.watchers for key, each in self._sets.items()}
 
-    def _find(self, key: SetKey) -> _ShardSet | None:
+    def _find(self, key: SetKey, user: str) -> _ShardSet | None:
         if key not in self._sets and len(self.current()) < MAX_SETS:
             self._sets[key] = _ShardSet(last_left=time.monotonic())
+            logs.info("new set of shards", user=user, **key._asdict())
         return self._sets.get(key)

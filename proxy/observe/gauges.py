@@ -90,7 +90,7 @@ def _ring_metrics(state: Report) -> Iterator[Metric]:
 
 
 def _shard_set_metrics(shard_sets: list[ShardSetReport]) -> Iterator[Metric]:
-    names = ("resource", "view", "key")
+    names = ("resource", "view", "key", "user_digest")
     uncovered = _gauge("shard_uncovered_ratio", "Hash space that no client here watches.", *names)
     overlap = _gauge("shard_overlap_ratio", "Hash space that several clients here watch.", *names)
     slices = _gauge(
@@ -100,7 +100,7 @@ def _shard_set_metrics(shard_sets: list[ShardSetReport]) -> Iterator[Metric]:
         "slice",
     )
     for each in shard_sets:
-        labels = [each.resource, each.view, each.key]
+        labels = [each.resource, each.view, each.key, each.user_digest]
         uncovered.add_metric(labels, each.uncovered_ratio())
         overlap.add_metric(labels, each.overlap_ratio())
         for index, depth in enumerate(each.slice_depths()):

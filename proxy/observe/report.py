@@ -1,6 +1,7 @@
 """What a replica is doing at this moment: the document behind /statusz and most metrics."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
@@ -10,7 +11,7 @@ from proxy.feeds.pool import Pool
 from proxy.kube.media import PROTOBUF
 from proxy.members.ring.report import RingReport
 from proxy.observe.advice.evidence import Evidence
-from proxy.observe.coverage import ShardSets
+from proxy.observe.coverage import SetKey, ShardSets
 from proxy.routes.watches import Watches
 
 SLICES = 64
@@ -51,15 +52,19 @@ class RangeReport(msgspec.Struct):
         return HashRange(int(self.start, 16), int(self.end, 16))
 
 
-class ShardSetReport(msgspec.Struct):
+class ShardSetReport(msgspec.Struct, rename="camel"):
     resource: str
     view: str
     key: str
     ranges: list[RangeReport]
+    user_digest: str = ""
+    """Stands for the user who watches. Empty where all of a view's users form one set."""
 
     @property
     def title(self) -> str:
-        return f"{self.resource} by {self.key}" + (f" in view {self.view}" if self.view else "")
+        view = self.view and f" in view {self.view}"
+        user = self.user_digest and f" (user {self.user_digest})"
+        return f"{self.resource} by {self.key}{view}{user}"
 
     def gaps(self) -> list[HashRange]:
         return gaps(each.hashes for each in self.ranges)
@@ -130,7 +135,9 @@ def report(pool: Pool, watches: Watches, watched: ShardSets) -> Report:
         )
     watchers = [WatchersReport(*labels, count) for labels, count in watches.counts.items()]
     shard_sets = [
-        ShardSetReport(*key, [RangeReport.of(*each) for each in sorted(ranges.items())])
+        ShardSetReport(
+            ranges=[RangeReport.of(*each) for each in sorted(ranges.items())], **key._asdict()
+        )
         for key, ranges in watched.current().items()
     ]
     return Report(watches.draining, feeds, watchers, shard_sets)
@@ -138,10 +145,14 @@ def report(pool: Pool, watches: Watches, watched: ShardSets) -> Report:
 
 def merge_shard_sets(reports: Iterable[Report]) -> list[ShardSetReport]:
     """A replica sees only its own clients, so a set is whole only over all of them."""
-    merged: dict[tuple[str, str, str], ShardSetReport] = {}
+    merged: dict[SetKey, ShardSetReport] = {}
     for each in (shard_set for replica in reports for shard_set in replica.shard_sets):
-        key = each.resource, each.view, each.key
-        merged.setdefault(key, ShardSetReport(*key, [])).ranges += each.ranges
+        key = SetKey(each.resource, each.view, each.key, each.user_digest)
+        merged.setdefault(key, ShardSetReport(ranges=[], **key._asdict())).ranges += each.ranges
+    users = Counter((key.resource, key.view, key.key) for key in merged)
+    for each in merged.values():
+        if users[each.resource, each.view, each.key] == 1:
+            each.user_digest = ""  # It is shown only where it tells two sets apart.
     return [merged[key] for key in sorted(merged)]
 
 

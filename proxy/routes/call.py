@@ -20,6 +20,7 @@ from proxy.reasons import Reason
 
 ON_RESPONSE = web.RequestKey[Callable[[web.BaseRequest, web.StreamResponse], None]]("on_response")
 """Called for each response, just before its headers are sent."""
+_LONGEST_PROGRAM = 64
 
 
 class Route(StrEnum):
@@ -72,6 +73,16 @@ class Call:
     def response(self) -> web.StreamResponse | None:
         """The streamed response, once it has begun. It is then too late to send an error."""
         return self.outcome.response
+
+    @property
+    def program(self) -> str:
+        """Such as `kubectl/v1.34.3`: the User-Agent, without the platform that Go clients add."""
+        return self.http.headers.get("User-Agent", "").partition(" (")[0][:_LONGEST_PROGRAM]
+
+    @property
+    def sent_bytes(self) -> int:
+        """What has been written to the client so far, with headers, after any compression."""
+        return self.outcome.streamed_bytes + self.http.writer.output_size
 
     def seen_as(self, viewpoint: Viewpoint | None) -> "Call":
         """Cheaper than `replace`, which every write of a member would pay for."""

@@ -95,6 +95,9 @@ class Watches:
             if not self._per_user[user]:
                 del self._per_user[user]
 
+    def calls(self) -> list[Call]:
+        return [watch.call for watch in self._open]
+
     def end_unviewed(self, is_affected: Callable[[str], bool]) -> None:
         """A user whom a view now lists must not go on watching without it."""
         for watch, user in self._open.items():

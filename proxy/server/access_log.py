@@ -1,4 +1,4 @@
-"""One line and one count for each request, as its answer begins.
+"""One line and one count for each request as its answer begins, and a line when a watch ends.
 
 Reads from the cache never reach the API server's audit log, so this one names the user. It leaves
 out headers and the query, which may hold credentials or a command.
@@ -15,7 +15,7 @@ from aiohttp import web
 from proxy import logs, metrics
 from proxy.auth.identity import ANONYMOUS, Caller
 from proxy.auth.reviews import Reviewer
-from proxy.routes.call import Call
+from proxy.routes.call import Call, Route
 
 CALL = web.RequestKey("call", Call)
 ROUTE_HEADER = "Shardwatch-Route"
@@ -67,6 +67,16 @@ class AccessLog:
         else:
             self._write(line)
 
+    def on_end(self, request: web.BaseRequest, response: web.StreamResponse | None) -> None:
+        """`response` is None if the client hung up."""
+        call = request.get(CALL)
+        if not (call and call.info.reads_collection and call.outcome.route):
+            return
+        # aiohttp has yet to write a reply that is not streamed.
+        sent_bytes = call.sent_bytes + len(getattr(response, "body", None) or b"")
+        if self._is_on and call.info.verb == "watch" and call.response:
+            self._write(_end_of_watch(call, sent_bytes))
+
     def flush(self) -> None:
         logs.write_lines(self._unwritten)
         self._unwritten.clear()
@@ -95,3 +105,21 @@ class AccessLog:
 
     async def _name_and_write(self, caller: Caller, line: _Line) -> None:
         self._write(line | {"user": await self._reviewer.name_for_log(caller)})
+
+
+def _end_of_watch(call: Call, sent_bytes: int) -> _Line:
+    outcome = call.outcome
+    return {
+        "time": datetime.now(UTC),
+        "level": "info",
+        "message": "watch ended",
+        "user": outcome.user.name if outcome.user else "",
+        "program": call.program,
+        "path": call.http.raw_path.partition("?")[0][:1024],
+        "route": outcome.route,
+        "client": call.http.remote,
+        "seconds": round(time.monotonic() - call.arrived, 3),
+        # A forwarded watch is passed on without being decoded.
+        "events": None if outcome.route is Route.FORWARD else outcome.streamed_events,
+        "bytes": sent_bytes,
+    }

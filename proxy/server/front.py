@@ -71,10 +71,12 @@ class Front:
         if expects and expects.lower() == "100-continue" and request.version == HttpVersion11:
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._may_hang[id(request)] = request
+        response = None
         try:
             response = await self._handle(request)
         finally:
             self._may_hang.pop(id(request), None)
+            self._access_log.on_end(request, response)
         if not response.prepared:
             self._on_response(request, response)
         return response

@@ -8,6 +8,7 @@ import yaml
 
 from tests.operations.conftest import ALERTS
 from tests.operations.in_process import shardwatch_here
+from tests.support import objects
 from tests.support.commands import log_lines, run, shardwatch
 from tests.support.waiting import eventually
 
@@ -91,6 +92,32 @@ async def test_filtered_bytes_cover_every_read_that_sent_bytes_cover(
         await read
         filtered = await metric(replica, "filtered_bytes_total") - before
         assert filtered == pytest.approx(150_000, abs=3000), name
+
+
+async def test_each_users_shards_are_a_set_of_their_own(
+    start_replica, connect, direct, pods, scrape
+):
+    declared = {"extends": "by-uid", "shards": 2}
+    replica = await start_replica(views={"declared": declared})
+    await objects.grant(direct, "reader", (["watch"], ["pods"]), namespace=pods.namespace)
+    watches = []
+    for index, user in enumerate(("admin", "reader")):
+        await connect(replica, user, prefix=f"/views/declared/shards/{index}-of-2").watch(pods.path)
+        client = connect(replica, user)
+        watches += [await client.watch(pods.path, shard=f"{n}-of-2") for n in range(2)]
+    assert (await shardwatch_here("status", "--check", replica.metrics_url)).ok
+    assert "reader" not in await scrape(replica)
+
+    await watches[-1].close()  # The other user's watch of this half must not hide the gap.
+    [named] = [
+        line for line in log_lines(replica) if line.get("user_digest") and line["user"] == "reader"
+    ]
+
+    async def gap_is_reported():
+        printed = await shardwatch_here("status", "--check", replica.metrics_url)
+        return f"no one watches 50% of pods by uid (user {named['user_digest']})" in printed.out
+
+    await eventually(gap_is_reported)
 
 
 async def test_status_is_right_for_a_set_that_is_spread_over_replicas(spread_set, metric):

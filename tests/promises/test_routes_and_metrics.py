@@ -12,6 +12,8 @@ from tests.support.waiting import eventually
 
 WITHDRAWN = {"coordinator", "shardwatch_handover_relists_total"}
 """The changelog names these. Nothing can cause them any more."""
+ADDED_LABELS = {"user_digest"}
+"""The changelog names this. A query that sums by the older labels gets what it got."""
 HALF = {"shard": "0-of-2"}
 
 
@@ -121,7 +123,8 @@ async def test_metrics_status_and_access_log_keep_their_names_types_and_labels(b
     now = await observe(busy, direct)
     for release in RELEASES:
         then = stored(release, "serving.json")
-        promised = {name: then["metrics"][name] for name in then["metrics"].keys() - WITHDRAWN}
-        assert {name: now["metrics"].get(name) for name in promised} == promised
+        for name in then["metrics"].keys() - WITHDRAWN:
+            labels = [each for each in now["metrics"][name] if each not in ADDED_LABELS]
+            assert labels == then["metrics"][name], name
         for document in ("status", "accessLog"):
             assert set(then[document]) - set(now[document]) == set()
