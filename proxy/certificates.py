@@ -26,6 +26,13 @@ _LOOPBACK_HOSTS = (
 _KEPT_NAME = "shardwatch"
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == LOOPBACK_NAMES[0]
+
+
 @dataclass(frozen=True, slots=True)
 class KeyFiles:
     certificate: Path

@@ -21,10 +21,7 @@ class Reason(StrEnum):
     LEASE = "lease", "the view gives each shard or member its own copy of this Lease"
     WEBSOCKET = "websocket", "the connection is upgraded to another protocol"
     FORMAT = "format", "only the API server can write the format that the client asks for"
-    TABLE = (
-        "table",
-        "tables are made by the API server; ask for JSON, as `kubectl get -o json` does",
-    )
+    TABLE = "table", "tables are made by the API server"
     CONTINUE = "continue", "it has a continue token"
     EXACT_VERSION = "exact_version", "it asks for the snapshot at one exact resourceVersion"
     OPAQUE_VERSION = "opaque_version", "the resourceVersion is not a number"

@@ -14,6 +14,8 @@ from multidict import MultiMapping
 from proxy.kube.status import forbidden, unauthorized
 
 _TOKEN_SUBPROTOCOL = "base64url.bearer.authorization.k8s.io."
+_LONGEST_KEPT = 8192
+"""A connection remembers its last token, which may never have been a valid one."""
 
 
 class User(msgspec.Struct, frozen=True, cache_hash=True):
@@ -23,6 +25,12 @@ class User(msgspec.Struct, frozen=True, cache_hash=True):
     extra: tuple[tuple[str, tuple[str, ...]], ...] = ()
     through_gateway: bool = False
     """Only a gateway in front of the API server knows the token, and it may have its own rules."""
+
+    @property
+    def tenant(self) -> str:
+        """Whom a limit counts. Whoever can make one ServiceAccount in a namespace can make many."""
+        is_account = self.name.startswith("system:serviceaccount:")
+        return self.name.rpartition(":")[0] + ":*" if is_account else self.name
 
 
 ANONYMOUS = User("system:anonymous", ("system:unauthenticated",))
@@ -58,7 +66,7 @@ class Identifier:
     def identify(self, headers: MultiMapping[str]) -> Caller:
         impersonating = "\nimpersonate-" in "\n" + "\n".join(headers).lower()
         presented = headers.get("Authorization", ""), impersonating
-        if self._certificate or "Upgrade" in headers:
+        if self._certificate or "Upgrade" in headers or len(presented[0]) > _LONGEST_KEPT:
             return _identify(headers, self._certificate, impersonating=impersonating)
         if presented != self._presented:
             self._last = _identify(headers, None, impersonating=impersonating)

@@ -7,6 +7,7 @@ A review is the proxy's own request, so its failure is never a verdict on the ca
 """
 
 import asyncio
+import hashlib
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
@@ -120,8 +121,10 @@ class Reviewer:
         return named.user
 
     async def authorize(self, user: User, info: RequestInfo) -> None:
+        # The request's names and selectors are the caller's own text, and can be very long.
+        key = user, hashlib.sha256(repr(info).encode()).digest()
         verdict = await self._counted(
-            "access", self._verdicts, (user, info), lambda: self._review_access(user, info)
+            "access", self._verdicts, key, lambda: self._review_access(user, info)
         )
         if not verdict.allowed:
             raise _denial(user, info, verdict.reason)

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from yarl import URL
 
-from proxy.certificates import LOOPBACK_NAMES, kept_certificate, read_authorities
+from proxy.certificates import LOOPBACK_NAMES, is_loopback, kept_certificate, read_authorities
+from proxy.cli.filter_flags import check_resources, filter_prefix
 from proxy.cli.options import (
     ConfigFile,
     ContextName,
@@ -34,6 +35,7 @@ from proxy.upstream.kubeconfig_model import Cluster, Context, User
 
 EXAMPLES = examples(
     "shardwatch kubeconfig > proxy.kubeconfig",
+    "shardwatch kubeconfig --resource pods --filter 'shard=1-of-4&paused=exclude'",
     "shardwatch kubeconfig --view by-namespace --shard 0-of-4 > shard-0.kubeconfig",
     "shardwatch kubeconfig --config views.yaml --view workloads --member a > a.kubeconfig",
     "shardwatch kubeconfig --in-cluster --certificate-authority ca.crt",
@@ -46,6 +48,14 @@ SERVICE = "https://shardwatch.shardwatch.svc"
 def command(
     kubeconfig: Kubeconfig = None,
     context: ContextName = None,
+    filter_text: Annotated[
+        str | None,
+        flag("filter", "Query parameters to apply, such as 'shard=1-of-4&paused=exclude'."),
+    ] = None,
+    resource: Annotated[
+        list[str] | None,
+        flag("resource", "What --filter applies to, such as pods or '*.example.com'. Repeatable."),
+    ] = None,
     view: Annotated[str | None, flag("view", "Show the cluster through this view.")] = None,
     shard: Annotated[str | None, flag("shard", "And only this shard of it: I-of-N.")] = None,
     member: Annotated[
@@ -66,7 +76,10 @@ def command(
     config: ConfigFile = None,
 ) -> None:
     """Print your kubeconfig, pointed at the proxy."""
-    prefix = _prefix(view, shard, member, config)
+    if filter_text is not None and (view or shard or member):
+        raise SetupError("--filter replaces --view, --shard and --member; give its shard as shard=")
+    prefix = filter_prefix(filter_text, resource or [], config)
+    prefix = prefix or _view_prefix(view, shard, member, config)
     server = (server or (SERVICE if in_cluster else _LOCAL)).rstrip("/")
     host = parsed("server", parse_https_url, server).host
     pod = Context("", Cluster(), service_account_user())
@@ -83,16 +96,19 @@ def command(
     if in_cluster:  # The Node client knows the key only by this name, which the others ignore.
         document["users"][0]["user"]["token-file"] = source.user.token_file
 
-    if view:
+    if resource:
+        for doubt in check_resources(resource, kubeconfig, context):
+            warn(doubt)
+    if view and not in_cluster:
         warn(
             "this kubeconfig is meant for controllers. It hides objects, so commands such as "
             "`kubectl drain` can report success with work left undone"
         )
-    _warn_about(source.user)
+    _warn_about(source.user, proxy_is_local=is_loopback(host or ""))
     print(kube_yaml.dump(document), end="")
 
 
-def _prefix(
+def _view_prefix(
     view: str | None, shard_text: str | None, member_text: str | None, config: Path | None
 ) -> str:
     shard = None if shard_text is None else parsed("shard", Shard.parse, shard_text)
@@ -112,8 +128,8 @@ def _prefix(
     return member_prefix(view, member) if member else view_prefix(view, shard)
 
 
-def _warn_about(user: User) -> None:
-    if user.has_certificate:
+def _warn_about(user: User, *, proxy_is_local: bool) -> None:
+    if user.has_certificate and not proxy_is_local:
         warn("you use a client certificate, so start the proxy with --client-certs")
     if user.auth_provider and user.auth_provider.config.get("refresh-token"):
         warn(
@@ -125,6 +141,11 @@ def _warn_about(user: User) -> None:
 def parse_https_url(text: str) -> URL:
     if (url := URL(text)).scheme != "https" or not url.host:
         raise ValueError(f"{text!r} is not a URL such as {_LOCAL}")
+    if "?" in text or "#" in text:
+        raise ValueError(
+            "clients drop a query from their server's URL without a word; give the parameters "
+            "to `shardwatch kubeconfig --resource RESOURCE --filter PARAMETERS` instead"
+        )
     return url
 
 

@@ -31,7 +31,7 @@ from proxy.upstream.kubeconfig import find_context
 
 EXAMPLES = examples(
     "shardwatch serve",
-    "shardwatch serve --context kind-kind --client-certs",
+    "shardwatch serve --context kind-kind",
     "shardwatch serve --config views.yaml --protobuf",
 )
 
@@ -70,7 +70,12 @@ def command(
     ] = None,
     state_dir: StateDirectory = None,
     client_certs: Annotated[
-        bool, flag("client-certs", "Accept the client certificates that the cluster accepts.")
+        bool,
+        flag(
+            "client-certs",
+            "Accept the client certificates that the cluster accepts. On loopback this is the "
+            "default, if the proxy's own kubeconfig uses one.",
+        ),
     ] = False,
     client_ca_file: Annotated[
         Path | None, flag("client-ca-file", "Accept client certificates from these CAs.")
@@ -90,7 +95,7 @@ def command(
     ] = None,
     advertise_address: Annotated[
         str | None,
-        flag("advertise-address", "Where other replicas reach this one: HOST:PORT. Else --listen."),
+        flag("advertise-address", "This replica's name in `status`: HOST[:PORT]. Else --listen."),
     ] = None,
     log_level: Annotated[LogLevel, flag("log-level", "Access lines are info.")] = LogLevel.INFO,
 ) -> None:

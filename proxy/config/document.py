@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,17 +27,9 @@ YAML_ERRORS = (yaml.YAMLError, ValueError)
 """The second is for bytes that are no text."""
 
 _NOTHING = yaml.ScalarNode(kube_yaml.UNQUOTED, "", yaml.Mark("", 0, 0, 0, None, 0))
-_FOR_LIBYAML: dict[str, str | Callable[[re.Match[str]], str]] = {
-    # Tabs that indent nothing.
-    r"(?m)^[ \t]+(?=[]}#\r\n]|\Z)": lambda blank: " " * len(blank[0]),
-    # No space after the colon in {leases:[a/b]}.
-    r"([{,]\s*[-\w.]+:)(?=[][{},])": r"\1 ",
-    # JSON's escapes for emoji.
-    r"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}": lambda pair: json.loads(
-        f'"{pair[0]}"'
-    ),
-}
-"""What people write, and libyaml would refuse."""
+_IDLE_TABS = re.compile(r"\t[ \t]*(?=[]}#\r\n]|\Z)")
+_COLON_WITHOUT_SPACE = re.compile(r":[][{},]")
+_EMOJI_AS_IN_JSON = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +42,18 @@ class Value:
     def place(self) -> str:
         mark = self.node.start_mark
         return f"{self.source}:{mark.line + 1}:{mark.column + 1}" + (self.path and f": {self.path}")
+
+    @property
+    def is_missing(self) -> bool:
+        return is_null(self.node)
+
+    @property
+    def is_quoted(self) -> bool:
+        return self.node.tag == kube_yaml.QUOTED
+
+    def length_written_out(self) -> int:
+        """The characters in all keys and values, with each alias counted as what it stands for."""
+        return _length(self.node)
 
     def error(self, problem: object) -> SetupError:
         # A long value is cut out of the middle, as the advice comes last.
@@ -124,7 +129,7 @@ def read_document(file: Path, first_line: str = "apiVersion: shardwatch/v1") -> 
     return document
 
 
-def parse_document(content: bytes | str, source: str) -> Value:
+def parse_document(content: bytes | str, source: str, max_bytes: int = MAX_FILE_BYTES) -> Value:
     """Read one document of YAML or JSON, or raise a SetupError that starts with `source`.
 
     An empty text reads as an empty mapping.
@@ -134,14 +139,46 @@ def parse_document(content: bytes | str, source: str) -> Value:
         text = (
             content if isinstance(content, str) else content.decode(json.detect_encoding(content))
         )
-        for written, readable in _FOR_LIBYAML.items():
-            text = re.sub(written, readable, text)
-        documents = [node for node in kube_yaml.compose_all(text, MAX_VALUES) if not is_null(node)]
+        documents = _compose(text, attempts=min(2 * max_bytes // (len(text) + 1), 1000))
     except YAML_ERRORS as problem:
         raise yaml_error(source, problem, text) from None
     if len(documents) > 1:
         raise Value(documents[1], source).error("a second YAML document; merge it into the first")
     return Value(documents[0] if documents else _NOTHING, source)
+
+
+def _compose(text: str, attempts: int) -> list[yaml.Node]:
+    while True:
+        try:
+            return [node for node in kube_yaml.compose_all(text, MAX_VALUES) if not is_null(node)]
+        except yaml.scanner.ScannerError as refusal:
+            attempts -= 1
+            mended = refusal.problem_mark and _mended(text, refusal.problem_mark.index)
+            if not mended or attempts <= 0:
+                raise
+            text = mended
+
+
+def _mended(text: str, index: int) -> str | None:
+    """Rewrite the spot that libyaml has refused, if its meaning is plain.
+
+    Nothing that libyaml can read is ever touched, so no value can change.
+    """
+    if tabs := _IDLE_TABS.match(text, index):
+        return text[:index] + " " + text[tabs.end() :]
+    if _COLON_WITHOUT_SPACE.match(text, index):
+        return f"{text[:index]}: {text[index + 1 :]}"
+    if pair := _EMOJI_AS_IN_JSON.match(text, index - len(r"\u")):
+        emoji: str = json.loads(f'"{pair[0]}"')
+        return text[: pair.start()] + emoji + text[pair.end() :]
+    return None
+
+
+def _length(node: yaml.Node) -> int:
+    if isinstance(node, yaml.ScalarNode):
+        return len(node.value) + 1
+    inner = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+    return sum(map(_length, inner)) + 1
 
 
 def yaml_error(file: Path | str, error: Exception, text: str) -> SetupError:

@@ -2,7 +2,7 @@
 
 import difflib
 import fnmatch
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -10,11 +10,12 @@ from pathlib import Path
 from proxy.config.document import Value, parse_bool, parse_count, read_document, suggest
 from proxy.config.model import CacheSettings, Config, Limits
 from proxy.config.readers import duration_from, scalar
-from proxy.config.views import parse_pattern, read_views
+from proxy.config.views import read_views
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule
 from proxy.filters.views import View
 from proxy.kube.labels import check_label_key
+from proxy.kube.patterns import parse_pattern
 from proxy.kube.status import SetupError
 from proxy.kube.units import parse_duration, parse_size
 
@@ -51,7 +52,7 @@ class _Reader:
         settings = root.record(
             {
                 "apiVersion": scalar(_parse_api_version),
-                "views": lambda value: read_views(value, self._pattern),
+                "views": lambda value: value,
                 "pauseRules": self._pause_rules,
                 "cache": self._cache,
                 "limits": _limits,
@@ -59,13 +60,16 @@ class _Reader:
         )
         if not settings.pop("api_version", None):
             raise root.error(f"apiVersion is missing; add `apiVersion: {API_VERSION}`")
+        if views := settings.get("views"):  # They are held to the limits, which may come later.
+            selectors = settings.get("limits", Limits()).selectors
+            settings["views"] = read_views(views, self._pattern, selectors)
         return Config(**settings, patterns=tuple(self._patterns))
 
     def _cache(self, value: Value) -> CacheSettings:
         duration = duration_from(0.1)
         readers = {
-            "allow": self._pattern_list,
-            "deny": self._pattern_list,
+            "allow": self._some_patterns,
+            "deny": self._patterns_in,
             "secrets": scalar(parse_bool),
             "idleTimeout": duration,
             "historyAge": duration,
@@ -79,26 +83,40 @@ class _Reader:
         return (*DEFAULT_PAUSE_RULES, *map(self._pause_rule, value.items()))
 
     def _pause_rule(self, value: Value) -> PauseRule:
-        places = {
-            "annotation": scalar(partial(JsonPath.of_keys, "metadata", "annotations")),
-            "label": scalar(
-                lambda key: JsonPath.of_keys("metadata", "labels", check_label_key(key))
-            ),
-            "path": scalar(JsonPath.parse),
+        places: dict[str, Callable[[Value], object]] = {
+            "annotation": scalar(partial(_parse_marker, "annotations")),
+            "label": scalar(partial(_parse_marker, "labels")),
+            "path": scalar(lambda text: (JsonPath.parse(text), None)),
         }
-        rule = value.record(places | {"value": scalar(str), "resources": self._pattern_list})
-        paths = [rule.pop(place) for place in places if place in rule]
-        if len(paths) != 1:
+        rule = value.record(places | {"value": scalar(str), "resources": self._some_patterns})
+        given = [rule.pop(place) for place in places if place in rule]
+        if len(given) != 1:
             raise value.error("a pause rule needs exactly one of annotation, label and path")
-        return PauseRule(paths[0], **rule)
+        path, after_equals = given[0]
+        if after_equals is not None and rule.setdefault("value", after_equals) != after_equals:
+            raise value.error("the rule has two values, one after `=` and one in `value`")
+        return PauseRule(path, **rule)
 
-    def _pattern_list(self, value: Value) -> tuple[str, ...]:
+    def _some_patterns(self, value: Value) -> tuple[str, ...]:
+        """For a key whose default is everything, so that a forgotten value would mean nothing."""
+        if value.is_missing:
+            raise value.error("the value is missing; list some resources, or remove the key")
+        return self._patterns_in(value)
+
+    def _patterns_in(self, value: Value) -> tuple[str, ...]:
         return tuple(map(self._pattern, value.items()))
 
     def _pattern(self, value: Value) -> str:
         pattern = value.scalar(parse_pattern)
         self._patterns.append((value.place, pattern))
         return pattern
+
+
+def _parse_marker(section: str, text: str) -> tuple[JsonPath, str | None]:
+    """Read KEY, or KEY=VALUE as `kubectl annotate` and `kubectl label` take it."""
+    key, equals, value = text.partition("=")
+    check_label_key(key.lower() if section == "annotations" else key)
+    return JsonPath.of_keys("metadata", section, key), value if equals else None
 
 
 def _limits(value: Value) -> Limits:

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from fnmatch import fnmatchcase
 
+from proxy.filters.parameters import SelectorLimits
 from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule
 from proxy.filters.views import BUILT_IN_VIEWS, View
+from proxy.kube.patterns import matches
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,10 +15,14 @@ class Limits:
     watchers_per_user: int = 10_000
     feeds: int = 256
     history_bytes: int = 64 * 2**20
-    selector_length: int = 16_384
-    selector_terms: int = 256
+    selector_length: int = SelectorLimits().length
+    selector_terms: int = SelectorLimits().terms
     memory_bytes: int | None = None
     """None stands for a share of the container's limit."""
+
+    @property
+    def selectors(self) -> SelectorLimits:
+        return SelectorLimits(self.selector_length, self.selector_terms)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +38,11 @@ class CacheSettings:
     """Zero turns the check off."""
 
     def permits(self, resource: str) -> bool:
-        if any(fnmatchcase(resource, pattern) for pattern in self.deny):
+        if any(matches(pattern, resource) for pattern in self.deny):
             return False
         if resource == "secrets":
             return self.secrets or resource in self.allow
-        return any(fnmatchcase(resource, pattern) for pattern in self.allow)
+        return any(matches(pattern, resource) for pattern in self.allow)
 
 
 @dataclass(slots=True)

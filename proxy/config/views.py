@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -11,22 +10,23 @@ from typing import Any
 from hashring import ShardSelector
 from proxy.config.document import Value, parse_bool, parse_count, parse_document, suggest
 from proxy.config.readers import duration_from, scalar
-from proxy.filters.changes import MAX_PATHS, PRESETS, parse_watched
+from proxy.filters.changes import MAX_PATHS, check_presets, parse_watched
 from proxy.filters.coalesce import parse_window
 from proxy.filters.jsonpath import JsonPath
+from proxy.filters.parameters import SelectorLimits
 from proxy.filters.paused import parse_pause_mode
-from proxy.filters.rules import Rule
+from proxy.filters.rules import Rule, check_selectors
 from proxy.filters.shard import MAX_SHARDS, ShardTerm, parse_shard_key
 from proxy.filters.views import (
     BUILT_IN_VIEWS,
     UNSHARDED,
     View,
-    matches_user,
     parse_view_name,
     shortened,
 )
 from proxy.kube.fields import parse_fields
 from proxy.kube.labels import is_subdomain, parse_labels
+from proxy.kube.patterns import overlap, parse_pattern
 from proxy.kube.status import SetupError
 
 MAX_USERS = 1000
@@ -36,6 +36,7 @@ _MAX_RULES = 256
 _MAX_HEIRS = 16
 VIEW_ANNOTATION = "shardwatch.io/view"
 MAX_CARRIED_BYTES = 16 * 2**10
+_MAX_CARRIED_WRITTEN_OUT = 2 * MAX_CARRIED_BYTES
 
 _LONGEST_NAME = 63
 _SERVICE_ACCOUNT = "system:serviceaccount:"
@@ -44,12 +45,14 @@ Declared = Mapping[str, Mapping[str, Any]]
 """Each view's own keys, before `extends` is applied."""
 
 
-def read_views(value: Value, read_pattern: Callable[[Value], str]) -> dict[str, View]:
+def read_views(
+    value: Value, read_pattern: Callable[[Value], str], limits: SelectorLimits
+) -> dict[str, View]:
     readers: dict[str, Callable[[Value], object]] = {
         "extends": lambda parent: parent,
         "resources": partial(_rules, read_pattern),
         "leases": _leases,
-        "users": lambda users: {item.scalar(_parse_user): item for item in users.items()},
+        "users": _users,
         "members": _member_settings,
         "shards": scalar(_parse_shard_count),
     }
@@ -62,7 +65,7 @@ def read_views(value: Value, read_pattern: Callable[[Value], str]) -> dict[str, 
     views = BUILT_IN_VIEWS.copy()
     for key, body in value.entries():
         view = _resolve(key.scalar(str), declared, views, heirs=())
-        if problem := _contradiction(view, declared[view.name]):
+        if problem := _contradiction(view, declared[view.name], limits):
             raise body.error(problem)
     _check_users(declared)
     return views
@@ -79,10 +82,18 @@ def parse_carried_view(text: str, name: str, namespace: str) -> View:
     """Read the annotation of a Pod in this namespace, or raise a SetupError."""
     if len(text.encode()) > MAX_CARRIED_BYTES:
         raise SetupError(f"{VIEW_ANNOTATION} may have {MAX_CARRIED_BYTES} bytes")
-    return read_carried_view(parse_document(text, VIEW_ANNOTATION), name, namespace)
+    return read_carried_view(
+        parse_document(text, VIEW_ANNOTATION, MAX_CARRIED_BYTES), name, namespace
+    )
 
 
 def read_carried_view(body: Value, name: str, namespace: str) -> View:
+    if body.length_written_out() > _MAX_CARRIED_WRITTEN_OUT:
+        raise body.error(
+            f"a Pod's view may have {_MAX_CARRIED_WRITTEN_OUT} characters, with what its aliases "
+            "stand for"
+        )
+
     def own_lease(text: str) -> tuple[str, str]:
         if (lease := _parse_lease(text))[0] != namespace:
             raise ValueError(f"{text!r} is not in the Pod's own namespace, {namespace}")
@@ -97,18 +108,9 @@ def read_carried_view(body: Value, name: str, namespace: str) -> View:
     view = _resolve(name, {name: (own := body.record(readers))}, BUILT_IN_VIEWS.copy(), heirs=())
     if not view.rules:
         raise body.error("the view has no rules; give it `extends: by-namespace`, or `resources`")
-    if problem := _contradiction(view, own):
+    if problem := _contradiction(view, own, SelectorLimits()):
         raise body.error(problem)
     return view
-
-
-def parse_pattern(text: str) -> str:
-    if not re.fullmatch(r"[-a-z0-9.*]+", text):
-        raise ValueError(
-            f"{text!r} is not a resource; write it in lower case and plural, with its "
-            "group: pods, deployments.apps or '*.cluster.x-k8s.io'"
-        )
-    return text
 
 
 def _resolve(name: str, declared: Declared, views: dict[str, View], heirs: tuple[str, ...]) -> View:
@@ -137,10 +139,15 @@ def _resolve(name: str, declared: Declared, views: dict[str, View], heirs: tuple
     return views[name]
 
 
-def _contradiction(view: View, own: Mapping[str, Any]) -> str | None:
+def _contradiction(view: View, own: Mapping[str, Any], limits: SelectorLimits) -> str | None:
     if len(view.rules) > _MAX_RULES:
         return f"a view may have {_MAX_RULES} rules, with inherited ones; `*` can stand for many"
-    for rule in (view.rule_for(each.pattern) for each in view.rules):
+    try:
+        check_selectors(view.rules, limits)
+    except ValueError as problem:
+        return str(problem)
+    shares = any(rule.share_ownerless or rule.shared_namespaces for rule in view.rules)
+    for rule in (view.rule_for(each.pattern) for each in view.rules if shares):
         if rule.share_ownerless and rule.shard_by != "owner":
             return f"shareOwnerless for {rule.pattern} needs `shardBy: owner`"
         if rule.shared_namespaces and not view.sharded:
@@ -160,24 +167,12 @@ def _check_users(declared: Declared) -> None:
     if len(named) > MAX_USERS:
         raise named[MAX_USERS][2].error(f"at most {MAX_USERS} users; `*` can stand for many")
     for (first_view, first, _), (view, user, place) in combinations(named, 2):
-        if view != first_view and _overlap(first, user):
+        if view != first_view and overlap(first, user):
             through = "" if first == user else f" through {first!r}"
             raise place.error(
                 f"{user!r} is also a user of the view {first_view}{through}; "
                 "a user can have only one view"
             )
-
-
-def _overlap(one: str, other: str) -> bool:
-    """Whether some user name matches both patterns."""
-    if "*" not in one:
-        return one == other or ("*" in other and matches_user(other, one))
-    if "*" not in other:
-        return matches_user(one, other)
-    # Between the first and the last `*` of each there is room for whatever the other needs.
-    starts = sorted((each.partition("*")[0] for each in (one, other)), key=len)
-    ends = sorted((each.rpartition("*")[2] for each in (one, other)), key=len)
-    return starts[1].startswith(starts[0]) and ends[1].endswith(ends[0])
 
 
 def _member_settings(value: Value) -> dict[str, Any]:
@@ -214,9 +209,10 @@ def _watched(pattern: str, value: Value) -> tuple[JsonPath | str, ...]:
     watched = tuple(item.scalar(parse_watched) for item in value.items())
     if len(watched) > MAX_PATHS:
         raise value.error(f"at most {MAX_PATHS} paths")
-    for each in watched:
-        if isinstance(each, str) and not any(fnmatchcase(name, pattern) for name in PRESETS[each]):
-            raise value.error(f"{each} is for {', '.join(PRESETS[each])}, not for {pattern}")
+    try:
+        check_presets(watched, [pattern])
+    except ValueError as problem:
+        raise value.error(problem) from None
     return watched
 
 
@@ -247,6 +243,20 @@ def _parse_lease(text: str) -> tuple[str, str]:
             "only NAME may hold a `*`"
         )
     return namespace, name
+
+
+def _users(value: Value) -> dict[str, Value]:
+    """Return each name with its place in the file."""
+    users = {item.scalar(_parse_user): item for item in value.items()}
+    for name, item in users.items():
+        # A comma belongs in a name such as CN=alice,O=ops. Elsewhere it was meant to make a list.
+        clearly_one_name = "=" in name or (item.is_quoted and item is not value)
+        if name.startswith("-") or ("," in name and not clearly_one_name):
+            raise item.error(
+                f"{name!r} would be the name of one user; write a list as [alice, bob], and put "
+                "a name that has a comma in quotes there"
+            )
+    return users
 
 
 def _parse_user(text: str) -> str:

@@ -4,7 +4,7 @@ An update is compared with its predecessor upstream, never with what a client wa
 that a resumed watch gets the same events as one that stayed connected.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count
@@ -13,7 +13,8 @@ import msgspec
 
 from proxy.filters.documents import document
 from proxy.filters.jsonpath import JsonPath
-from proxy.kube.record import Change
+from proxy.kube.patterns import matches
+from proxy.kube.record import Change, Record
 
 MAX_PATHS = 32
 _VERDICTS_KEPT, _PATHS_KEPT = 8, 2048
@@ -100,6 +101,9 @@ class OnChange:
                 change.differs[self.serial] = verdict
         return verdict
 
+    def fingerprint(self, record: Record) -> int:
+        return fingerprint(record, self.paths | LIFECYCLE)
+
 
 _one_of_each = lru_cache(maxsize=256)(OnChange)
 
@@ -111,6 +115,14 @@ def parse_watched(text: str) -> JsonPath | str:
     if text not in PRESETS:
         raise ValueError(f"{text!r} is not one of the presets {', '.join(PRESETS)}")
     return text
+
+
+def check_presets(watched: Iterable[JsonPath | str], patterns: Sequence[str]) -> None:
+    """Raise ValueError for a preset that is for none of these resources."""
+    for preset in (each for each in watched if isinstance(each, str)):
+        if not any(matches(pattern, name) for pattern in patterns for name in PRESETS[preset]):
+            known, given = ", ".join(PRESETS[preset]), ", ".join(patterns)
+            raise ValueError(f"{preset} is for {known}, not for {given}")
 
 
 def on_change(watched: Iterable[JsonPath | str], resource: str) -> OnChange | None:
@@ -127,17 +139,23 @@ def any_differs(change: Change, paths: Iterable[JsonPath]) -> bool:
     for path in paths:
         differs = known.get(path)
         if differs is None:
-            # As JSON, where true and 1 differ. orjson encodes no more than 255 levels.
-            before, after = (
-                msgspec.json.encode(record and path.values(document(record)))
-                for record in (change.old, change.new)
-            )
+            before, after = _values(change.old, path), _values(change.new, path)
             differs = known[path] = before != after
             if len(known) > _PATHS_KEPT:
                 known.clear()
         if differs:
             return True
     return False
+
+
+def fingerprint(record: Record, paths: Iterable[JsonPath]) -> int:
+    """What is kept of an object where there is no room for it, to see if these values change."""
+    return hash(frozenset((path, _values(record, path)) for path in paths))
+
+
+def _values(record: Record | None, path: JsonPath) -> bytes:
+    # As JSON, where true and 1 differ. orjson encodes no more than 255 levels.
+    return msgspec.json.encode(record and path.values(document(record)))
 
 
 @lru_cache(maxsize=1)

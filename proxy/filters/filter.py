@@ -82,6 +82,10 @@ class Filter:
         return bool(self.update_filters or self.of_type(PausedTerm))
 
     @property
+    def reads_pause_rules(self) -> bool:
+        return any(isinstance(each, PausedTerm | Mute) for each in self.terms + self.update_filters)
+
+    @property
     def needs_previous_state(self) -> bool:
         """Whether events cannot be told from the API server's own stream, one at a time."""
         return self.reads_documents or any(term.can_move for term in self.of_type(ShardTerm))

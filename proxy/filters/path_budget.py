@@ -27,7 +27,7 @@ class PathBudget:
             yield
             return
         for others, limit, whose in (
-            (self._by_user.get(user, ()), PATHS_PER_USER, "one user's watches"),
+            (self._by_user.get(user, ()), PATHS_PER_USER, "one user's or one namespace's watches"),
             (self._all, PATHS_PER_TYPE, "all watches"),
         ):
             if _paths({*others, *sets}) > limit:

@@ -1,13 +1,15 @@
 """`paused`: recognising a paused object, and hiding or muting it."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from proxy.filters.changes import GENERATION, LIFECYCLE, any_differs
+from yaml import SafeLoader
+
+from proxy.filters.changes import GENERATION, LIFECYCLE, any_differs, fingerprint
 from proxy.filters.documents import document
 from proxy.filters.fields import as_text
 from proxy.filters.jsonpath import JsonPath
+from proxy.kube.patterns import matches
 from proxy.kube.record import Change, Record
 
 PAUSE_MODES = ("exclude", "only", "mute")
@@ -22,7 +24,12 @@ class PauseRule:
 
     def holds(self, record: Record) -> bool:
         found = self.path.values(document(record))
-        return any(self.value in (None, as_text(each)) for each in found)
+        return any(map(self._means_paused, found))
+
+    def _means_paused(self, found: object) -> bool:
+        if self.value is not None and isinstance(found, bool):  # YAML spells these in many ways.
+            return SafeLoader.bool_values.get(self.value.lower()) is found
+        return self.value in (None, as_text(found))
 
 
 DEFAULT_PAUSE_RULES = (
@@ -52,6 +59,11 @@ class Mute:
             return True
         return any_differs(change, GENERATION) or any_differs(change, LIFECYCLE)
 
+    def fingerprint(self, record: Record) -> int | None:
+        """None for an object that is not paused, since each update of such an object passes."""
+        paused = _is_paused(record, self.rules)
+        return fingerprint(record, GENERATION | LIFECYCLE) if paused else None
+
 
 def parse_pause_mode(text: str) -> str:
     if text not in PAUSE_MODES:
@@ -61,7 +73,7 @@ def parse_pause_mode(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def rules_for(resource: str, rules: tuple[PauseRule, ...]) -> tuple[PauseRule, ...]:
-    return tuple(rule for rule in rules if any(fnmatchcase(resource, p) for p in rule.resources))
+    return tuple(rule for rule in rules if any(matches(p, resource) for p in rule.resources))
 
 
 def _is_paused(record: Record, rules: tuple[PauseRule, ...]) -> bool:

@@ -5,17 +5,21 @@ would count as an edit of every view.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, is_dataclass, replace
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass
 from functools import lru_cache
+from operator import attrgetter
+from typing import Any
 
 import orjson
 
 from proxy.filters.criteria import join_selectors
 from proxy.filters.jsonpath import JsonPath
+from proxy.filters.parameters import SelectorLimits
 from proxy.filters.paused import PauseRule
 from proxy.filters.shard import ShardTerm
+from proxy.kube.patterns import matches, overlap
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,32 +37,39 @@ class Rule:
     coalesce: float | None = None
     shared_namespaces: frozenset[str] | None = None
 
-    def refined_by(self, later: "Rule") -> "Rule":
-        """Selectors add up, so that a later rule cannot widen them. Other settings are replaced."""
-        settings = (
-            "shard_selector",
-            "shard_by",
-            "share_ownerless",
-            "shared_namespaces",
-            "paused",
-            "on_change",
-            "coalesce",
-        )
-        replaced = {name: getattr(later, name) for name in settings}
-        return replace(
-            self,
-            label_selector=join_selectors(self.label_selector, later.label_selector),
-            field_selector=join_selectors(self.field_selector, later.field_selector),
-            **{name: value for name, value in replaced.items() if value is not None},
-        )
+
+_SELECTORS = ("label_selector", "field_selector")
+_SETTINGS = [each.name for each in fields(Rule) if each.name not in ("pattern", *_SELECTORS)]
 
 
 def merged_rule(rules: Iterable[Rule], resource: str) -> Rule:
-    merged = Rule(resource)
+    """Selectors add up, so that a later rule cannot widen them. Other settings are replaced."""
+    applying = [rule for rule in rules if matches(rule.pattern, resource)]
+    merged: dict[str, Any] = {
+        name: join_selectors(*map(attrgetter(name), applying)) for name in _SELECTORS
+    }
+    for name in _SETTINGS:
+        latest_first = map(attrgetter(name), reversed(applying))
+        merged[name] = next((value for value in latest_first if value is not None), None)
+    return Rule(resource, **merged)
+
+
+def check_selectors(rules: Sequence[Rule], limits: SelectorLimits) -> None:
+    """Raise ValueError unless the selectors that add up for any one resource are within limits."""
+    for name, key in zip(_SELECTORS, ("labelSelector", "fieldSelector"), strict=True):
+        given = [(rule.pattern, text) for rule in rules if (text := getattr(rule, name))]
+        with suppress(ValueError):
+            limits.check(key, ",".join(text for _, text in given))
+            continue  # All of them together are within the limits, as nearly always.
+        for count, (pattern, _) in enumerate(given, start=1):
+            added_up = ",".join(text for other, text in given[:count] if overlap(pattern, other))
+            try:
+                limits.check(key, added_up)
+            except ValueError as problem:
+                raise ValueError(f"with every rule that applies to {pattern}, {problem}") from None
     for rule in rules:
-        if fnmatchcase(resource, rule.pattern):
-            merged = merged.refined_by(rule)
-    return merged
+        if rule.shard_selector:
+            limits.check("shardSelector", str(rule.shard_selector.to_selector()))
 
 
 @lru_cache(maxsize=1024)

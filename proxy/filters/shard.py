@@ -14,6 +14,7 @@ from proxy.kube.record import Record
 MAX_SHARDS = 1_000_000
 
 _SHARD = re.compile(r"([0-9]{1,20})-of-([0-9]{1,20})")
+_RANGE = re.compile(r"0x([0-9a-f]{1,17})-0x([0-9a-f]{1,17})", re.IGNORECASE)
 _SELECTOR_NAMESPACE = "metadata.namespace"
 """The key of a shardSelector on the namespace, which hashes differently from `namespace`."""
 
@@ -111,6 +112,12 @@ class ShardTerm:
             return True
         hashed = hashring.hash_name(namespace)
         return self.key == "namespace" and any(hashed in each for each in self.ranges)
+
+
+def parse_range(text: str) -> HashRange:
+    if not (match := _RANGE.fullmatch(text)):
+        raise ValueError(f"{text[:64]!r} is not of the form 0xSTART-0xEND")
+    return HashRange(int(match[1], 16), int(match[2], 16))
 
 
 def parse_shard_key(text: str) -> str:

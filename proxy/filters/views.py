@@ -1,33 +1,30 @@
-"""Views: filters that a client gets from a path prefix, since client-go drops a server's query."""
+"""Views: filters for each resource, which the proxy applies for a client that cannot ask."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 
 from hashring import HashRange
 from proxy.filters.criteria import Criteria
 from proxy.filters.paused import PauseRule
 from proxy.filters.rules import Rule, definition_digest, digest, merged_rule, ownership_digest
 from proxy.filters.shard import Shard, ShardTerm
+from proxy.kube.fields import without_field
 from proxy.kube.labels import is_subdomain
+from proxy.kube.patterns import matches
 from proxy.kube.resource import Resource
-from proxy.kube.status import bad_request, not_found
 
 UNSHARDED = "none"
 MAX_NAME = 253
 SELF = "self"
 """The member name that stands for the Pod to which the caller's token is bound."""
 
-_MOST_MERGED = 256
-"""Merged rules are remembered, since every write needs one. Clients can name any resource."""
-_PREFIX = re.compile(
-    r"/views/(?P<name>[^/]*)(?:/shards(?:/(?P<shard>[^/]*)|$)|/members(?:/(?P<member>[^/]*)|$))?"
-)
-_VALID_FORMS = (
-    "/views/NAME/shards/0-of-4 or /views/NAME/members/MEMBER for a view with shardBy, "
-    "and /views/NAME for others"
-)
+URL_VIEW = "(filter)"
+"""The name of every view that is written out in a URL."""
+
+_MOST_MERGED, _LONGEST_MERGED = 256, 512
+"""Merged rules are remembered, since every write needs one. The number of rules and the length of
+each are limited, since a client can name any resource."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +70,7 @@ class View:
 
     def names(self, user_name: str) -> bool:
         """Whether `users` lists this user."""
-        return any(matches_user(pattern, user_name) for pattern in self.users)
+        return any(matches(pattern, user_name) for pattern in self.users)
 
     def admits(self, user_name: str) -> bool:
         """Whether this user may be a member. A view without `users` admits anyone."""
@@ -81,12 +78,13 @@ class View:
 
     def lists_lease(self, namespace: str, name: str) -> bool:
         listed = (pattern for where, pattern in self.leases if where == namespace)
-        return is_subdomain(name) and any(fnmatchcase(name, pattern) for pattern in listed)
+        return is_subdomain(name) and any(matches(pattern, name) for pattern in listed)
 
     def rule_for(self, resource: str) -> Rule:
         if not (rule := self._merged.get(resource)):
             rule = merged_rule(self.rules, resource)
-            if len(self._merged) < _MOST_MERGED and len(resource) <= MAX_NAME:
+            length = len(resource) + len(rule.label_selector) + len(rule.field_selector)
+            if len(self._merged) < _MOST_MERGED and length <= _LONGEST_MERGED:
                 self._merged[resource] = rule
         return rule
 
@@ -117,11 +115,6 @@ def is_carried(view_name: str) -> bool:
     return "." in view_name
 
 
-def matches_user(pattern: str, user_name: str) -> bool:
-    """Only `*` is special, since a user's name may hold `?` or `[`."""
-    return fnmatchcase(user_name, re.sub(r"[?[]", r"[\g<0>]", pattern))
-
-
 BUILT_IN_VIEWS = {
     "by-uid": View("by-uid", (Rule("*", shard_by="uid"),)),
     "by-namespace": View(
@@ -134,6 +127,9 @@ BUILT_IN_VIEWS = {
     ),
 }
 
+PAUSE_RULES = View("config.pause-rules", (Rule("*", paused="exclude"),))
+"""Stands for the config's `pauseRules`, so that editing those counts as editing a view."""
+
 
 @dataclass(frozen=True, slots=True)
 class Viewpoint:
@@ -143,11 +139,13 @@ class Viewpoint:
     shard: Shard | None = None
     member: str = ""
     ranges: tuple[HashRange, ...] = ()
-    """A member's share. A fixed shard's range follows from its number."""
+    """A member's share, or the shard in a URL. A fixed shard's range follows from its number."""
+    in_url: str = ""
+    """The path prefix that spells this view out, if the view has no name of its own."""
 
     def __post_init__(self) -> None:
         name = self.view.name
-        if self.view.sharded and not (self.shard or self.member):
+        if self.view.sharded and not (self.shard or self.member or self.in_url):
             raise ValueError(f"the view {name} has shardBy, so it needs a shard such as 0-of-4")
         if (self.shard or self.member) and not self.view.sharded:
             raise ValueError(f"the view {name} has no shardBy, so every shard would see the same")
@@ -160,14 +158,17 @@ class Viewpoint:
     def prefix(self) -> str:
         if self.member:
             return member_prefix(self.view.name, self.member)
-        return view_prefix(self.view.name, self.shard)
+        return self.in_url or view_prefix(self.view.name, self.shard)
 
     def criteria(self, resource: Resource) -> Criteria:
         rule = self.view.rule_for(resource.name)
         own = self.view.shard_term(resource, (self.shard.range,) if self.shard else self.ranges)
+        fields = rule.field_selector
+        if not resource.namespaced:  # The API server would refuse this field for Nodes.
+            fields = without_field(fields, "metadata.namespace")
         return Criteria(
             label_selector=rule.label_selector,
-            field_selector=rule.field_selector,
+            field_selector=fields,
             shards=tuple(filter(None, (rule.shard_selector, own))),
             paused=rule.paused or "",
             watched=rule.on_change or (),
@@ -189,24 +190,6 @@ def view_prefix(name: str, shard: Shard | None) -> str:
 
 def member_prefix(view_name: str, member: str) -> str:
     return f"/views/{view_name}/members/{member}"
-
-
-def split_prefix(
-    raw_path: str, views: Mapping[str, View], for_members: Mapping[str, View]
-) -> tuple[Viewpoint | None, str]:
-    """Return the viewpoint that a path starts with, if any, and the API server's path after it."""
-    if not (match := _PREFIX.match(raw_path)):
-        return None, raw_path
-    views = views if match["member"] is None else for_members
-    if match["name"] not in views:
-        raise not_found(f"there is no view {match['name']!r}; there are {', '.join(sorted(views))}")
-    try:
-        shard = None if match["shard"] is None else Shard.parse(match["shard"])
-        member = "" if match["member"] is None else parse_member_name(match["member"])
-        viewpoint = Viewpoint(views[match["name"]], shard, member)
-    except ValueError as problem:
-        raise bad_request(f"invalid view path: {problem}. Valid forms are {_VALID_FORMS}") from None
-    return viewpoint, raw_path[match.end() :] or "/"
 
 
 def parse_view_name(text: str) -> str:

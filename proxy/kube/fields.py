@@ -40,3 +40,8 @@ def required_value(requirements: tuple[FieldRequirement, ...], label: str) -> st
 
 def name_selector(name: str) -> str:
     return "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
+
+
+def without_field(selector: str, label: str) -> str:
+    terms = _TERM.findall(selector)
+    return ",".join(term for term in terms if _OPERATOR.split(term)[0] != label)

@@ -43,8 +43,7 @@ class ListOptions:
 
 
 def parse_options(info: RequestInfo, query: Query) -> ListOptions:
-    labels = parse_parameter(query, "labelSelector", parse_labels, "app=web,tier in (a,b)")
-    fields = parse_parameter(query, "fieldSelector", parse_fields, "metadata.name=web")
+    labels, fields = parse_selectors(query)
     limit, timeout = query.integer("limit"), query.integer("timeoutSeconds")
     if causes := list(_forbidden_combinations(query)):
         raise _invalid(causes)
@@ -72,6 +71,13 @@ def parse_options(info: RequestInfo, query: Query) -> ListOptions:
         bookmarks=bookmarks,
         initial_events=watch and initial,
         end_bookmark=initial and bookmarks and query.flag("watch"),
+    )
+
+
+def parse_selectors(query: Query) -> tuple[tuple[LabelTerm, ...], tuple[FieldRequirement, ...]]:
+    return (
+        parse_parameter(query, "labelSelector", parse_labels, "app=web,tier in (a,b)"),
+        parse_parameter(query, "fieldSelector", parse_fields, "metadata.name=web"),
     )
 
 

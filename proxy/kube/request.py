@@ -56,6 +56,11 @@ class RequestInfo(msgspec.Struct, frozen=True):
         return self.plural == "leases" and bool(self.name or self.verb == "create")
 
     @property
+    def spans_objects(self) -> bool:
+        """Whether it can reach several objects. The metrics APIs take the name `*` for all."""
+        return self.verb in ("list", "watch", "deletecollection") or self.name == "*"
+
+    @property
     def reads_collection(self) -> bool:
         return self.method == "GET" and self.verb in ("list", "watch") and not self.subresource
 

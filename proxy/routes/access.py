@@ -20,6 +20,10 @@ class Access:
         return self.user.name if self.user else ""
 
     @property
+    def tenant(self) -> str:
+        return self.user.tenant if self.user else ""
+
+    @property
     def authorized(self) -> bool:
         return self.left_to_api_server is None
 

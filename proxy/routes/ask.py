@@ -1,5 +1,9 @@
 """A request that the proxy makes up, and sends with a caller's own credentials."""
 
+import asyncio
+from http import HTTPStatus
+
+import aiohttp
 import orjson
 
 from proxy.kube.media import JSON
@@ -20,7 +24,18 @@ def as_caller(forwarder: Forwarder, call: Call, *, accept: str = JSON) -> Reques
 
 async def dry_run(forwarder: Forwarder, call: Call, body: bytes) -> Document:
     """Return the object as the caller's write would leave it, or raise the refusal it would get."""
+    return await read_json(_send_dry_run(forwarder, call, body), Document)
+
+
+async def object_to_be_created(forwarder: Forwarder, call: Call, body: bytes) -> Document | None:
+    """Like `dry_run`, but None if the write would change an object that exists."""
+    sending = asyncio.create_task(_send_dry_run(forwarder, call, body))
+    stored = await read_json(sending, Document)
+    return stored if sending.result().status == HTTPStatus.CREATED else None
+
+
+async def _send_dry_run(forwarder: Forwarder, call: Call, body: bytes) -> aiohttp.ClientResponse:
     headers = own_request_headers(call)
     headers["Content-Type"] = call.http.headers.get("Content-Type", JSON)
     target = f"{call.path}?dryRun=All&{call.raw_query}"
-    return await read_json(forwarder.send(call, call.http.method, target, headers, body), Document)
+    return await forwarder.send(call, call.http.method, target, headers, body)

@@ -18,6 +18,8 @@ from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.reasons import Reason
 
+_APPLY = "application/apply-patch+"
+
 ON_RESPONSE = web.RequestKey[Callable[[web.BaseRequest, web.StreamResponse], None]]("on_response")
 """Called for each response, just before its headers are sent."""
 _LONGEST_PROGRAM = 64
@@ -68,6 +70,11 @@ class Call:
     @property
     def target(self) -> str:
         return f"{self.path}?{self.raw_query}" if self.raw_query else self.path
+
+    @property
+    def is_apply(self) -> bool:
+        """A server-side apply is the one kind of patch that can create an object."""
+        return self.info.verb == "patch" and self.http.content_type.startswith(_APPLY)
 
     @property
     def response(self) -> web.StreamResponse | None:

@@ -15,7 +15,6 @@ from proxy.routes.read import Read
 
 _API_SERVER_MAY_OBJECT = (Reason.NO_REVIEW, Reason.REVIEW_FAILED, Reason.UNKNOWN_TOKEN, Reason.GONE)
 """The caller may be one whom it would refuse, or the resource one that it no longer serves."""
-_NO_EXACT_SNAPSHOTS = (Reason.TABLE, Reason.AGGREGATED, Reason.NOT_WATCHABLE, Reason.EXPIRING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,9 +92,16 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
 
 
 def _relay_can_follow_moves(read: Read, reason: Reason) -> bool:
-    """That costs a LIST for each watch, which is spent only so that members work on any type."""
-    unordered = read.options.opaque_version or reason in _NO_EXACT_SNAPSHOTS
-    return read.of_member and not (unordered or read.selection.filter.reads_documents)
+    """A relay can do without the cache, at the cost of a LIST at an exact RV for each watch.
+
+    While the cache is only in trouble, those LISTs would all fall on the API server at once. So
+    they are spent where the cache would never answer, and for members, which must go on working.
+    """
+    resource = read.resource
+    ordered = resource.origin is not Origin.AGGREGATED and not read.options.opaque_version
+    if read.of_member and reason is Reason.EXPIRING:
+        return False  # Events get no bookmarks, so a member's watch could not be caught up.
+    return ordered and resource.watchable and (reason.lasting or read.of_member)
 
 
 def _needs_the_cache(read: Read, reason: Reason) -> ApiError:

@@ -9,10 +9,9 @@ from proxy.auth.reviews import Reviewer
 from proxy.config.model import Config
 from proxy.feeds.feed import NoFeed
 from proxy.feeds.pool import Pool
-from proxy.filters.parameters import check_selector_sizes
 from proxy.kube.media import JSON, PROTOBUF, Format
 from proxy.kube.resource import Resource
-from proxy.kube.status import too_many_requests
+from proxy.kube.status import bad_request, too_many_requests
 from proxy.reasons import Reason
 from proxy.routes.access import Access, authorize
 from proxy.routes.call import Call, Route
@@ -49,10 +48,10 @@ class Reads:
 
     async def admit(self, call: Call) -> tuple[Access, Read | None]:
         """Authorize a request, and find out what it asks for."""
-        limits = self._config.limits
-        check_selector_sizes(
-            call.query, max_length=limits.selector_length, max_terms=limits.selector_terms
-        )
+        try:
+            self._config.limits.selectors.check_query(call.query)
+        except ValueError as problem:
+            raise bad_request(str(problem)) from None
         access = await authorize(call, self._reviewer)
         return access, await understand(call, self._discovery, self._config)
 
@@ -107,7 +106,7 @@ class Reads:
             with (
                 self._watches.admit(call, access, read, Route.CACHE) as watch,
                 hold(seed=seed) as pooled,
-                pooled.paths.admit(access.user_name, read.selection.filter),
+                pooled.paths.admit(access.tenant, read.selection.filter),
             ):
                 await pooled.feed.wait_until_ready(resuming=bool(seed))
                 return await CachedWatch(call, read, output, pooled, interval).serve(watch)
@@ -129,7 +128,7 @@ class Reads:
             if not read.options.watch:
                 return await RelayedList(relay).serve()
             with self._watches.admit(call, access, read, Route.RELAY) as watch:
-                return await RelayedWatch(relay, watch).serve()
+                return await RelayedWatch(relay, watch, access.tenant).serve()
         finally:
             self._one_off_lists -= one_off
 

@@ -1,6 +1,6 @@
 """A WATCH on the relay route: one upstream watch as the caller, filtered event by event."""
 
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 
 import aiohttp
 from aiohttp import web
@@ -25,12 +25,12 @@ _TIMEOUT_MARGIN = 5
 
 
 class RelayedWatch:
-    def __init__(self, relay: Relay, watch: OpenWatch) -> None:
+    def __init__(self, relay: Relay, watch: OpenWatch, tenant: str) -> None:
         self._relay, self._read, self._watch = relay, relay.read, watch
         self._stream = watch_stream(relay.call, relay.output)
         self._writer = writer_for(relay.read.resource, relay.output)
         self._held = HeldEvents(relay.filter.coalesce, self._stream)
-        self._moves = Moves(relay) if relay.filter.needs_previous_state else None
+        self._moves = Moves(relay, tenant) if relay.filter.needs_previous_state else None
         self._is_table = relay.output.shape is Shape.TABLE
         self._past_initial_events = not relay.read.options.initial_events
         self._rv = relay.read.options.rv or 0
@@ -40,6 +40,10 @@ class RelayedWatch:
         self._error: ApiError | None = None
 
     async def serve(self) -> web.StreamResponse:
+        with closing(self._moves) if self._moves else nullcontext():
+            return await self._serve()
+
+    async def _serve(self) -> web.StreamResponse:
         options, parameters = self._read.options, self._relay.parameters.copy()
         if self._moves and not options.initial_events:
             self._rv = parameters["resourceVersion"] = await self._moves.start_at(options.rv)
@@ -107,15 +111,16 @@ class RelayedWatch:
             self._rv = max(self._rv, int(record.version))
 
     async def _offer_move(self, event: WatchEvent, record: Record, moves: Moves) -> None:
-        if not (seen_as := moves.as_seen(event.type, record)):
+        if not (seen_as := moves.follow(event.type, record)):
             return
-        if seen_as is EventType.DELETED and event.type is not EventType.DELETED:
+        has_left = seen_as is EventType.DELETED and event.type is not EventType.DELETED
+        # A table's row is made by the API server, for a person, who sees from it why it left.
+        if has_left and not self._is_table:
             left = Event(seen_as, await moves.state_before(record), int(record.version))
             encoded = self._writer.event(left)
         else:
             encoded = self._relay.codec.event(WatchEvent(seen_as, event.object))
         self._held.add(encoded, seen_as, record.key)
-        moves.note_sent(seen_as, record.key)
 
     async def _last_event_so_far(self) -> int | None:
         """A second, short watch ends on a bookmark, and so shows what the first has yet to get."""

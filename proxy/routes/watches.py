@@ -67,23 +67,26 @@ class Watches:
         self._observer = observer
         self._open: dict[OpenWatch, str] = {}
         """Each with its user."""
-        self._per_user: Counter[str] = Counter()
+        self._per_tenant: Counter[str] = Counter()
 
     @contextmanager
     def admit(
         self, call: Call, access: Access, read: Read | None, route: Route
     ) -> Iterator[OpenWatch]:
-        user = access.user_name
+        tenant = access.tenant
         if self.draining:
             raise shutting_down()
         if len(self._open) >= (limit := self._config.limits.watchers):
             raise too_many_requests(f"limits.watchers allows {limit} watches at a time")
-        if user and self._per_user[user] >= (limit := self._config.limits.watchers_per_user):
-            raise too_many_requests(f"limits.watchersPerUser allows a user {limit} watches")
+        if tenant and self._per_tenant[tenant] >= (limit := self._config.limits.watchers_per_user):
+            raise too_many_requests(
+                f"limits.watchersPerUser allows {limit} watches for one user, or for all the "
+                "ServiceAccounts of one namespace"
+            )
         watch = OpenWatch(call)
         labels = (read.resource.name if read else "unknown", str(route))
-        self._open[watch] = user
-        self._per_user[user] += 1
+        self._open[watch] = access.user_name
+        self._per_tenant[tenant] += 1
         self.counts[labels] += 1
         try:
             with self._observer(call, access, read):
@@ -91,9 +94,9 @@ class Watches:
         finally:
             del self._open[watch]
             self.counts[labels] -= 1
-            self._per_user[user] -= 1
-            if not self._per_user[user]:
-                del self._per_user[user]
+            self._per_tenant[tenant] -= 1
+            if not self._per_tenant[tenant]:
+                del self._per_tenant[tenant]
 
     def calls(self) -> list[Call]:
         return [watch.call for watch in self._open]

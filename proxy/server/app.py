@@ -6,12 +6,13 @@ import os
 import signal
 import socket
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
 from proxy import logs
-from proxy.certificates import KeyFiles
+from proxy.certificates import KeyFiles, is_loopback
 from proxy.config.load import unmatched_patterns
 from proxy.config.model import Config
 from proxy.kube.status import ApiError, SetupError
@@ -22,7 +23,7 @@ from proxy.server.front import Front
 from proxy.server.options import Address, Options
 from proxy.server.parts import assemble
 from proxy.server.reload import follow_config
-from proxy.server.tls import ServingTls
+from proxy.server.tls import ServingTls, cluster_client_ca
 from proxy.server.tls_secret import TlsSecret
 from proxy.upstream.client import (
     Client,
@@ -46,12 +47,12 @@ async def serve(credentials: Credentials, options: Options) -> None:
         stack.push_async_callback(callers.close)
         discovery = Discovery(own)
         await _check_cluster(own, discovery, config)
-        client_ca = options.client_ca_file or (own if options.cluster_client_ca else None)
+        listening = Address(*api_socket.getsockname()[:2])
+        client_ca = await _client_authority(options, own, listening)
         keys = options.serving_keys
         tls = ServingTls(keys if isinstance(keys, KeyFiles) else TlsSecret(own, keys), client_ca)
         context = await tls.listening_context()
 
-        listening = Address(*api_socket.getsockname()[:2])
         parts = assemble(
             stack,
             options,
@@ -100,6 +101,23 @@ async def serve(credentials: Credentials, options: Options) -> None:
         await stop.wait()
         logs.info("shutting down", watchers=parts.watches.counts.total())
         await parts.watches.drain(options.shutdown_grace)
+
+
+async def _client_authority(
+    options: Options, own: Client, listening: Address
+) -> Path | Client | None:
+    """Return where the CA of client certificates is to be read, if such certificates count."""
+    if options.client_ca_file or options.cluster_client_ca:
+        return options.client_ca_file or own
+    # On a person's own machine, the clients use the same certificate as the proxy does.
+    if not (own.credentials.uses_certificate and is_loopback(listening.host)):
+        return None
+    try:
+        await cluster_client_ca(own)
+    except SetupError as problem:
+        logs.warning("clients must use tokens, and not certificates", error=problem)
+        return None
+    return own
 
 
 async def _check_cluster(client: Client, discovery: Discovery, config: Config) -> None:

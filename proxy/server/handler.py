@@ -13,7 +13,8 @@ from proxy import logs, metrics
 from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.config.model import Config
 from proxy.filters.parameters import own_parameters
-from proxy.filters.views import Viewpoint, split_prefix
+from proxy.filters.prefixes import find_viewpoint, split_prefix
+from proxy.filters.views import Viewpoint
 from proxy.kube.query import Query
 from proxy.kube.request import parse_request
 from proxy.kube.status import ApiError, bad_request, too_many_requests, unavailable
@@ -24,6 +25,7 @@ from proxy.members.serving.requests import MemberRequests
 from proxy.reasons import Reason
 from proxy.routes.call import Call, Route, status_response
 from proxy.routes.forward import Forwarder
+from proxy.routes.hidden_children import refuse_hidden_child
 from proxy.routes.read import find_resource
 from proxy.routes.reads import Reads
 from proxy.routes.relay import raise_if_refused
@@ -53,11 +55,16 @@ class Handler:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            call = request[CALL] = self._parse(request)
+            prefix, call = _parse(request)
         except ApiError as refusal:
             return status_response(refusal)
         try:
+            request[CALL] = call
             await wait_in_line(call)
+            if prefix:
+                views, limits = self.config.views, self.config.limits.selectors
+                for_members = self.placer.rings.views_for_members
+                call.viewpoint = find_viewpoint(prefix, views, for_members, limits)
             role = None
             if self.placer.may_have_a_view(call):
                 call, role = await self.placer.place(call)
@@ -88,36 +95,25 @@ class Handler:
             error = too_many_requests(error.message)
         return status_response(error)
 
-    def _parse(self, request: web.BaseRequest) -> Call:
-        target = quote(request.raw_path, safe=_LEFT_AS_SENT, errors="surrogateescape")
-        if not target.startswith("/"):
-            raise bad_request("the request's target must be a path")
-        raw_path, _, raw_query = target.partition("?")
-        viewpoint, path = split_prefix(
-            raw_path, self.config.views, self.placer.rings.views_for_members
-        )
-        caller = caller_of(request)
-        query = Query(raw_query)
-        info = parse_request(request.method, path, query)
-        return Call(request, caller, viewpoint, path, raw_query, query, info)
-
     async def _answer(self, call: Call, role: Role | None) -> web.StreamResponse:
         info, viewpoint = call.info, call.viewpoint
         own = [] if info.is_proxied else own_parameters(call.query)
         if not info.canonical and (own or viewpoint or role):
             raise bad_request("a filtered request's path may have no empty, '.' or '..' segment")
         if info.reads_collection and info.canonical:
-            if viewpoint and viewpoint.view.sharded:
+            if viewpoint and (viewpoint.shard or viewpoint.member):
                 call = renamed_read(call, Seat(viewpoint.view, viewpoint.shard, viewpoint.member))
             access, read = await self.reads.admit(call)
             if role:
                 return await self.members.read(call, role, access, read)
             return await self.view_reads.serve(call, access, read)
-        if own:
+        if own and info.spans_objects:
             raise bad_request(
-                f"{own[0]} applies to LIST and WATCH only. The API server would ignore it, "
-                "so this request was not sent"
+                f"{own[0]} applies to LIST and WATCH only. The API server would ignore it and "
+                "act on every object, so this request was not sent"
             )
+        if viewpoint:
+            await refuse_hidden_child(call, viewpoint, self.forwarder)
         if viewpoint and info.verb == "deletecollection":
             await self._check_collection_delete(call, viewpoint)
         call.note_route(Route.FORWARD, Reason.NOT_LIST_OR_WATCH)
@@ -143,3 +139,15 @@ class Handler:
                 f"this would also delete {resource.name} that {viewpoint.prefix} hides; "
                 "delete them by name, or without the view"
             )
+
+
+def _parse(request: web.BaseRequest) -> tuple[str, Call]:
+    """Return the prefix that gives the request's view, if it has one, and the rest."""
+    target = quote(request.raw_path, safe=_LEFT_AS_SENT, errors="surrogateescape")
+    if not target.startswith("/"):
+        raise bad_request("the request's target must be a path")
+    raw_path, _, raw_query = target.partition("?")
+    prefix, path = split_prefix(raw_path)
+    query = Query(raw_query)
+    info = parse_request(request.method, path, query)
+    return prefix, Call(request, caller_of(request), None, path, raw_query, query, info)

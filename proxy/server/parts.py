@@ -72,7 +72,9 @@ def assemble(
         forwarder=forwarder,
     )
     definitions = Definitions(records, KnownUsers(config, watches), config)
-    view_reads = ViewReads(reads=reads, forwarder=forwarder, definitions=definitions, gates=gates)
+    view_reads = ViewReads(
+        reads=reads, forwarder=forwarder, own=own, definitions=definitions, gates=gates
+    )
     rings = Rings(own, records, config, Census(pool, discovery, config), watches, address)
     observer.rings = rings
     members = MemberRequests(

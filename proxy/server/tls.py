@@ -92,14 +92,18 @@ class ServingTls:
             return _read(self._client_ca) if self._client_ca else b""
         if not self._cluster_ca or time.monotonic() > self._cluster_asked + _CLUSTER_SECONDS:
             self._cluster_asked = time.monotonic()
-            try:
-                published = await self._client_ca.fetch(_CLUSTER_CA, _ConfigMap)
-            except ApiError as error:
-                raise SetupError(f"--client-certs cannot read the cluster's CA: {error}") from None
-            if "client-ca-file" not in published.data:
-                raise SetupError("the cluster publishes no client CA; use --client-ca-file")
-            self._cluster_ca = published.data["client-ca-file"]
+            self._cluster_ca = await cluster_client_ca(self._client_ca)
         return self._cluster_ca.encode()
+
+
+async def cluster_client_ca(client: Client) -> str:
+    try:
+        published = await client.fetch(_CLUSTER_CA, _ConfigMap)
+    except ApiError as error:
+        raise SetupError(f"--client-certs cannot read the cluster's CA: {error}") from None
+    if "client-ca-file" not in published.data:
+        raise SetupError("the cluster publishes no client CA; use --client-ca-file")
+    return published.data["client-ca-file"]
 
 
 def _read(file: Path) -> bytes:

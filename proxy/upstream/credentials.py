@@ -56,6 +56,10 @@ class Credentials:
     def authorization(self) -> str:
         return self._identity.authorization
 
+    @property
+    def uses_certificate(self) -> bool:
+        return self._identity.key_pair is not None
+
     async def load(self) -> None:
         """Read tokens and certificates and run any plugin, or raise SetupError.
 

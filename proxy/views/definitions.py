@@ -26,7 +26,7 @@ from msgspec.structs import replace
 from proxy import logs, metrics
 from proxy.config.model import Config
 from proxy.config.views import MAX_USERS
-from proxy.filters.views import BUILT_IN_VIEWS, View
+from proxy.filters.views import BUILT_IN_VIEWS, PAUSE_RULES, View
 from proxy.kube.status import ApiError, unavailable
 from proxy.upstream.memo import Memo
 from proxy.upstream.mirror import Metadata
@@ -85,7 +85,8 @@ class Definitions:
         """Record each view before a client needs it, so that a missing right is reported."""
         while True:
             self._work_to_do.clear()
-            for name in self._missed | self._config.views.keys() - BUILT_IN_VIEWS.keys():
+            configured = self._config.views.keys() - BUILT_IN_VIEWS.keys()
+            for name in self._missed | configured | (self._leases.keys() & {PAUSE_RULES.name}):
                 with suppress(ApiError, Denied):
                     await self._keep(name)
             await wait_until_set(self._work_to_do, _RETRY_SECONDS)
@@ -142,9 +143,6 @@ class Definitions:
                 except Denied:
                     return rv
         raise _changing(view)
-
-    def lease_version(self, view: View) -> int:
-        return self._lease(view.name).version
 
     async def prepare_to_lead(self, view: View) -> None:
         """Wait until no informer of a shard's can still be dividing objects by other rules.

@@ -70,10 +70,6 @@ class ViewLease:
         self._records = records
         self._record: Metadata | None = None
 
-    @property
-    def version(self) -> int:
-        return int(self._record.resource_version) if self._record else 0
-
     def note(self, record: Metadata | None) -> None:
         before, epoch = self.epoch, _epoch_of(record) if record else None
         same = before and epoch and (before.change, before.begun) == (epoch.change, epoch.begun)

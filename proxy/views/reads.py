@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from proxy import metrics
-from proxy.filters.views import BUILT_IN_VIEWS, View
+from proxy.filters.views import BUILT_IN_VIEWS, PAUSE_RULES, View
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, expired, unavailable
 from proxy.leases.gates import Gates
@@ -27,6 +27,7 @@ from proxy.routes.forward import Forwarder
 from proxy.routes.read import Read
 from proxy.routes.reads import Reads
 from proxy.routes.supervision import SupervisedWatch, Supervisor
+from proxy.upstream.client import Client, Document
 from proxy.views.definitions import Definitions
 from proxy.views.epochs import Epoch
 
@@ -95,11 +96,13 @@ class ViewReads:
         *,
         reads: Reads,
         forwarder: Forwarder,
+        own: Client,
         definitions: Definitions,
         gates: Gates,
     ) -> None:
         self._reads = reads
         self._forwarder = forwarder
+        self._own = own
         self._definitions = definitions
         self._gates = gates
         self._open = defaultdict[str, set[_OpenRead]](set)
@@ -110,17 +113,24 @@ class ViewReads:
         if not (read and _depends_on_view(read)):
             return await self._reads.serve(call, access, read)
         with ExitStack() as stack:
-            for view in self._views_behind(call, access):
+            for view in self._views_behind(call, access, read):
                 this = _OpenRead(call, read, view, self._definitions.digest(view))
                 call, read = await self._admit(this, access)
                 read = replace(read, supervisor=stack.enter_context(self._followed(this)))
             return await self._reads.serve(call, access, read)
 
-    def _views_behind(self, call: Call, access: Access) -> list[View]:
-        """Those that may have decided what this client holds."""
-        if call.viewpoint:
-            return [] if call.viewpoint.view.name in BUILT_IN_VIEWS else [call.viewpoint.view]
-        return self._definitions.users.views_of(access.user_name) if access.user else []
+    def _views_behind(self, call: Call, access: Access, read: Read) -> list[View]:
+        """The views whose edits would change what this client holds."""
+        viewpoint, wanted = call.viewpoint, read.selection.filter
+        if not viewpoint:
+            views = self._definitions.users.views_of(access.user_name) if access.user else []
+        elif viewpoint.in_url or viewpoint.view.carried or viewpoint.view.name in BUILT_IN_VIEWS:
+            views = []
+        else:
+            views = [viewpoint.view]
+        # The definition of a view that has `paused` includes the pause rules.
+        covered = any(rule.paused for view in views for rule in view.rules)
+        return [*views, PAUSE_RULES] if wanted.reads_pause_rules and not covered else views
 
     @contextmanager
     def _followed(self, this: _OpenRead) -> Iterator[_OpenRead]:
@@ -134,17 +144,20 @@ class ViewReads:
     async def _admit(self, this: _OpenRead, access: Access) -> tuple[Call, Read]:
         read, options = this.read, this.read.options
         if options.watch and not options.initial_events and (options.rv or options.opaque_version):
-            await self._admit_resumption(this)
+            await self._admit_resumption(this, access)
             # The 410 is an event, as from the API server, so the proxy must write the stream.
             return this.call, replace(read, filtered=read.filtered or this.outdated)
         return await self._admit_list(this, access)
 
-    async def _admit_resumption(self, this: _OpenRead) -> None:
+    async def _admit_resumption(self, this: _OpenRead, access: Access) -> None:
         if await self._definitions.recorded(this.view):
             # Another replica may have answered the list a moment ago.
             await self._definitions.wait_for(this.view, this.fits, _STEP_SECONDS)
         if epoch := self._definitions.known(this.view.name):
             this.outdated, this.epoch = not this.fits(epoch), epoch
+            if this.outdated and this.view is PAUSE_RULES:
+                # This client may list without `paused`, and such a list would begin no epoch.
+                await self._admit_list(replace(this), access)
         else:
             await self._wait_for_old_leaders(this.call)
 
@@ -184,13 +197,17 @@ class ViewReads:
         call, read = this.call, this.read
         selectors = {name: call.query.get(name) for name in ("labelSelector", "fieldSelector")}
         target = f"{read.resource.path(read.selection.namespace)}?limit=1&{urlencode(selectors)}"
-        request = as_caller(self._forwarder, call, accept=_METADATA_ONLY)
         try:
-            listed = await request("GET", target, None)
+            try:
+                listed = await as_caller(self._forwarder, call, accept=_METADATA_ONLY)(
+                    "GET", target, None
+                )
+            except ApiError as error:
+                if not (error.code == 403 and access.authorized):
+                    raise
+                # The caller may only watch. No other type's RV will do, as etcds can differ.
+                listed = await self._own.fetch(target, Document)
         except ApiError as error:
-            if error.code == 403 and access.authorized:
-                # It may only watch. The Lease's RV serves wherever one etcd holds both.
-                return self._definitions.lease_version(this.view)
             if error.code in (429, 503):
                 raise
             return None  # If the caller's request has the same fault, it gets its own answer.

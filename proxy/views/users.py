@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from proxy.config.model import Config
-from proxy.filters.views import View, matches_user
+from proxy.filters.views import PAUSE_RULES, View
+from proxy.kube.patterns import matches
 from proxy.routes.watches import Watches
 
 
@@ -23,16 +24,18 @@ class KnownUsers:
         """Return whether any is new. Those users' watches end, as no epoch has admitted them."""
         if new := set(patterns) - self._patterns[view_name]:
             self._patterns[view_name] |= new
-            self._watches.end_unviewed(lambda user: any(matches_user(each, user) for each in new))
+            self._watches.end_unviewed(lambda user: any(matches(each, user) for each in new))
         return bool(new)
 
     def views_of(self, user_name: str) -> list[View]:
         return [
             view
             for name, patterns in self._patterns.items()
-            if any(matches_user(each, user_name) for each in patterns) and (view := self.view(name))
+            if any(matches(each, user_name) for each in patterns) and (view := self.view(name))
         ]
 
     def view(self, name: str) -> View | None:
         """As configured. For its users, a view that the file lacks is one with no rules."""
+        if name == PAUSE_RULES.name:
+            return PAUSE_RULES
         return self._config.views.get(name) or (View(name) if self._patterns.get(name) else None)

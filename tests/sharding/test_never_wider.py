@@ -75,8 +75,6 @@ async def test_secrets_are_relayed_and_never_held(direct, namespace, replica, pr
     assert (watch.route, watch.reason) == ("relay", "not_permitted")
     assert (await proxied.ask(secrets.path, resourceVersion=0)).route == "forward"
     assert await metric(replica, "feed_ready", resource="secrets") == 0
-    refused = await proxied.ask(secrets.path, watch=1, paused="exclude")
-    assert (refused.status, "config does not let it cache" in refused.message) == (400, True)
 
 
 async def test_a_format_that_cannot_be_filtered_is_refused(config_maps, proxied, rv):
@@ -88,22 +86,51 @@ async def test_a_format_that_cannot_be_filtered_is_refused(config_maps, proxied,
     assert fallback.names == MINE
 
 
-async def test_a_filter_on_any_other_request_is_refused_and_nothing_is_done(
+async def test_a_filter_that_the_api_server_would_drop_is_refused_and_nothing_is_done(
     config_maps, proxied, rv
 ):
-    path, one = config_maps.path, f"{config_maps.path}/{OTHERS[0]}"
+    path = config_maps.path
     for method, target in [
         ("DELETE", f"{path}?shard=0-of-2"),
         ("DELETE", f"{path}?sh%61rd=0-of-2"),
         ("DELETE", f"{path}?shard=0-of-2;a=b"),
         ("DELETE", f"{path}?paused=only%zz"),
         ("DELETE", f"{path}?shardSelector=&shardSelector=x"),
-        ("DELETE", f"{one}?shard=0-of-2"),
-        ("POST", f"{path}?paused=only"),
-        ("GET", f"{one}?shard=0-of-2"),
+        ("DELETE", f"{path}?shardRange=0x0-0x1"),
         ("GET", f"/{path}?shard=0-of-2"),
         ("GET", f"{path}/../configmaps?shard=0-of-2"),
         ("GET", f"{path}?shard=0-of-2;"),
     ]:
         assert (await proxied.ask(target, method=method)).status == 400, (method, target)
     assert [name(each) for each in await config_maps.items()] == NAMES
+
+
+async def test_a_filter_is_ignored_where_it_could_widen_nothing(config_maps, direct, proxied, rv):
+    """So a client can add its parameters to every request that it sends."""
+    path, one = config_maps.path, f"{config_maps.path}/{OTHERS[0]}"
+    for target in ("/version", "/api", "/api/v1", "/apis/apps/v1", one):
+        ours, theirs = await proxied.ask(target, **HALF, paused="only"), await direct.ask(target)
+        assert (ours.status, ours.body) == (200, theirs.body), target
+    new = {"metadata": {"name": "new"}}
+    assert (await proxied.ask(path, method="POST", body=new, **HALF)).status == 201
+    assert (await proxied.ask(one, method="DELETE", **HALF)).status == 200
+    assert set(await config_maps.names()) == {*NAMES, "new"} - {OTHERS[0]}
+
+
+async def test_ranges_select_the_hashes_from_their_start_up_to_their_end(config_maps, proxied, rv):
+    in_order = sorted(NAMES, key=hash_name)
+    bounds = [f"{hash_name(each):#x}" for each in in_order]
+    ranges = f"shardRange={bounds[2]}-{bounds[5]}&shardRange={bounds[18]}-0x10000000000000000"
+    for route in ("resourceVersion=0", f"resourceVersion={rv}&resourceVersionMatch=Exact"):
+        reply = await proxied.ask(f"{config_maps.path}?shardBy=name&{ranges}&{route}")
+        assert reply.names == sorted(in_order[2:5] + in_order[18:])
+    for wrong in (
+        "0x2-0x1",
+        "0x1-0x1",
+        "1-2",
+        "0x0-0x10000000000000001",
+        "",
+        "0x0-0x1&shard=0-of-2",
+    ):
+        refusal = await proxied.ask(f"{config_maps.path}?shardRange={wrong}")
+        assert (refusal.status, "shardRange" in refusal.message) == (400, True), wrong

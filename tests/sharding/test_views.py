@@ -85,7 +85,7 @@ async def test_a_collection_is_deleted_only_if_the_view_shows_all_of_it(direct, 
 
 async def test_a_wrong_prefix_is_explained(view, pods):
     for prefix, status, words in [
-        ("nothing", 404, "there are blue, by-namespace, by-uid"),
+        ("nothing", 503, "has no view 'nothing'"),
         ("by-uid", 400, "needs a shard"),
         ("by-uid/shards/2-of-2", 400, "numbered 0 to 1"),
         ("by-uid/shards", 400, "I-of-N"),

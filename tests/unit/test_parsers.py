@@ -8,8 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from proxy.filters.jsonpath import JsonPath
-from proxy.filters.parameters import OWN_PARAMETERS, own_parameters
-from proxy.filters.views import BUILT_IN_VIEWS, split_prefix
+from proxy.filters.parameters import OWN_PARAMETERS, SelectorLimits, own_parameters
+from proxy.filters.prefixes import find_viewpoint, split_prefix
+from proxy.filters.views import BUILT_IN_VIEWS
 from proxy.kube.media import JSON, PROTOBUF, Format, Shape, negotiate
 from proxy.kube.options import parse_options
 from proxy.kube.query import Query
@@ -66,9 +67,11 @@ def test_any_parameter_gives_a_working_filter_or_a_400(name, data, trailer):
 @example("views/by-uid/shards/0-of-2/api/v1/pods")
 def test_any_path_is_understood_or_refused(path):
     try:
-        viewpoint, rest = split_prefix(f"/{path}", BUILT_IN_VIEWS, BUILT_IN_VIEWS)
+        prefix, rest = split_prefix(f"/{path}")
+        views = BUILT_IN_VIEWS
+        viewpoint = find_viewpoint(prefix, views, views, SelectorLimits()) if prefix else None
     except ApiError as refusal:
-        assert refusal.code in (400, 404)
+        assert refusal.code in (400, 503)
         assert path.startswith("views/") and not path.startswith("views/by-uid/shards/0-of-2/")
     else:
         assert viewpoint is None or viewpoint.shard

@@ -71,7 +71,7 @@ def route(raw, **circumstances):
         ("watch=1", {"allow": ("nodes",)}, "forward not_permitted"),
         ("watch=1&shard=0-of-2", {"obstacle": "feed_limit"}, "relay feed_limit"),
         ("watch=1&shard=0-of-2&shardBy=owner", {"obstacle": "feed_limit"}, 429),
-        ("watch=1&paused=exclude", {"resource": SECRETS}, 400),
+        ("watch=1&paused=exclude", {"resource": SECRETS}, "relay not_permitted"),
         ("paused=exclude", {"resource": SECRETS}, "relay not_permitted"),
         ("shard=0-of-2", {"accept": "application/yaml"}, 406),
         ("paused=exclude", {"accept": PROTOBUF}, 406),
@@ -109,12 +109,15 @@ def test_a_relay_leaves_field_selectors_to_the_api_server():
     assert (plan(query).filter.node, plan(query, allow=()).filter.node) == ("a", None)
 
 
-def test_only_a_members_watch_follows_moves_on_a_relay():
+def test_a_relay_follows_moves_only_where_the_cache_never_answers_or_for_a_member():
     query = Query(raw := "watch=1&shard=0-of-2&shardBy=owner")
     options = parse_options(parse_request("GET", "/api/v1/secrets", query), query)
     read = Read(SECRETS, options, selection(raw), filtered=True, of_member=True)
-    assert plan_read(read, Circumstances(accept=JSON, settings=CacheSettings())).route == "relay"
-    assert route(raw, resource=SECRETS) == 400
+    in_trouble = {"ruled_out": Reason.FEED_FAILING}
+    known = Circumstances(accept=JSON, settings=CacheSettings(secrets=True), **in_trouble)
+    assert plan_read(read, known).route == "relay"
+    assert route(raw, resource=SECRETS) == "relay not_permitted"
+    assert route(raw, obstacle="feed_failing") == 429
 
 
 def test_a_members_consistent_list_starts_a_feed():

@@ -6,10 +6,12 @@ import pytest
 from hashring import equal_ranges, hash_name
 from proxy.config.load import load_config
 from proxy.filters.jsonpath import JsonPath
+from proxy.filters.parameters import SelectorLimits
 from proxy.filters.paused import DEFAULT_PAUSE_RULES
+from proxy.filters.prefixes import find_viewpoint, split_prefix
 from proxy.filters.rules import Rule
 from proxy.filters.shard import ShardTerm
-from proxy.filters.views import BUILT_IN_VIEWS, View, Viewpoint, split_prefix
+from proxy.filters.views import BUILT_IN_VIEWS, View, Viewpoint
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from tests.unit.records import PODS, pod
@@ -21,8 +23,13 @@ TEAM = View("team", (*BY_NAMESPACE.rules, SHARED), leases=frozenset({("ops", "lo
 VIEWS = BUILT_IN_VIEWS | {"team": TEAM}
 
 
+def through(path):
+    prefix, rest = split_prefix(path)
+    return find_viewpoint(prefix, VIEWS, VIEWS, SelectorLimits()), rest
+
+
 def test_a_path_names_a_member():
-    viewpoint, rest = split_prefix("/views/team/members/web-0.ops/api/v1/pods", VIEWS, VIEWS)
+    viewpoint, rest = through("/views/team/members/web-0.ops/api/v1/pods")
     assert (viewpoint, rest) == (Viewpoint(TEAM, member="web-0.ops"), "/api/v1/pods")
     assert viewpoint.prefix == "/views/team/members/web-0.ops"
 
@@ -38,7 +45,7 @@ def test_a_path_names_a_member():
 )
 def test_a_wrong_member_path_is_refused(path, advice):
     with pytest.raises(ApiError) as refusal:
-        split_prefix(path, VIEWS, VIEWS)
+        through(path)
     assert refusal.value.code == 400
     assert advice in refusal.value.message
 

@@ -33,8 +33,6 @@ FENCED_WRITES = metrics.counter(
     "fenced_writes", "Members' writes that were refused with 423.", "view"
 )
 
-_APPLY = "application/apply-patch+"
-
 
 class Locked(ApiError):
     """423, since Python operators take 409 for "already exists", and client-go repeats a 429."""
@@ -92,7 +90,7 @@ class Locator:
     async def _point_of_new(self, call: Call, resource: Resource, term: ShardTerm) -> Point:
         """None where the API server decides: a UID, the end of a generateName, or a node."""
         info, content_type = call.info, call.http.content_type
-        creates = info.verb in ("create", "update") or content_type.startswith(_APPLY)
+        creates = info.verb in ("create", "update") or call.is_apply
         if not creates or info.subresource or term.key == "uid":
             return None
         new = None
