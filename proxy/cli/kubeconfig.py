@@ -41,7 +41,7 @@ EXAMPLES = examples(
     "shardwatch kubeconfig --in-cluster --certificate-authority ca.crt",
 )
 
-_LOCAL = "https://127.0.0.1:8443"
+LOCAL = "https://127.0.0.1:8443"
 SERVICE = "https://shardwatch.shardwatch.svc"
 
 
@@ -66,7 +66,7 @@ def command(
         bool, flag("in-cluster", "For a Pod: use its ServiceAccount, not your credentials.")
     ] = False,
     server: Annotated[
-        str | None, flag("server", f"The proxy's URL. Else {_LOCAL}, or in a cluster {SERVICE}.")
+        str | None, flag("server", f"The proxy's URL. Else {LOCAL}, or in a cluster {SERVICE}.")
     ] = None,
     certificate_authority: Annotated[
         Path | None,
@@ -80,18 +80,11 @@ def command(
         raise SetupError("--filter replaces --view, --shard and --member; give its shard as shard=")
     prefix = filter_prefix(filter_text, resource or [], config)
     prefix = prefix or _view_prefix(view, shard, member, config)
-    server = (server or (SERVICE if in_cluster else _LOCAL)).rstrip("/")
+    server = (server or (SERVICE if in_cluster else LOCAL)).rstrip("/")
     host = parsed("server", parse_https_url, server).host
     pod = Context("", Cluster(), service_account_user())
     source = pod if in_cluster else find_context(kubeconfig, context)
-    ca_file = certificate_authority or kept_certificate(state_dir).certificate
-    names_differ = not certificate_authority and host not in LOOPBACK_NAMES
-    cluster = Cluster(
-        server=server + prefix,
-        certificate_authority_data=base64.b64encode(read_authorities(ca_file)).decode(),
-        tls_server_name=LOOPBACK_NAMES[0] if names_differ else "",
-        extensions=source.cluster.extensions,  # A credential plugin may keep its settings there.
-    )
+    cluster = proxy_cluster(server + prefix, certificate_authority, state_dir, source)
     document = Context("shardwatch", cluster, source.user, source.namespace).to_kubeconfig()
     if in_cluster:  # The Node client knows the key only by this name, which the others ignore.
         document["users"][0]["user"]["token-file"] = source.user.token_file
@@ -106,6 +99,21 @@ def command(
         )
     _warn_about(source.user, proxy_is_local=is_loopback(host or ""))
     print(kube_yaml.dump(document), end="")
+
+
+def proxy_cluster(
+    server: str, certificate_authority: Path | None, state_dir: Path | None, source: Context
+) -> Cluster:
+    """The kubeconfig entry with which the user of `source` reaches the proxy."""
+    host = parsed("server", parse_https_url, server).host
+    ca_file = certificate_authority or kept_certificate(state_dir).certificate
+    names_differ = not certificate_authority and host not in LOOPBACK_NAMES
+    return Cluster(
+        server=server,
+        certificate_authority_data=base64.b64encode(read_authorities(ca_file)).decode(),
+        tls_server_name=LOOPBACK_NAMES[0] if names_differ else "",
+        extensions=source.cluster.extensions,  # A credential plugin may keep its settings there.
+    )
 
 
 def _view_prefix(
@@ -140,7 +148,7 @@ def _warn_about(user: User, *, proxy_is_local: bool) -> None:
 
 def parse_https_url(text: str) -> URL:
     if (url := URL(text)).scheme != "https" or not url.host:
-        raise ValueError(f"{text!r} is not a URL such as {_LOCAL}")
+        raise ValueError(f"{text!r} is not a URL such as {LOCAL}")
     if "?" in text or "#" in text:
         raise ValueError(
             "clients drop a query from their server's URL without a word; give the parameters "

@@ -1,6 +1,8 @@
 """Flags that several commands share, and how every flag gets its variable."""
 
+import resource
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -26,6 +28,13 @@ def parsed(name: str, parse: Callable[[str], T], text: str) -> T:
 
 def examples(*commands: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+def allow_many_open_files() -> None:
+    """Each watcher is a socket, and the soft limit on open files is often 1,024."""
+    with suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 Kubeconfig = Annotated[

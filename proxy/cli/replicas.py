@@ -13,7 +13,7 @@ from proxy.kube.status import SetupError
 
 T = TypeVar("T")
 
-_DEFAULT_ADDRESS = "127.0.0.1:8081"
+LOCAL_METRICS = "127.0.0.1:8081"
 _SECONDS = 10
 
 
@@ -24,7 +24,7 @@ def ask_replicas(
 
     async def ask_all() -> dict[str, T]:
         urls = dict.fromkeys(
-            url for each in addresses or [_DEFAULT_ADDRESS] for url in _resolve(each)
+            url for each in addresses or [LOCAL_METRICS] for url in metrics_urls(each)
         )
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_SECONDS)) as session:
             return {f"{u.authority}{u.path}".rstrip("/"): await ask(session, u) for u in urls}
@@ -45,13 +45,13 @@ def ask_replicas(
     return asyncio.run(ask_all())
 
 
-def _resolve(address: str) -> list[URL]:
+def metrics_urls(address: str) -> list[URL]:
     try:
         url = URL(address if "://" in address else f"http://{address}")
         return resolve_all(url)
     except (ValueError, OSError) as problem:
         raise SetupError(
-            f"{address} is not a metrics address such as {_DEFAULT_ADDRESS}: {problem}"
+            f"{address} is not a metrics address such as {LOCAL_METRICS}: {problem}"
         ) from None
 
 

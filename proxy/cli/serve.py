@@ -1,8 +1,6 @@
 """`shardwatch serve`."""
 
-import resource
 import sys
-from contextlib import suppress
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -17,6 +15,7 @@ from proxy.cli.options import (
     ContextName,
     Kubeconfig,
     StateDirectory,
+    allow_many_open_files,
     examples,
     flag,
     parsed,
@@ -141,9 +140,7 @@ def command(
         ),
     )
     sys.setrecursionlimit(_DEEPEST_JSON + 1000)
-    with suppress(ValueError, OSError):  # Each watcher is a socket, and the soft limit often 1024.
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_many_open_files()
     uvloop.run(serve(credentials, options))
 
 
