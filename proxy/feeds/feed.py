@@ -6,16 +6,17 @@ its watchers are ended before it is loaded again. `states.py` holds the rules, a
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from proxy import logs, metrics
 from proxy.cache.cache import Cache
+from proxy.feeds.comparison import Comparison
 from proxy.feeds.listing import Listing, Load
 from proxy.feeds.memory import Memory
 from proxy.feeds.replays import Replays
 from proxy.feeds.source import Events, Source
-from proxy.feeds.states import Failures, State, Step, after
+from proxy.feeds.states import AWAY, Failures, State, Step, after
 from proxy.kube.record import EventType
 from proxy.kube.resource import Origin
 from proxy.kube.status import ApiError, expired
@@ -26,6 +27,8 @@ from proxy.upstream.reading import BOOKMARK_SECONDS, exactly
 from proxy.waiting import Pulse
 
 _TURN_SECONDS = 0.005
+_CONFIRMING_PAUSES = (0.05, 0.25, 1.0)
+"""Before each further probe when revisions seem to have gone back. kine may lag by a second."""
 _READY_SECONDS = 10
 """How long a request waits for a feed that reads no page, before it goes to the API server."""
 
@@ -84,10 +87,10 @@ class Feed:
     async def run(self, seed: int, *, loaded: Callable[[], None]) -> None:
         """Feed the cache until the feed closes. A seed is the RV that history should start at."""
         while not self.closed:
-            await self._load(seed)
+            spans_outage = await self._load(seed)
             seed = 0
             loaded()
-            await self._follow()
+            await self._follow(load_spans_outage=spans_outage)
 
     def close(self, reason: Reason, error: ApiError | None = None) -> None:
         if not self.closed:
@@ -103,8 +106,17 @@ class Feed:
     def close_as_redefined(self) -> None:
         self.close(Reason.REDEFINED, expired("the definition of this resource has changed"))
 
-    def load_again(self, cause: str, message: str) -> None:
-        """Throw away a cache that is wrong. Its watchers get 410, so that they list again."""
+    def discard_as_wrong(self, cause: str, *, compared_at: int) -> None:
+        """The cache differs from the API server. Clients that resume from its RVs get 410 too."""
+        name = self.source.resource.name
+        logs.warning(
+            "the cache differs from the API server", resource=name, resourceVersion=compared_at
+        )
+        self.replays.discard(wrong_until=self.cache.rv)
+        self._load_again(cause, "shardwatch found its cache to be wrong; list again")
+
+    def _load_again(self, cause: str, message: str) -> None:
+        """Throw the cache away. Its watchers get 410, so that they list again."""
         self._take(Step.HISTORY_LOST)
         self._end_watchers(cause, expired(message))
         self.replays.discard()
@@ -146,24 +158,29 @@ class Feed:
                 self._awaited.remove(rv)
 
     async def probe(self) -> int:
-        """Return the cluster's revision. Only a restore of etcd can have lowered it."""
-        known = self.cache.rv
+        """Return the cluster's revision. If etcd was restored to an earlier one, load again.
+
+        One low revision does not prove a restore: with kine, a LIST can trail the feed's watch.
+        """
+        known, store = self.cache.rv, self.cache.store
         revision = await self.source.probe()
-        self.notice_restore(known, revision)
+        for pause in _CONFIRMING_PAUSES:
+            if revision >= known:
+                break
+            await asyncio.sleep(pause)
+            revision = await self.source.probe()
+        if revision < known and self.state.is_loaded and self.cache.store is store:
+            logs.warning("resource versions went back", resource=self.source.resource.name)
+            self._load_again("restored", f"etcd went back from {known} to {revision}")
         return revision
 
-    def notice_restore(self, known: int, revision: int) -> None:
-        """Compare the cache's RV before a consistent read with the revision that the read gave."""
-        if self.state.is_loaded and revision < known <= self.cache.rv:
-            logs.warning("resource versions went back", resource=self.source.resource.name)
-            self.load_again("restored", f"etcd went back from {known} to {revision}")
-
-    async def _load(self, seed: int) -> None:
-        load, asked_at = None, 0.0
+    async def _load(self, seed: int) -> bool:
+        """Fill the cache. Return whether the API server was away between two of the pages."""
+        load, asked_at, spans_outage = None, 0.0, False
         while not self.closed and not (load and load.listing.done):
             try:
                 if not load:
-                    asked_at = time.monotonic()
+                    asked_at, spans_outage = time.monotonic(), False
                     self._goal = await self.source.probe() if seed else 0
                     seed = seed if seed <= self._goal else 0
                     listing = Listing(self.source, self.memory, "", exactly(seed) if seed else {})
@@ -173,6 +190,7 @@ class Feed:
                 has_objects = bool(load and load.store)
                 if error.code == 410 or (seed and error.code not in (403, 429)):
                     load, seed = None, 0  # The snapshot is compacted, or at least not to be had.
+                spans_outage |= has_objects and error.code in AWAY
                 await self._recover(error, has_objects=has_objects)
             else:
                 self._page_read_at = self.heard_at = time.monotonic()
@@ -185,23 +203,38 @@ class Feed:
             name, encoding = self.source.resource.name, self.source.encoding
             metrics.FEED_LOADS.labels(name).inc()
             logs.info("feed loaded", resource=name, encoding=encoding, objects=len(load.store))
+        return spans_outage
 
-    async def _follow(self) -> None:
-        """Watch, again and again, for as long as the cache can be kept whole."""
-        has_failed = False
+    async def _follow(self, *, load_spans_outage: bool) -> None:
+        """Watch, again and again, for as long as the cache can be kept whole.
+
+        An outage may hide a restore of etcd, so the next watch waits for a check of the cache.
+        """
+        has_failed = load_spans_outage
+        check = self._outage_check(thorough=True) if load_spans_outage else None
+        await self._check_definition()
         while self.state.is_loaded:
             try:
                 if has_failed:
                     self._goal = await self.probe()
                     await self._check_definition()
+                if check and self.state.is_loaded and not await check():
+                    self.discard_as_wrong("restored", compared_at=self.cache.rv)
+                has_failed, check = False, None
                 if self.state.is_loaded:
                     await self._watch()
-                has_failed = False
                 if not self._is_awaited():
                     await self._check_definition()
             except ApiError as error:
                 has_failed = True
+                if error.code in AWAY:
+                    check = check or self._outage_check(thorough=False)
                 await self._recover(error, has_objects=True)
+
+    def _outage_check(self, *, thorough: bool) -> Callable[[], Awaitable[bool]]:
+        """A load whose pages came from both sides of a restore needs the `thorough` check."""
+        comparison = Comparison(self.source, self.cache, self.memory)
+        return comparison.all_objects_match if thorough else comparison.survived_outage
 
     async def _watch(self) -> None:
         """Follow one upstream watch. Raise ApiError unless it ends when it was meant to."""

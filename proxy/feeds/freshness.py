@@ -179,7 +179,8 @@ class Freshness:
         metrics.UPSTREAM_READS.labels(feed.source.resource.name).inc()
         known, listing = feed.cache.rv, Listing(feed.source, feed.memory, namespace, selectors)
         store = await Load(listing, similar=feed.cache.store).finish()
-        feed.notice_restore(known, listing.rv)
+        if listing.rv < known:
+            await feed.probe()  # It finds out whether etcd was restored.
         return store, listing.rv
 
     def _cached(self, selection: Selection) -> Snapshot:

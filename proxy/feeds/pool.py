@@ -102,6 +102,11 @@ class Pool:
     def is_running(self, resource: Resource, encoding: str) -> bool:
         return self._running(resource, encoding) is not None
 
+    def is_current(self, name: str, version: str) -> bool:
+        """Whether a feed of the type is watching, and so would notice a change of its CRD."""
+        feeds = (self._feeds.get((name, version, encoding)) for encoding in (JSON, PROTOBUF))
+        return any(pooled and pooled.feed.ready for pooled in feeds)
+
     def obstacle(self, resource: Resource, encoding: str) -> Reason | None:
         """Return why no feed can be had, if none can."""
         pooled = self._running(resource, encoding)

@@ -6,7 +6,6 @@ update, since a watch does not say.
 """
 
 import asyncio
-import re
 import time
 
 from proxy import logs
@@ -15,7 +14,7 @@ from proxy.cache.history import History
 from proxy.cache.store import Store
 from proxy.feeds.listing import Listing, Load
 from proxy.feeds.memory import Memory, NoRoom
-from proxy.feeds.source import Events, Source
+from proxy.feeds.source import Events, Source, oldest_resumable
 from proxy.feeds.states import Failures, State, Step
 from proxy.kube.record import Change, EventType, Record
 from proxy.kube.status import ApiError
@@ -28,7 +27,6 @@ _LOOKUPS = 8
 """This many objects are looked up by name, and past that the collection is listed once."""
 _LATER_WATCH_SECONDS = 10
 _PAUSE_SECONDS = 0.1
-_TOO_OLD = re.compile(r"too old resource version: \d+ \((\d{1,19})\)")
 
 Scope = tuple[str, tuple[tuple[str, str], ...]] | None
 """A narrow replay's namespace and selectors, or None for a whole one."""
@@ -111,8 +109,8 @@ class Replay:
     def _fail(self, problem: Exception) -> None:
         """Its subscriptions get 410, and list again from the cache."""
         self.stopped, self.serves_from = True, self._cache.history.floor
-        if match := _TOO_OLD.search(str(problem)):
-            self._too_old, self.serves_from = True, max(int(match[1]), self.rv + 1)
+        if oldest := oldest_resumable(problem):
+            self._too_old, self.serves_from = True, max(oldest, self.rv + 1)
         else:
             logs.info("cannot replay", resource=self._source.resource.name, error=problem)
         self._progress.beat()

@@ -94,7 +94,9 @@ THROTTLES_WAITED_OUT = 3
 _HOPELESS = {404: Reason.GONE, 405: Reason.GONE} | dict.fromkeys(
     (400, 406, 415, 422), Reason.UNREADABLE
 )
-_AWAY_OR_BUSY = (429, 502, 503, 504)
+AWAY = (502, 503, 504)
+"""These mean an outage. A broken connection, or a watch that ends early, counts as 503."""
+_AWAY_OR_BUSY = (429, *AWAY)
 """The watchers would fare no better at the API server, so the feed keeps them however long."""
 _FIRST_BACKOFF = 0.1
 _LONGEST_BACKOFF_TO_WATCH, _LONGEST_BACKOFF_TO_LOAD = 1, 4

@@ -9,6 +9,7 @@ from proxy.auth.reviews import Reviewer
 from proxy.config.model import Config
 from proxy.feeds.feed import NoFeed
 from proxy.feeds.pool import Pool
+from proxy.filters.parameters import own_parameters
 from proxy.kube.media import JSON, PROTOBUF, Format
 from proxy.kube.resource import Resource
 from proxy.kube.status import bad_request, too_many_requests
@@ -53,6 +54,9 @@ class Reads:
         except ValueError as problem:
             raise bad_request(str(problem)) from None
         access = await authorize(call, self._reviewer)
+        info, has_filters = call.info, call.viewpoint or own_parameters(call.query)
+        if has_filters and not self._pool.is_current(info.resource, info.version):
+            await self._discovery.forget_if_redefined(info.group, info.version, info.plural)
         return access, await understand(call, self._discovery, self._config)
 
     async def serve(self, call: Call, access: Access, read: Read | None) -> web.StreamResponse:

@@ -14,16 +14,19 @@ import msgspec
 from cachetools import TTLCache
 
 from proxy.kube.labels import is_subdomain
+from proxy.kube.media import JSON
 from proxy.kube.resource import Origin, Resource, api_root, qualified_name
 from proxy.kube.selectable import BUILT_IN_FIELDS, SelectableField
 from proxy.kube.status import ApiError, unavailable
-from proxy.upstream.client import Client
+from proxy.upstream.client import QUICK_SECONDS, Client
 from proxy.upstream.memo import Memo
 
 T = TypeVar("T")
 
 _LIFETIME = 10
 _DOUBTFUL_LIFETIME = 1
+"""For a type whose CRD the proxy was refused, as the right may be granted at any moment."""
+_AS_METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _LAST_KNOWN_SECONDS = 300
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _BUILT_IN_GROUPS = frozenset(
@@ -86,9 +89,15 @@ class _Revision(msgspec.Struct):
     uid: str
     generation: int
 
+    def __str__(self) -> str:
+        return f"{self.uid}/{self.generation}"
 
-class _Definition(msgspec.Struct):
+
+class _DefinitionMetadata(msgspec.Struct):
     metadata: _Revision
+
+
+class _Definition(_DefinitionMetadata):
     spec: _DefinitionSpec
 
 
@@ -96,6 +105,7 @@ class Discovery:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._memo = Memo[Resource | None](lifetime=_lifetime)
+        self._revisions = Memo[str](lifetime=lambda _: 0)
         self._last_known: MutableMapping[Hashable, Resource] = TTLCache(4096, _LAST_KNOWN_SECONDS)
 
     async def find(self, group: str, version: str, plural: str) -> Resource | None:
@@ -120,6 +130,19 @@ class Discovery:
         self._memo.forget(key)
         return await self.find(*key)
 
+    async def forget_if_redefined(self, group: str, version: str, plural: str) -> None:
+        """Make sure that the next `find` describes the CRD that exists now.
+
+        Call it before filtering by what `find` returns: a CRD can be deleted and created again
+        with another scope, and a view hides objects by scope. It costs one small request.
+        """
+        known = self._memo.peek(key := (group, version, plural))
+        if known and known.origin is not Origin.BUILT_IN:
+            with suppress(ApiError, TimeoutError, msgspec.DecodeError):
+                current = await self._revisions.get(key, lambda: self._revision_of(known.name))
+                if current != known.definition:
+                    self._memo.forget(key)
+
     async def names(self) -> set[str]:
         """Name every resource in the cluster, but for those of groups that do not answer."""
         groups = (await self._client.fetch("/apis", _GroupList)).groups
@@ -133,6 +156,21 @@ class Discovery:
 
         return set().union(*await asyncio.gather(*(names_in(*each) for each in versions)))
 
+    async def _revision_of(self, name: str) -> str:
+        """Return a CRD's current `Resource.definition`, or "" if there is no such CRD."""
+        # At RV 0 the API server answers from the cache that also decides how it serves the type.
+        asking = self._client.open(
+            f"{_DEFINITIONS}/{name}", {"resourceVersion": 0}, accept=_AS_METADATA
+        )
+        try:
+            async with asyncio.timeout(QUICK_SECONDS), asking as reply:
+                body = await reply.read()
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return ""
+        return str(msgspec.json.decode(body, type=_DefinitionMetadata).metadata)
+
     async def _look_up_or_recall(self, group: str, version: str, plural: str) -> Resource | None:
         key = group, version, plural
         try:
@@ -145,7 +183,8 @@ class Discovery:
         if not found:
             self._last_known.pop(key, None)
         elif found.definition_refused:
-            return self._last_known.get(key, found)
+            known = self._last_known.get(key, found)
+            return known if known.namespaced == found.namespaced else found
         else:
             self._last_known[key] = found
         return found
@@ -214,6 +253,6 @@ def _custom_resource(crd: _Definition, group: str, version: str, plural: str) ->
                 namespaced=crd.spec.scope == "Namespaced",
                 origin=Origin.CUSTOM,
                 selectable=tuple(SelectableField(path.removeprefix(".")) for path in paths),
-                definition=f"{crd.metadata.uid}/{crd.metadata.generation}",
+                definition=str(crd.metadata),
             )
     return None

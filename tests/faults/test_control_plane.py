@@ -80,6 +80,24 @@ async def test_after_a_restore_of_etcd_no_one_is_left_in_the_future(
     assert await eventually(lambda: cached_names(proxied, pods.path)) == ["kept"]
 
 
+async def test_a_restore_is_noticed_though_new_writes_have_passed_the_old_revision(
+    cluster, link, proxied, pods, config_maps, tmp_path
+):
+    await pods.create("kept")
+    await backup.take(cluster, tmp_path)
+    undone = await pods.create("undone")
+    watch = await (await proxied.inform(pods.path)).synced()
+    link.ports.clear()
+    await backup.restore(cluster, tmp_path)
+    await pods.create("new")
+    await config_maps.create("noise")
+    while version(await config_maps.touch("noise")) < version(undone) + 50:
+        pass
+    link.ports.append(cluster.port)
+    assert await eventually(lambda: cached_names(proxied, pods.path)) == ["kept", "new"]
+    assert (await watch.end()).error["code"] == 410
+
+
 async def test_one_stale_resumption_does_not_fail_the_informers_that_start_beside_it(
     cluster, start_replica, connect, pods, config_maps
 ):

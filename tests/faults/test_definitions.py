@@ -1,5 +1,7 @@
 """A CustomResourceDefinition comes, changes and goes under its watchers."""
 
+import pytest
+
 from tests.support import objects
 from tests.support.waiting import eventually
 
@@ -47,3 +49,26 @@ async def test_a_new_default_reaches_clients_though_no_version_changed(direct, p
         return reply.status == 200 and (reply.route, reply.names)
 
     await eventually(blue, equals=("cache", ["a"]))
+
+
+@pytest.mark.parametrize("watched", [False, True])
+async def test_a_type_that_is_made_again_with_another_scope_is_sharded_by_it_at_once(
+    watched, direct, replica, connect, namespace
+):
+    kind = objects.unique("Moved").replace("-", "")
+    things = await objects.define(direct, kind, "example.com", "", scope="Cluster")
+    shards = [connect(replica, prefix=f"/views/by-namespace/shards/{i}-of-2") for i in (0, 1)]
+    assert (await shards[0].ask(things.everywhere)).items == []
+    if watched:
+        await (await shards[0].inform(things.everywhere)).synced()
+
+    definition = f"{objects.CRDS}/{things.plural}.example.com"
+    await direct.delete(definition)
+
+    async def status():
+        return (await direct.ask(definition)).status
+
+    await eventually(status, equals=404)
+    await (await objects.define(direct, kind, "example.com", namespace)).create("a")
+    held = [(await shard.ask(things.everywhere)).names for shard in shards]
+    assert sorted(held) == [[], ["a"]]
