@@ -9,7 +9,6 @@ False
 shardRange(object.metadata.uid, '0x4000000000000000', '0x8000000000000000')
 """
 
-from hashring.assignment import assign, imbalance
 from hashring.hashes import fnv1a64, hash_name, hash_uid
 from hashring.ranges import (
     SPACE,
@@ -26,7 +25,7 @@ from hashring.ranges import (
 )
 from hashring.recutting import recut
 from hashring.selector import NAMESPACE_FIELD, UID_FIELD, SelectorError, ShardSelector
-from hashring.weights import weigh, weight_of
+from hashring.weights import imbalance, weigh, weight_of
 
 __all__ = [
     "NAMESPACE_FIELD",
@@ -35,7 +34,6 @@ __all__ = [
     "HashRange",
     "SelectorError",
     "ShardSelector",
-    "assign",
     "coverage",
     "equal_ranges",
     "fnv1a64",

@@ -1,29 +1,10 @@
-"""Two ways to measure a range: by the objects in it, and by its width."""
+"""Counting the objects in ranges of hashes."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
-from itertools import accumulate, pairwise
-from typing import Protocol
+from itertools import accumulate
 
-from hashring.ranges import SPACE, HashRange, merge
-
-
-class Measure(Protocol):
-    def of(self, hashes: HashRange) -> int:
-        """Return how much a range holds."""
-
-    def cut(self, hashes: HashRange, amount: int) -> int:
-        """Return where the shortest head of a range ends that holds at least ``amount``."""
-
-
-class Width:
-    """Measures a range by its number of hashes."""
-
-    def of(self, hashes: HashRange) -> int:
-        return hashes.size
-
-    def cut(self, hashes: HashRange, amount: int) -> int:
-        return min(hashes.start + amount, hashes.end)
+from hashring.ranges import HashRange, merge
 
 
 class Objects:
@@ -37,6 +18,7 @@ class Objects:
         return self._below(hashes.end) - self._below(hashes.start)
 
     def cut(self, hashes: HashRange, amount: int) -> int:
+        """Return where to cut a range, so that the first part holds at least ``amount`` objects."""
         after = bisect_left(self._before, self._below(hashes.start) + amount)
         if after >= len(self._keys) or self._keys[after] >= hashes.end:
             return hashes.end
@@ -46,14 +28,6 @@ class Objects:
         """Return the number of objects at the last key below ``end``."""
         index = bisect_left(self._keys, end)
         return self._before[index] - self._before[max(index - 1, 0)]
-
-    def empty_stretches(self, narrowest: int) -> list[HashRange]:
-        """Return the stretches between keys that are at least ``narrowest`` hashes wide."""
-        return [
-            HashRange(key + 1, following)
-            for key, following in pairwise([-1, *self._keys, SPACE])
-            if following - key > narrowest
-        ]
 
     def _below(self, hashed: int) -> int:
         return self._before[bisect_left(self._keys, hashed)]
@@ -70,3 +44,15 @@ def weigh(
     """Count each member's objects. This sorts the keys once for all members."""
     objects = Objects(weights)
     return {name: sum(map(objects.of, merge(ranges))) for name, ranges in assignment.items()}
+
+
+def imbalance(assignment: Mapping[str, Iterable[HashRange]], weights: Mapping[int, int]) -> float:
+    """Return the largest member's objects over the mean, or over the heaviest key if that is more.
+
+    1 is the best possible, and is also the answer when there are no objects or no members.
+    """
+    total = sum(weights.values())
+    if not total or not assignment:
+        return 1.0
+    best = max(total / len(assignment), max(weights.values()))
+    return max(weigh(assignment, weights).values()) / best

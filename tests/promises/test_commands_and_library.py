@@ -12,6 +12,9 @@ from proxy.cli.main import app
 from tests.promises import RELEASES, STORED, entries, stored
 from tests.support.commands import shardwatch
 
+WITHDRAWN = "assign"
+"""No user doc ever named this function, and the changelog says that it is gone."""
+
 
 def describe(parameter):
     default = parameter.default
@@ -62,7 +65,7 @@ async def test_a_command_prints_what_it_printed(line, output):
         assert includes(now, then), printed
 
 
-@pytest.mark.parametrize(("name", "old"), entries("hashring.json", "signatures"))
+@pytest.mark.parametrize(("name", "old"), entries("hashring.json", "signatures", but=WITHDRAWN))
 def test_hashring_takes_the_arguments_that_it_took(name, old):
     signature = inspect.signature(attrgetter(name)(hashring))
     assert list(signature.parameters)[: len(old)] == old
@@ -74,6 +77,6 @@ def test_hashring_takes_the_arguments_that_it_took(name, old):
 def test_hashring_gives_the_answers_that_it_gave(release):
     """A changed hash or bound would move objects between the shards of a running set."""
     library = stored(release, "hashring.json")
-    assert set(hashring.__all__) >= set(library["names"])
-    answers = {text: repr(eval(text, dict(vars(hashring)))) for text in library["answers"]}
-    assert answers == library["answers"]
+    assert set(hashring.__all__) >= set(library["names"]) - {WITHDRAWN}
+    then = {text: old for text, old in library["answers"].items() if f"{WITHDRAWN}(" not in text}
+    assert {text: repr(eval(text, dict(vars(hashring)))) for text in then} == then
