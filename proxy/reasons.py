@@ -18,6 +18,7 @@ class Reason(StrEnum):
 
     # The request itself.
     NOT_LIST_OR_WATCH = "not_list_or_watch", "only LIST and WATCH are cached"
+    TOP = "top", "it asks for the proxy's own list of clients"
     LEASE = "lease", "the view gives each shard or member its own copy of this Lease"
     WEBSOCKET = "websocket", "the connection is upgraded to another protocol"
     FORMAT = "format", "only the API server can write the format that the client asks for"

@@ -19,6 +19,7 @@ from proxy.cli import (
     role,
     serve,
     status,
+    top,
 )
 from proxy.cli.options import examples
 from proxy.kube.status import SetupError
@@ -46,6 +47,7 @@ for _module in (
     role,
     ranges,
     status,
+    top,
     owner,
     advise,
     dependents,

@@ -16,6 +16,7 @@ from hashring import HashRange, merge
 from proxy import logs
 from proxy.filters.shard import ShardTerm
 from proxy.observe.advice.memory import digest
+from proxy.observe.advice.recorder import named_viewpoint
 from proxy.routes.access import Access
 from proxy.routes.call import Call
 from proxy.routes.read import Read
@@ -48,7 +49,7 @@ class ShardSets:
         """Count a watch while it is open. An unauthorized watch cannot create a set."""
         held: list[tuple[_ShardSet, HashRange]] = []
         if read and access.authorized and not read.of_member:
-            view = call.viewpoint.view if call.viewpoint else None
+            view = viewpoint.view if (viewpoint := named_viewpoint(call)) else None
             # Such a view describes one controller, whose shards may each have their own user.
             is_one_controller = view and (view.leases or view.shards)
             user = "" if is_one_controller else access.user_name

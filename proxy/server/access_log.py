@@ -28,9 +28,13 @@ _Line = dict[str, Any]
 
 class AccessLog:
     def __init__(
-        self, reviewer: Reviewer, observe: Callable[[Call, web.StreamResponse], None]
+        self,
+        reviewer: Reviewer,
+        observe: Callable[[Call, web.StreamResponse], None],
+        count_read: Callable[[Call, int], None],
     ) -> None:
         self._observe = observe
+        self._count_read = count_read
         self._reviewer = reviewer
         self._is_on = logs.logs_requests()
         self._unwritten: list[_Line] = []
@@ -74,6 +78,7 @@ class AccessLog:
             return
         # aiohttp has yet to write a reply that is not streamed.
         sent_bytes = call.sent_bytes + len(getattr(response, "body", None) or b"")
+        self._count_read(call, sent_bytes)
         if self._is_on and call.info.verb == "watch" and call.response:
             self._write(_end_of_watch(call, sent_bytes))
 

@@ -22,6 +22,8 @@ from proxy.leases.redirect import renamed_read
 from proxy.leases.seat import Seat
 from proxy.members.serving.placing import Placer, Role
 from proxy.members.serving.requests import MemberRequests
+from proxy.observe.usage import Usage
+from proxy.observe.usage_report import TOP_PATH
 from proxy.reasons import Reason
 from proxy.routes.call import Call, Route, status_response
 from proxy.routes.forward import Forwarder
@@ -52,6 +54,7 @@ class Handler:
     shards: FixedShards
     placer: Placer
     members: MemberRequests
+    usage: Usage
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
@@ -61,6 +64,8 @@ class Handler:
         try:
             request[CALL] = call
             await wait_in_line(call)
+            if call.path == TOP_PATH and request.method == "GET":
+                return await self.usage.serve(call)
             if prefix:
                 views, limits = self.config.views, self.config.limits.selectors
                 for_members = self.placer.rings.views_for_members

@@ -15,6 +15,7 @@ from proxy.members.serving.profiles import Profiles
 from proxy.members.serving.requests import MemberRequests
 from proxy.observe.health import Health
 from proxy.observe.observer import Observer
+from proxy.observe.usage import Usage
 from proxy.routes.forward import Forwarder
 from proxy.routes.reads import Reads
 from proxy.routes.watches import Watches
@@ -85,6 +86,7 @@ def assemble(
         leases=leases,
         locator=Locator(pool, discovery, forwarder),
     )
+    usage = Usage(watches, forwarder)
     handler = Handler(
         config=config,
         reviewer=reviewer,
@@ -95,6 +97,8 @@ def assemble(
         shards=FixedShards(leases, definitions),
         placer=Placer(config, reviewer, rings, Profiles(own)),
         members=members,
+        usage=usage,
     )
-    access_log, health = AccessLog(reviewer, observer.answered), Health(pool, watches, observer)
+    access_log = AccessLog(reviewer, observer.answered, usage.read_ended)
+    health = Health(pool, watches, observer)
     return Parts(handler, access_log, health, observer, pool, watches, records, definitions, rings)

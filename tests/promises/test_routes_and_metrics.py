@@ -110,7 +110,8 @@ def fields(value, path=""):
     """Yield the place and the type of each value in a document."""
     if isinstance(value, dict):
         for key, each in value.items():
-            yield from fields(each, f"{path}.{key}")
+            key_is_data = path.endswith((".types", ".changes"))
+            yield from fields(each, f"{path}.{'*' if key_is_data else key}")
     elif isinstance(value, list):
         for each in value:
             yield from fields(each, f"{path}[]")

@@ -80,11 +80,12 @@ class Recorder:
     @contextmanager
     def watching(self, call: Call, read: Read) -> Iterator[None]:
         """Count an authorized watch while it is open. A view does not apply to one by name."""
-        memory = self._memory_for(call.viewpoint)
+        viewpoint = named_viewpoint(call)
+        memory = self._memory_for(viewpoint)
         if read.options.name or not (watched := memory.of_type(read.resource)):
             yield
             return
-        client, terms = _client(call.viewpoint), read.selection.filter.terms
+        client, terms = _client(viewpoint), read.selection.filter.terms
         watched.selections.note(Filter(tuple(t for t in terms if not isinstance(t, ShardTerm))))
         watched.watched_everywhere |= not call.info.namespace
         watched.open_watches += 1
@@ -98,15 +99,15 @@ class Recorder:
             memory.watching -= Counter([client])
 
     def answered(self, call: Call, response: web.StreamResponse) -> None:
-        info = call.info
+        info, viewpoint = call.info, named_viewpoint(call)
         if not (200 <= response.status < 300 or call.outcome.strayed) or info.plural == "events":
             return
         if call.outcome.selected:
-            _note_read(call, *call.outcome.selected, self._memory_for(call.viewpoint))
+            _note_read(call, *call.outcome.selected, self._memory_for(viewpoint))
         # A candidate that loses an election only ever reads the Lease.
         if not (needs_leadership(info) or (info.resource == LEASES and not info.reads_collection)):
             return
-        sample = call.viewpoint.view.name if call.viewpoint else "", info.plural
+        sample = viewpoint.view.name if viewpoint else "", info.plural
         if self._sampled[sample] >= WRITES_A_SECOND or self._sampled_bytes >= _BYTES_A_SECOND:
             return
         if call.outcome.reason is Reason.LEASE or "dryRun" in call.query:
@@ -117,7 +118,7 @@ class Recorder:
         feeds = (p.feed for p in self._pool if p.feed.source.resource.name == info.resource)
         rv = max((feed.cache.history.rv_at(call.arrived) for feed in feeds), default=0)
         fenced, encoding = call.outcome.strayed, response.content_type
-        self._unread.append(_Write(call.viewpoint, info, fenced, body, encoding, rv))
+        self._unread.append(_Write(viewpoint, info, fenced, body, encoding, rv))
 
     async def run(self) -> None:
         while True:
@@ -140,6 +141,11 @@ class Recorder:
 
     def _memory_for(self, viewpoint: Viewpoint | None) -> ViewMemory:
         return self.memory_of(viewpoint.view if viewpoint else NO_VIEW)
+
+
+def named_viewpoint(call: Call) -> Viewpoint | None:
+    """A filter in the URL counts as no view: unrelated clients would otherwise be judged as one."""
+    return None if call.viewpoint and call.viewpoint.in_url else call.viewpoint
 
 
 def _note_read(call: Call, resource: Resource, selection: Filter, memory: ViewMemory) -> None:

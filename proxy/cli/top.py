@@ -1,0 +1,50 @@
+"""`shardwatch top`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from proxy.cli.options import ContextName, Kubeconfig, StateDirectory, examples, flag
+from proxy.cli.status import AsJson
+
+EXAMPLES = examples(
+    "shardwatch top",
+    "shardwatch top --server https://127.0.0.1:8443 --server https://127.0.0.1:8444 --json",
+)
+
+_LOCAL = "https://127.0.0.1:8443"
+
+
+def command(
+    kubeconfig: Kubeconfig = None,
+    context: ContextName = None,
+    servers: Annotated[
+        list[str] | None,
+        flag("server", f"A replica's URL. Repeat it to add up several replicas. Else {_LOCAL}."),
+    ] = None,
+    certificate_authority: Annotated[
+        Path | None,
+        flag("certificate-authority", "The CA of the proxy's certificate, if not the kept one."),
+    ] = None,
+    state_dir: StateDirectory = None,
+    limit: Annotated[
+        int, flag("limit", "How many clients the table shows. JSON has them all.", min=1)
+    ] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List the proxy's clients by user and program, most bytes first.
+
+    You need the RBAC right to `get` the non-resource URL /shardwatch/top.
+    """
+    import asyncio
+
+    from proxy.certificates import kept_certificate
+    from proxy.cli.top_report import ask_for_usage, print_json, print_table
+    from proxy.upstream.kubeconfig import find_context
+
+    own = find_context(kubeconfig, context)
+    ca_file = certificate_authority or kept_certificate(state_dir).certificate
+    replicas, clients = asyncio.run(ask_for_usage(servers or [_LOCAL], ca_file, own))
+    if as_json:
+        print_json(replicas, clients)
+    else:
+        print_table(replicas, clients, limit)

@@ -1,0 +1,93 @@
+"""Asking replicas what their clients have read, and showing the sum."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+from rich.filesize import decimal
+
+from proxy.certificates import read_authorities
+from proxy.cli.kubeconfig import parse_https_url
+from proxy.cli.options import parsed
+from proxy.cli.printing import make_console, make_table, print_document, printable
+from proxy.cli.replicas import resolve_all
+from proxy.kube.status import ApiError, SetupError
+from proxy.observe.usage_report import TOP_PATH, ClientUsage, UsageReport, WatchUsage, add_up
+from proxy.upstream.client import client_for_a_command
+from proxy.upstream.credentials import Credentials
+from proxy.upstream.kubeconfig_model import Cluster, Context
+
+_WATCHES_SHOWN = 5
+
+
+async def ask_for_usage(
+    servers: list[str], ca_file: Path, own: Context
+) -> tuple[list[str], list[ClientUsage]]:
+    """Return the replicas that answered, and their clients. Fail if any replica does not answer."""
+    read_authorities(ca_file)  # Its error names the file.
+    addresses: dict[str, str] = {}
+    usages: list[ClientUsage] = []
+    for server in [parsed("server", parse_https_url, each).origin() for each in servers]:
+        try:
+            urls = resolve_all(server)
+        except (ValueError, OSError) as problem:
+            raise SetupError(f"--server: cannot resolve {server.host}: {problem}") from None
+        for url in urls:
+            cluster = Cluster(
+                server=str(url),
+                tls_server_name=server.host or "",
+                certificate_authority=str(ca_file),
+                extensions=own.cluster.extensions,  # A credential plugin may need them.
+            )
+            report = await _ask(replace(own, cluster=cluster))
+            if report.replica not in addresses:
+                addresses[report.replica] = str(url)
+                usages += report.clients
+    return list(addresses.values()), add_up(usages)
+
+
+async def _ask(context: Context) -> UsageReport:
+    async with client_for_a_command(Credentials(lambda _: context, None)) as client:
+        try:
+            return await client.fetch(TOP_PATH, UsageReport)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            raise SetupError(f"{context.cluster.server} is not shardwatch 0.4.0 or later") from None
+
+
+def print_json(replicas: list[str], clients: list[ClientUsage]) -> None:
+    print_document(msgspec.to_builtins({"replicas": replicas, "clients": clients}))
+
+
+def print_table(replicas: list[str], clients: list[ClientUsage], limit: int) -> None:
+    console = make_console()
+    if not clients:
+        console.print(" No client has listed or watched anything in the last 30 minutes.")
+        return
+    title = f"Clients of {', '.join(replicas)}"
+    texts = ("user, and its open watches", "program", "routes")
+    table = make_table(title, texts, ("watches", "lists", "events", "sent"))
+    for client in clients[:limit]:
+        table.add_row(
+            printable(client.user) or "(unknown)",
+            printable(client.program) or "(unknown)",
+            ", ".join(sorted(client.routes)),
+            *(f"{number:,}" for number in (client.watches, client.lists, client.events)),
+            decimal(client.bytes),
+            style="bold",
+        )
+        for watch in client.open_watches[:_WATCHES_SHOWN]:
+            route = watch.route if watch.route == "cache" else f"{watch.route} ({watch.reason})"
+            figures = f"{watch.count:,}", "", "", decimal(watch.bytes)
+            table.add_row(f"  {printable(_subject(watch))}", "", route, *figures)
+        if smaller := sum(each.count for each in client.open_watches[_WATCHES_SHOWN:]):
+            table.add_row("  and smaller watches", "", "", f"{smaller:,}")
+    console.print(table)
+    if len(clients) > limit:
+        console.print(f" {len(clients) - limit:,} more not shown: raise --limit, or use --json.")
+
+
+def _subject(watch: WatchUsage) -> str:
+    within = watch.namespace and f"in {watch.namespace}"
+    return " ".join(filter(None, (watch.resource, within, watch.view, watch.filters)))
