@@ -14,8 +14,6 @@ from multidict import MultiMapping
 from proxy.kube.status import forbidden, unauthorized
 
 _TOKEN_SUBPROTOCOL = "base64url.bearer.authorization.k8s.io."
-_LONGEST_KEPT = 8192
-"""A connection remembers its last token, which may never have been a valid one."""
 
 
 class User(msgspec.Struct, frozen=True, cache_hash=True):
@@ -66,7 +64,7 @@ class Identifier:
     def identify(self, headers: MultiMapping[str]) -> Caller:
         impersonating = "\nimpersonate-" in "\n" + "\n".join(headers).lower()
         presented = headers.get("Authorization", ""), impersonating
-        if self._certificate or "Upgrade" in headers or len(presented[0]) > _LONGEST_KEPT:
+        if self._certificate or "Upgrade" in headers:
             return _identify(headers, self._certificate, impersonating=impersonating)
         if presented != self._presented:
             self._last = _identify(headers, None, impersonating=impersonating)

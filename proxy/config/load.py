@@ -12,6 +12,7 @@ from proxy.config.model import CacheSettings, Config, Limits
 from proxy.config.readers import duration_from, scalar
 from proxy.config.views import read_views
 from proxy.filters.jsonpath import JsonPath
+from proxy.filters.parameters import DEFAULT_LIMITS, SelectorLimits
 from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule
 from proxy.filters.views import View
 from proxy.kube.labels import check_label_key
@@ -60,9 +61,11 @@ class _Reader:
         )
         if not settings.pop("api_version", None):
             raise root.error(f"apiVersion is missing; add `apiVersion: {API_VERSION}`")
-        if views := settings.get("views"):  # They are held to the limits, which may come later.
-            selectors = settings.get("limits", Limits()).selectors
-            settings["views"] = read_views(views, self._pattern, selectors)
+        if views := settings.get("views"):
+            # A low limit is meant for callers. It does not bind the author of this file.
+            given, usual = settings.get("limits", Limits()).selectors, DEFAULT_LIMITS
+            limits = SelectorLimits(max(given.length, usual.length), max(given.terms, usual.terms))
+            settings["views"] = read_views(views, self._pattern, limits)
         return Config(**settings, patterns=tuple(self._patterns))
 
     def _cache(self, value: Value) -> CacheSettings:

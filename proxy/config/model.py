@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
-from proxy.filters.parameters import SelectorLimits
+from proxy.filters.parameters import DEFAULT_LIMITS, SelectorLimits
 from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule
 from proxy.filters.views import BUILT_IN_VIEWS, View
 from proxy.kube.patterns import matches
@@ -15,8 +15,8 @@ class Limits:
     watchers_per_user: int = 10_000
     feeds: int = 256
     history_bytes: int = 64 * 2**20
-    selector_length: int = SelectorLimits().length
-    selector_terms: int = SelectorLimits().terms
+    selector_length: int = DEFAULT_LIMITS.length
+    selector_terms: int = DEFAULT_LIMITS.terms
     memory_bytes: int | None = None
     """None stands for a share of the container's limit."""
 

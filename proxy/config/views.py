@@ -13,7 +13,7 @@ from proxy.config.readers import duration_from, scalar
 from proxy.filters.changes import MAX_PATHS, check_presets, parse_watched
 from proxy.filters.coalesce import parse_window
 from proxy.filters.jsonpath import JsonPath
-from proxy.filters.parameters import SelectorLimits
+from proxy.filters.parameters import DEFAULT_LIMITS, SelectorLimits
 from proxy.filters.paused import parse_pause_mode
 from proxy.filters.rules import Rule, check_selectors
 from proxy.filters.shard import MAX_SHARDS, ShardTerm, parse_shard_key
@@ -78,16 +78,20 @@ def carried_view_name(namespace: str, workload: str) -> str:
     return f"{namespace}.{shortened(workload, _LONGEST_NAME - len(namespace) - 1)}"
 
 
-def parse_carried_view(text: str, name: str, namespace: str) -> View:
+def parse_carried_view(
+    text: str, name: str, namespace: str, limits: SelectorLimits = DEFAULT_LIMITS
+) -> View:
     """Read the annotation of a Pod in this namespace, or raise a SetupError."""
     if len(text.encode()) > MAX_CARRIED_BYTES:
         raise SetupError(f"{VIEW_ANNOTATION} may have {MAX_CARRIED_BYTES} bytes")
     return read_carried_view(
-        parse_document(text, VIEW_ANNOTATION, MAX_CARRIED_BYTES), name, namespace
+        parse_document(text, VIEW_ANNOTATION, MAX_CARRIED_BYTES), name, namespace, limits
     )
 
 
-def read_carried_view(body: Value, name: str, namespace: str) -> View:
+def read_carried_view(
+    body: Value, name: str, namespace: str, limits: SelectorLimits = DEFAULT_LIMITS
+) -> View:
     if body.length_written_out() > _MAX_CARRIED_WRITTEN_OUT:
         raise body.error(
             f"a Pod's view may have {_MAX_CARRIED_WRITTEN_OUT} characters, with what its aliases "
@@ -108,7 +112,7 @@ def read_carried_view(body: Value, name: str, namespace: str) -> View:
     view = _resolve(name, {name: (own := body.record(readers))}, BUILT_IN_VIEWS.copy(), heirs=())
     if not view.rules:
         raise body.error("the view has no rules; give it `extends: by-namespace`, or `resources`")
-    if problem := _contradiction(view, own, SelectorLimits()):
+    if problem := _contradiction(view, own, limits):
         raise body.error(problem)
     return view
 

@@ -54,6 +54,9 @@ class SelectorLimits:
             )
 
 
+DEFAULT_LIMITS = SelectorLimits()
+
+
 def own_parameters(query: Query) -> list[str]:
     """Name those of our parameters that a query uses. An empty shardSelector means none."""
     if not (query.pairs or query.malformed):

@@ -8,6 +8,7 @@ from functools import lru_cache
 JSON = "application/json"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
 _YAML = "application/yaml"
+_LONGEST_REMEMBERED = 1024
 
 
 class Shape(Enum):
@@ -27,7 +28,6 @@ class Format:
         return f"{PROTOBUF};stream=watch" if watch and self.encoding == PROTOBUF else self.encoding
 
 
-@lru_cache(maxsize=256)
 def negotiate(accept: str, *, watch: bool, protobuf: bool, must_write: bool) -> Format | None:
     """Pick the client's best format that the proxy can write.
 
@@ -35,6 +35,12 @@ def negotiate(accept: str, *, watch: bool, protobuf: bool, must_write: bool) -> 
     YAML. With `must_write`, such a preference is passed over for a later one. Protobuf always is
     when it is not on offer, as clients choose their decoder by the reply's Content-Type.
     """
+    choose = _choose if len(accept) <= _LONGEST_REMEMBERED else _choose.__wrapped__
+    return choose(accept, watch, protobuf, must_write)
+
+
+@lru_cache(maxsize=256)
+def _choose(accept: str, watch: bool, protobuf: bool, must_write: bool) -> Format | None:
     for media_type, parameters in _by_preference(accept or JSON):
         encoding = JSON if media_type == "*/*" else media_type
         if encoding not in (JSON, _YAML) and not (encoding == PROTOBUF and protobuf):

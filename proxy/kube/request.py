@@ -21,6 +21,7 @@ _VERBS = {
     "DELETE": "delete",
 }
 _NAMESPACE_SUBRESOURCES = ("status", "finalize")
+_LONGEST_NAME = 253
 _DOTS = (".", "..")
 
 
@@ -39,7 +40,8 @@ class RequestInfo(msgspec.Struct, frozen=True):
     field_selector: str = ""
     """The selectors that an authorizer sees: none on a legacy watch path."""
     canonical: bool = True
-    """False where empty or dot segments leave the path open to more than one reading."""
+    """False where empty or dot segments leave the path open to more than one reading, or where
+    no resource or namespace could have so long a name. Only the API server answers such a path."""
 
     @property
     def resource(self) -> str:
@@ -89,6 +91,7 @@ def parse_request(method: str, raw_path: str, query: Query) -> RequestInfo:
             rest = rest[2:]
     plural, name, subresource = [*rest, "", ""][:3]
 
+    canonical = canonical and max(map(len, (group, version, plural, namespace))) <= _LONGEST_NAME
     label_selector = field_selector = ""
     if not name and verb == "get":
         verb = "watch" if query.flag("watch") else "list"

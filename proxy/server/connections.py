@@ -7,9 +7,11 @@ import asyncio
 import socket
 import ssl
 from contextlib import AsyncExitStack
+from itertools import chain
 
 import orjson
 from aiohttp import StreamReader, web
+from aiohttp.http import RawRequestMessage
 from aiohttp.http_exceptions import LineTooLong
 from aiohttp.streams import EMPTY_PAYLOAD
 
@@ -34,6 +36,7 @@ ALL_UNFINISHED_HEADER_BYTES = 32 * 2**20
 _ACCEPTS_A_TURN = 32
 """More than the requests that a turn lets in: a leader in a crowd is known only by its request."""
 _ORDINARY_HEADER_BYTES = 64 * 1024
+_KEPT_HEADER_BYTES = 16 * 1024
 _LINGER_SECONDS = 1
 """To close while a client is still sending would reset the connection, and lose our answer."""
 
@@ -154,6 +157,8 @@ class _Connection(web.RequestHandler):
         if len(self._messages) > queued:
             self._body = self._messages[-1][1]
             self._first_request.cancel()
+            if self._header_bytes + len(data) > _KEPT_HEADER_BYTES:
+                self._close_after_long_headers(queued)
         elif self._body.total_bytes == body_bytes and not (self._upgraded or self._payload_parser):
             self._count_header_bytes(len(data))  # Trailers count too.
             crowded = self._all.unfinished_header_bytes > ALL_UNFINISHED_HEADER_BYTES
@@ -193,6 +198,15 @@ class _Connection(web.RequestHandler):
     def _count_header_bytes(self, more: int) -> None:
         self._header_bytes += more
         self._all.unfinished_header_bytes += more
+
+    def _close_after_long_headers(self, first: int) -> None:
+        """aiohttp keeps an idle connection's last request, whether or not it was authenticated."""
+        for position in range(first, len(self._messages)):
+            message, body = self._messages[position]
+            if isinstance(message, RawRequestMessage):
+                length = len(message.path) + sum(map(len, chain(*message.raw_headers)))
+                if length > _KEPT_HEADER_BYTES:
+                    self._messages[position] = message._replace(should_close=True), body
 
     def _refuse_headers(self) -> None:
         """Make the parser fail, so that the answer takes its turn after earlier ones."""

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import secrets
 
 import pytest
@@ -8,6 +9,8 @@ from tests.clients.kubelet import kubelet
 from tests.support import objects
 from tests.support.commands import kubectl_for, log_lines, read_until, run, start, stop
 from tests.support.waiting import eventually
+
+PAUSED = "cluster.x-k8s.io/paused"
 
 
 @pytest.fixture
@@ -63,6 +66,25 @@ async def test_get_watch_and_wait(kubectl, config_maps, in_background):
     printed += await read_until(watching, "second")
     assert [line.split()[0] for line in printed.splitlines()] == ["NAME", "first", "second"]
     assert "condition met" in await read_until(waiting, "rose")
+
+
+@pytest.mark.parametrize("output", [[], ["-oname"]])
+async def test_get_watch_under_a_filter_from_the_kubeconfig(
+    cluster, kubeconfig_for, config_maps, in_background, output
+):
+    text = "shard=0-of-1&labelSelector=example.com/tier in (web)&paused=exclude&onChange=data.a"
+    file = await kubeconfig_for("--resource=configmaps", f"--filter={text}")
+    web = {"example.com/tier": "web"}
+    await config_maps.create("first", web)
+    await config_maps.create("other")
+    await config_maps.create("paused", web, metadata={"annotations": {PAUSED: ""}})
+    command = "get", "configmaps", f"-n{config_maps.namespace}", "--watch", *output
+    watching = await in_background(*kubectl_for(cluster, file), *command)
+    printed = await read_until(watching, "first")
+    await config_maps.touch("first")
+    await config_maps.annotate("paused", {PAUSED: None})
+    printed += await read_until(watching, "paused")
+    assert re.findall("first|other|paused", printed) == ["first", "paused"]
 
 
 async def test_as_is_held_to_the_other_users_rights(kubectl, direct, config_maps):

@@ -63,7 +63,7 @@ async def test_a_carried_view_belongs_to_its_workload(stage):
     await stage.deploy_carrying(1, view)
     await stage.divided_among(1)
     by_path = stage.client(stage.token, prefix=f"/views/{stage.view_name}/members/intruder")
-    assert (await by_path.ask(CONFIG_MAPS)).status == 404
+    assert (await by_path.ask(CONFIG_MAPS)).status == 503
     annotation = {"shardwatch.io/view": json.dumps(view)}
     namesake = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "operator"}
     reply = await stage.client(await stage.pod_token("namesake", annotation, namesake)).ask(

@@ -90,10 +90,10 @@ async def test_serve_and_kubeconfig_work_together_with_no_flags_but_ports(
         "SHARDWATCH_METRICS_LISTEN": f"127.0.0.1:{metrics_port}",
     }
     printed = await shardwatch("kubeconfig", f"--server=https://127.0.0.1:{port}", env=environment)
-    assert "--client-certs" in printed.err
+    assert printed.err == ""
     (pointed := tmp_path / "kubeconfig").write_text(printed.ok)
 
-    serving = await start(*SHARDWATCH, "serve", "--client-certs", env=environment)
+    serving = await start(*SHARDWATCH, "serve", env=environment)
     stack.push_async_callback(stop, serving)
     await eventually(lambda: answers(metrics_port, "/readyz") and answers(metrics_port, "/livez"))
     assert "kube-system" in (await run(*kubectl_for(cluster, pointed), "get", "namespaces")).ok
@@ -105,7 +105,7 @@ async def test_serve_and_kubeconfig_work_together_with_no_flags_but_ports(
 async def test_a_kubeconfig_for_a_shard_in_a_pod(cluster):
     flags = ("kubeconfig", "--in-cluster", f"--certificate-authority={cluster.ca_file}")
     printed = await shardwatch_here(*flags, "--view=by-namespace", "--shard=1-of-4")
-    assert "meant for controllers" in printed.err
+    assert printed.err == ""
     kubeconfig = yaml.safe_load(printed.ok)
     server = "https://shardwatch.shardwatch.svc/views/by-namespace/shards/1-of-4"
     assert kubeconfig["clusters"][0]["cluster"]["server"] == server
@@ -114,6 +114,28 @@ async def test_a_kubeconfig_for_a_shard_in_a_pod(cluster):
     for wrong, words in [("--shard=1-of-4", "needs a --view"), ("--view=by-uid", "needs a shard")]:
         with pytest.raises(SetupError, match=words):
             await shardwatch_here(*flags, wrong)
+
+
+async def test_a_kubeconfig_with_a_filter_is_checked_against_the_cluster(cluster):
+    flags = ("kubeconfig", f"--kubeconfig={cluster.kubeconfig()}", "--filter=shard=1-of-4")
+    flags += (f"--certificate-authority={cluster.ca_file}",)
+    printed = await shardwatch_here(*flags, "--in-cluster", "--resource=pods", "--resource=*.apps")
+    server = "https://shardwatch.shardwatch.svc/filter/resources=pods,*.apps&shard=1-of-4/-"
+    assert (yaml.safe_load(printed.ok)["clusters"][0]["cluster"]["server"], printed.err) == (
+        server,
+        "",
+    )
+    assert (
+        "no resource 'a.later.example' yet"
+        in (await shardwatch_here(*flags, "--resource=a.later.example")).err
+    )
+    for wrong, words in [
+        (["--resource=deployment.apps"], "did you mean 'deployments.apps'"),
+        (["--resource=pods", "--view=by-uid"], "--filter replaces --view"),
+        (["--resource=pods", "--server=https://127.0.0.1:8443?paused=only"], "--filter PARAMETERS"),
+    ]:
+        with pytest.raises(SetupError, match=words):
+            await shardwatch_here(*flags, *wrong)
 
 
 async def test_the_role_for_members_is_bound_to_the_views_users(

@@ -1,3 +1,5 @@
+import secrets
+
 from proxy.kube.media import JSON
 from tests.support import objects
 from tests.support.client import PREFERS_PROTOBUF
@@ -73,3 +75,48 @@ async def test_a_second_upstream_watch_lasts_while_both_kinds_of_client_watch(
         await eventually(lambda: metric(replica, "feeds"), equals=remaining)
         await eventually(lambda: direct.open_watches(templates.plural), equals=before + remaining)
         await watches[remaining - 1].close()
+
+
+async def test_the_service_accounts_of_a_namespace_share_a_users_limits(
+    start_replica, connect, direct, config_maps
+):
+    replica, namespace = await start_replica(limits={"watchersPerUser": 9}), config_maps.namespace
+    group = f"system:serviceaccounts:{namespace}"
+    await objects.grant(direct, group, (["watch"], ["configmaps"]), kind="Group")
+    one, other = [
+        connect(replica, (await objects.service_account(direct, namespace))[1]) for _ in "ab"
+    ]
+
+    def with_32_paths(number):
+        paths = "&".join(f"onChange=data.key-{number}-{each}" for each in range(32))
+        return f"{config_maps.path}?watch=1&{paths}"
+
+    for number in range(8):
+        await one.stream(with_32_paths(number))
+    assert "256 onChange paths" in (await other.ask(with_32_paths(8))).message
+    await other.watch(config_maps.path)
+    assert "limits.watchersPerUser" in (await other.ask(config_maps.path, watch=1)).message
+    assert (await connect(replica).stream(with_32_paths(8))).route == "cache"
+
+
+async def test_long_tokens_paths_and_headers_are_not_kept(start_replica, connect, direct, pods):
+    replica = await start_replica()
+
+    async def memory():
+        return await direct.metric("process_resident_memory_bytes", url=replica.metrics_url)
+
+    async def send_long_texts(count):
+        for _ in range(count):
+            text = secrets.token_hex(450_000)
+            # Each new client leaves its connection open.
+            assert (await connect(replica, f"a.{text}.c").ask(pods.path)).status == 401
+            await nobody.ask(f"/api/v1/namespaces/{text}/pods")
+            await nobody.ask(f"/api/v1/watch/namespaces/default/pods/{text}")
+            await admin.ask(f"/api/v1/{text}", paused="only")
+            await admin.ask(pods.path, accept=f"{JSON};q={text}")
+
+    nobody, admin = connect(replica, "nobody"), connect(replica)
+    await send_long_texts(4)
+    before = await memory()
+    await send_long_texts(24)
+    assert await memory() - before < 12 * 2**20

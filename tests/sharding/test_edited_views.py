@@ -192,7 +192,10 @@ async def test_a_reload_applies_an_edit_and_survives_a_mistake(
     assert (await through(replica).ask(coloured.path)).names == ["blue", "red"]
     assert await outcome(through(replica), coloured, edited.rv) == 410
     assert (await through(replica, "added").ask(coloured.path)).names == ["red"]
-    assert (await through(replica, "removed").ask(coloured.path)).status == 404
+    for path, status in [("/blue", 503), ("", 503), ("?watch=1", 429)]:
+        refusal = await through(replica, "removed").ask(coloured.path + path)
+        assert (refusal.status, refusal.headers["Retry-After"]) == (status, "1")
+        assert "'removed'" in refusal.message
     assert (await through(replica).ask(coloured.path, labelSelector="a,b")).status == 400
     await same.reach(await coloured.touch("red"))
     assert not same.error
@@ -205,3 +208,24 @@ async def test_a_reload_applies_the_limit_on_watches(start_replica, connect, col
     await eventually(lambda: metric(replica, "config_reloads_total", result="applied"), equals=1)
     refused = await client.ask(coloured.path, watch=1, timeoutSeconds=1)
     assert (refused.status, "limits.watchers" in refused.message) == (429, True)
+
+
+async def test_an_edit_of_the_pause_rules_makes_informers_that_use_them_list_again(
+    start_replica, connect, coloured
+):
+    replica = await start_replica()
+    by_query = connect(replica)
+    by_url = connect(replica, prefix="/filter/resources=configmaps&paused=exclude/-")
+    informers = [
+        await (await by_query.inform(coloured.path, paused="exclude")).synced(),
+        await (await by_url.inform(coloured.path)).synced(),
+    ]
+    unaffected = await (await by_query.inform(coloured.path)).synced()
+    rewrite(replica, pauseRules=[{"label": "colour=red"}])
+    assert [(await each.end()).error["code"] for each in informers] == [410, 410]
+    assert await outcome(by_url, coloured, informers[1].rv) == 410
+    # A program may list everything, and then watch with the filter.
+    assert await outcome(by_url, coloured, (await by_query.ask(coloured.path)).rv) is None
+    assert (await by_url.ask(coloured.path, resourceVersion=0)).names == ["blue"]
+    await unaffected.reach(await coloured.touch("red"))
+    assert not unaffected.error

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -5,10 +6,13 @@ import pytest
 
 from proxy.config.load import load_config, unmatched_patterns
 from proxy.config.model import CacheSettings, Limits
+from proxy.config.views import parse_carried_view
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.paused import PauseRule
 from proxy.filters.views import MemberSettings
 from proxy.kube.status import SetupError
+from proxy.wire.json_reader import JsonReader
+from tests.unit.records import PODS
 
 STORED = Path(__file__).parents[1] / "stored/config-v1.yaml"
 HEAD = "apiVersion: shardwatch/v1\n"
@@ -168,6 +172,17 @@ def rule(text):
         (HEAD + "views: {a: {users: [x]}, b: {users: [x]}}", ":2:38", "user of the view a;"),
         (HEAD + "views: {a: {users: [x*]}, b: {users: [xy]}}", ":2:39", "through 'x*'"),
         (HEAD + "views: {a: {users: [x*]}, b: {users: ['*y']}}", ":2:39", "only one view"),
+        (HEAD + "views:\n  a:\n    users: alice, bob", ":4:12", "as [alice, bob]"),
+        (HEAD + "views: {a: {users: 'alice,bob'}}", ":2:20", "as [alice, bob]"),
+        (HEAD + "views:\n  a:\n    users:\n    - alice, bob", ":5:7", "as [alice, bob]"),
+        (HEAD + "views:\n  a:\n    users:\n      -alice\n      -bob", ":5:7", "as [alice, bob]"),
+        (HEAD + "pauseRules: [{annotation: 'hold: true'}]", ":2:27", "the key 'hold: true' must"),
+        (HEAD + "pauseRules: [{label: a=b, value: c}]", ":2:14", "two values"),
+        (HEAD + "pauseRules:\n- label: a\n  resources:", ":4:13", "the value is missing"),
+        (HEAD + "cache:\n  allow:", ":3:9", "the value is missing"),
+        pytest.param(
+            rule(f"labelSelector: {'a,' * 256}a"), ":4:5", "allows 256", id="long selector"
+        ),
         (HEAD.encode() + b"# \xff", "", "not YAML in UTF-8"),
         (f"```yaml\n{HEAD}```", ":1:1", "remove the line that starts with ```"),
         ('{\n// Ours\n"apiVersion": "a",\n}', ":3:13", "only # starts a comment"),
@@ -189,3 +204,60 @@ def test_a_resource_that_the_cluster_lacks_is_described(load):
     [warning] = unmatched_patterns(config, {"pods", "deployments.apps"})
     assert ":2:23: " in warning
     assert warning.endswith("no resource 'deployments' yet; did you mean 'deployments.apps'?")
+
+
+@pytest.mark.parametrize(
+    ("typed", "paused", "running"),
+    [
+        (
+            "annotation: example.com/hold=true",
+            {"metadata": {"annotations": {"example.com/hold": "true"}}},
+            {"metadata": {"annotations": {"example.com/hold": "false"}}},
+        ),
+        ("path: spec.hold, value: True", {"spec": {"hold": True}}, {"spec": {"hold": False}}),
+        ("path: spec.active, value: no", {"spec": {"active": False}}, {"spec": {"active": True}}),
+        (
+            "path: status.held, value: True",
+            {"status": {"held": "True"}},
+            {"status": {"held": "Yes"}},
+        ),
+    ],
+)
+def test_a_pause_rule_means_what_was_typed(load, typed, paused, running):
+    rule = load(f"{HEAD}pauseRules: [{{{typed}}}]").pause_rules[-1]
+    records = [JsonReader(PODS).single(json.dumps(each).encode()) for each in (paused, running)]
+    assert list(map(rule.holds, records)) == [True, False]
+
+
+def test_a_comma_can_be_part_of_a_users_name(load):
+    views = load(HEAD + "views:\n  a:\n    users: CN=a,O=b\n  b: {users: ['Smith, J']}").views
+    assert (views["a"].users, views["b"].users) == (("CN=a,O=b",), ("Smith, J",))
+
+
+@pytest.mark.parametrize("value", ["a,b:[c]", "{a:}", r"\ud83d\ude00"])
+def test_mending_a_file_never_changes_a_value(load, value):
+    untidy = "\t\nviews: {a: {users:[b]}}\n\t# A comment\n" + r'x-a: "\ud83d\ude00"'
+    config = load(f"{HEAD}pauseRules:\n- label: a\n  value: '{value}'\n{untidy}")
+    assert (config.pause_rules[-1].value, config.views["a"].users) == (value, ("b",))
+
+
+@pytest.mark.parametrize(
+    ("selector", "patterns", "cause"),
+    [
+        (",".join(f"{'k' * 32}-{n}" for n in range(250)), 256, "with what its aliases stand for"),
+        (",".join("a" * 200), 2, "limits.selectorTerms"),
+    ],
+    ids=["aliases", "rules that add up"],
+)
+def test_a_pods_view_is_measured_with_its_aliases_expanded(selector, patterns, cause):
+    rules = "".join(f"  '*{n}*': *r\n" for n in range(patterns))
+    with pytest.raises(SetupError, match=cause):
+        parse_carried_view(
+            f"x-r: &r {{labelSelector: '{selector}'}}\nresources:\n{rules}", "a.b", "a"
+        )
+
+
+def test_rules_that_never_add_up_are_not_counted_together(load):
+    rules = {f"*.group-{n}.example": {"labelSelector": "a,b,c"} for n in range(100)}
+    config = load(f"{HEAD}views: { ({'a': {'resources': {'*': {'labelSelector': 'd'}} | rules}}) }")
+    assert config.views["a"].rule_for("x.group-7.example").label_selector == "d,a,b,c"
