@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
@@ -44,6 +45,13 @@ class Caller:
     @property
     def anonymous(self) -> bool:
         return not (self.token or self.certified)
+
+    @cached_property
+    def may_be_a_pod(self) -> bool:
+        """Whether the token mentions a Pod. That proves nothing, but spares others a review."""
+        with suppress(ValueError, IndexError):
+            return b'"pod"' in base64.urlsafe_b64decode(self.token.split(".")[1] + "==")
+        return False
 
     @cached_property
     def digest(self) -> bytes:

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack
 from itertools import chain
 
 import orjson
+import yarl._url
 from aiohttp import StreamReader, web
 from aiohttp.http import RawRequestMessage
 from aiohttp.http_exceptions import LineTooLong
@@ -109,6 +110,7 @@ class _Connection(web.RequestHandler):
         "_all",
         "_body",
         "_first_request",
+        "_had_long_headers",
         "_header_bytes",
         "_peer_check",
         "_refused",
@@ -132,7 +134,7 @@ class _Connection(web.RequestHandler):
         self._body: StreamReader = EMPTY_PAYLOAD
         self._header_bytes = 0
         """What has come since the parser last gave a request or a piece of a body."""
-        self._refused = False
+        self._refused = self._had_long_headers = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -148,6 +150,8 @@ class _Connection(web.RequestHandler):
         self._count_header_bytes(-self._header_bytes)
         self._all.stalled_since.pop(self, None)
         super().connection_lost(exc)
+        if self._had_long_headers:
+            _forget_urls()
 
     def data_received(self, data: bytes) -> None:
         if self._refused:
@@ -207,6 +211,7 @@ class _Connection(web.RequestHandler):
                 length = len(message.path) + sum(map(len, chain(*message.raw_headers)))
                 if length > _KEPT_HEADER_BYTES:
                     self._messages[position] = message._replace(should_close=True), body
+                    self._had_long_headers = True
 
     def _refuse_headers(self) -> None:
         """Make the parser fail, so that the answer takes its turn after earlier ones."""
@@ -215,6 +220,13 @@ class _Connection(web.RequestHandler):
         else:
             self.abort()  # These are trailers, and their request is being handled.
         self._refused = True
+
+
+def _forget_urls() -> None:
+    """yarl remembers the last few hundred URLs, however long, and has no public way to forget."""
+    for each in vars(yarl._url).values():
+        if hasattr(each, "cache_clear"):
+            each.cache_clear()
 
 
 class _HeadersTooLarge(web.Response):

@@ -79,6 +79,7 @@ class Front:
             self._access_log.on_end(request, response)
         if not response.prepared:
             self._on_response(request, response)
+        request.pop(CALL, None)  # The two refer to each other, and would outlive their answer.
         return response
 
     def _on_response(self, request: web.BaseRequest, response: web.StreamResponse) -> None:

@@ -92,6 +92,7 @@ class Handler:
         except Exception:
             logs.exception("request failed", path=call.path)
             error = ApiError(500, "InternalError", "shardwatch failed; its log has the details")
+        error.__traceback__ = None  # Or the request would stay in memory until a collection.
         if call.response:
             call.abort()
             return call.response
@@ -104,7 +105,10 @@ class Handler:
         info, viewpoint = call.info, call.viewpoint
         own = [] if info.is_proxied else own_parameters(call.query)
         if not info.canonical and (own or viewpoint or role):
-            raise bad_request("a filtered request's path may have no empty, '.' or '..' segment")
+            raise bad_request(
+                "a filtered request's path may have no empty, '.' or '..' segment, and no resource "
+                "or namespace of more than 253 characters"
+            )
         if info.reads_collection and info.canonical:
             if viewpoint and (viewpoint.shard or viewpoint.member):
                 call = renamed_read(call, Seat(viewpoint.view, viewpoint.shard, viewpoint.member))

@@ -18,7 +18,6 @@ from proxy.members.serving.profiles import (
     ACCOUNT_PREFIX,
     Profile,
     Profiles,
-    may_be_a_pods,
     namespace_of,
     pod_of,
 )
@@ -53,7 +52,7 @@ class Placer:
         """If not, there is no need to know who the caller is."""
         if call.viewpoint:
             return bool(call.viewpoint.member)
-        return self.rings.has_users or may_be_a_pods(call.caller.token)
+        return self.rings.has_users or call.caller.may_be_a_pod
 
     async def place(self, call: Call) -> tuple[Call, Role | None]:
         user = await self._user_of(call)

@@ -1,11 +1,9 @@
 """What a Pod says about itself: its workload, its role and the view that it carries."""
 
 import asyncio
-import base64
 import math
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
 
 from proxy import logs
 from proxy.auth.identity import User
@@ -103,11 +101,3 @@ def pod_of(user: User) -> Pod | None:
 
 def namespace_of(account: str) -> str:
     return account.removeprefix(ACCOUNT_PREFIX).partition(":")[0]
-
-
-@lru_cache(maxsize=4096)
-def may_be_a_pods(token: str) -> bool:
-    """This proves nothing. It spares all other callers a review."""
-    with suppress(ValueError, IndexError):
-        return b'"pod"' in base64.urlsafe_b64decode(token.split(".")[1] + "==")
-    return False
