@@ -19,7 +19,7 @@ PAUSE_MODES = ("exclude", "only", "mute")
 class PauseRule:
     path: JsonPath
     value: str | None = None
-    """None: any value pauses."""
+    """With None, any value pauses but false and null."""
     resources: tuple[str, ...] = ("*",)
 
     def holds(self, record: Record) -> bool:
@@ -27,9 +27,11 @@ class PauseRule:
         return any(map(self._means_paused, found))
 
     def _means_paused(self, found: object) -> bool:
-        if self.value is not None and isinstance(found, bool):  # YAML spells these in many ways.
+        if self.value is None:
+            return found is not None and found is not False
+        if isinstance(found, bool):  # YAML spells these in many ways.
             return SafeLoader.bool_values.get(self.value.lower()) is found
-        return self.value in (None, as_text(found))
+        return self.value == as_text(found)
 
 
 DEFAULT_PAUSE_RULES = (
