@@ -33,7 +33,12 @@ class Moves:
         """Learn what a client that resumes holds. With no RV, start now. Return the RV."""
         read = self._relay.read
         path = read.resource.path(read.selection.namespace)
-        parameters = {**read.selection.selectors, **(exactly(rv) if rv else {})}
+        parameters: dict[str, str | int] = {
+            **read.selection.selectors,
+            **self._relay.codec.parameters,
+        }
+        if rv:
+            parameters |= exactly(rv)
         async for page in self._relay.pages(parameters, path):
             for record in page.records:
                 self.follow(EventType.ADDED, record)

@@ -80,7 +80,7 @@ async def test_a_relayed_watch_gets_the_events_that_the_cache_sends(
     sides = [objects.name_in_shard("side", index, 2) for index in (0, 1)]
     pause = "cluster.x-k8s.io/paused"
     for collection in (config_maps, secrets):
-        await collection.create("old", {"side": sides[0]})
+        await collection.create("old", {"side": sides[0]}, data={"a": "MA=="})
     start = await direct.revision()
     cached = await proxied.follow(config_maps.path, start, **parameters)
     table = await proxied.watch(config_maps.path, accept=TABLE, resourceVersion=start, **parameters)
