@@ -1,0 +1,1 @@
+"""`shardwatch load`: the same load on a cluster, directly and through the proxy."""
