@@ -15,6 +15,10 @@ class Reason(StrEnum):
         return reason
 
     CACHEABLE = "cacheable", "the cache can answer"
+    READ_UPSTREAM = (
+        "read_upstream",
+        "the cache could not be shown to be current, so the proxy read the objects again",
+    )
 
     # The request itself.
     NOT_LIST_OR_WATCH = "not_list_or_watch", "only LIST and WATCH are cached"
@@ -59,6 +63,16 @@ class Reason(StrEnum):
     # The feed. None lasts: the proxy's own trouble must never look like the client's mistake.
     SINGLE_OBJECT = "single_object", "no feed runs, and one object is not worth starting one", False
     ONE_OFF_LIST = "one_off_list", "no feed runs, and one LIST is not worth starting one", False
+    ONE_NAMESPACE = (
+        "one_namespace",
+        "no feed runs, and a few readers of single namespaces are not worth starting one",
+        False,
+    )
+    QUIET_TYPE = (
+        "quiet_type",
+        "the API server gives this short answer sooner than the cache can be shown to be current",
+        False,
+    )
     FORBIDDEN = (
         "forbidden",
         "the proxy may not list and watch this resource in all namespaces",
@@ -76,8 +90,8 @@ class Reason(StrEnum):
     PROBE_REFUSED = "probe_refused", "the proxy could not confirm that its cache is current", False
     OTHER_ENCODING = (
         "other_encoding",
-        "this resource is cached in JSON, for other clients. Accept JSON too, or allow a second "
-        "feed with `shardwatch serve --protobuf`",
+        "this resource is cached in another encoding, for other clients. Accept both JSON and "
+        "protobuf, or allow a second feed with `shardwatch serve --protobuf`",
         False,
     )
     REDEFINED = "redefined", "the definition of this resource has just changed", False

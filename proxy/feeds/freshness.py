@@ -4,9 +4,9 @@ A consistent read must hold every write that finished before it, also those that
 proxy. There are two ways to be sure of that:
 
 - Probe the API server for the current revision, and wait for the feed to get there. One probe
-  serves a crowd. But RVs count the writes to all types, so a quiet feed gets there only by a
-  bookmark, which takes a second or two.
-- Ask the API server for the answer. If that is short, it costs about as much as a probe.
+  serves a crowd. RVs count the writes to all types, so the feed gets there with its type's next
+  event. If the type is quiet, that takes a bookmark, and so a second or two.
+- Ask the API server for the answer. If the answer is short, that costs about as much as a probe.
 """
 
 import asyncio
@@ -32,6 +32,10 @@ from proxy.wire.codec import WireError
 
 _IN_FLIGHT_SECONDS = 0.02
 """How long to wait for an event that may already be on its way."""
+_BUSY_EVENTS_A_SECOND = 10
+"""The next event of a type that is this busy comes soon enough to wait for."""
+_GAPS_WAITED = 4
+"""How long to wait for that event, in average gaps between events."""
 _FUTURE_SECONDS = 3
 """How long the API server waits for an RV that does not exist yet."""
 _CROWD_SECONDS = 0.25
@@ -48,6 +52,8 @@ class Snapshot:
     candidates: list[Record]
     """In key order, and still to be filtered."""
     rv: int
+    reason: Reason = Reason.CACHEABLE
+    """Whether the objects are the cache's, or were read from the API server."""
 
 
 class Freshness:
@@ -63,17 +69,25 @@ class Freshness:
         self._shared_reads = Memo[tuple[Store, int]](lifetime=lambda _: 0)
 
     async def snapshot(
-        self, selection: Selection, rv: int | None, *, arrived: float, paged: bool = False
+        self,
+        selection: Selection,
+        rv: int | None,
+        *,
+        arrived: float,
+        paged: bool = False,
+        may_pass_on: bool = False,
     ) -> Snapshot:
         """Return a snapshot not older than `rv`, or, with None, than the request's arrival.
 
-        If the client wants only a page, a long answer is never read upstream for it.
+        If the client wants only a page, a long answer is never read upstream for it. If the
+        request is one that we `may_pass_on`, neither is a short answer: NoFeed is raised instead.
         """
         feed = self._feed
         if rv is None:
             if feed.ready and feed.complete_at >= arrived:
                 return self._cached(selection)
-            return await self._consistent(selection, paged)
+            with self.consistent_read():
+                return await self._consistent(selection, paged, may_pass_on)
         if await feed.reach(rv, seconds=_IN_FLIGHT_SECONDS):
             return self._cached(selection)
         if (revision := await self.revision()) < rv:
@@ -81,7 +95,18 @@ class Freshness:
                 return self._cached(selection)
             if (revision := await self.revision()) < rv:
                 raise too_large_version(rv, revision)
+        if await self._comes_soon(revision):
+            return self._cached(selection)
         return await self._as_of(revision, selection, paged)
+
+    @contextmanager
+    def consistent_read(self) -> Iterator[None]:
+        """Count a consistent read as in progress. Reads that overlap share their work."""
+        self._consistent_reads += 1
+        try:
+            yield
+        finally:
+            self._consistent_reads -= 1
 
     async def revision(self) -> int:
         """Return the cluster's revision, by a probe that is sent after this call."""
@@ -104,17 +129,32 @@ class Freshness:
                 return False
         return True
 
-    async def _consistent(self, selection: Selection, paged: bool) -> Snapshot:
-        overlaps = self._consistent_reads > 0
-        self._consistent_reads += 1
-        try:
-            if await self._is_narrow(selection) and (not overlaps or self._take_allowance()):
-                with _as_own_failure():
-                    store, rv = await self._read_upstream(*_scope(selection))
-                return Snapshot(store.candidates(selection.filter), rv)
-            return await self._as_of(await self.revision(), selection, paged)
-        finally:
-            self._consistent_reads -= 1
+    async def _consistent(self, selection: Selection, paged: bool, may_pass_on: bool) -> Snapshot:
+        overlaps, revision = self._consistent_reads > 1, 0
+        if self._events_a_second() >= _BUSY_EVENTS_A_SECOND:
+            revision = await self.revision()
+            if await self._comes_soon(revision):
+                return self._cached(selection)
+        if await self._is_narrow(selection) and (not overlaps or self._take_allowance()):
+            if may_pass_on:
+                raise NoFeed(Reason.QUIET_TYPE)
+            with _as_own_failure():
+                store, rv = await self._read_upstream(*_scope(selection))
+            return Snapshot(store.candidates(selection.filter), rv, Reason.READ_UPSTREAM)
+        revision = revision or await self.revision()
+        if await self._comes_soon(revision):
+            return self._cached(selection)
+        return await self._as_of(revision, selection, paged)
+
+    def _events_a_second(self) -> int:
+        history, now = self._feed.cache.history, asyncio.get_running_loop().time()
+        return history.count_after(history.rv_at(now - 1))
+
+    async def _comes_soon(self, revision: int) -> bool:
+        """Wait a moment for an event at or after a revision."""
+        rate = self._events_a_second()
+        seconds = _GAPS_WAITED / rate if rate >= _BUSY_EVENTS_A_SECOND else 0
+        return await self._feed.reach(revision, seconds=max(seconds, _IN_FLIGHT_SECONDS))
 
     def _take_allowance(self) -> bool:
         now = time.monotonic()
@@ -124,8 +164,8 @@ class Freshness:
         return allowed
 
     async def _is_narrow(self, selection: Selection) -> bool:
-        """Whether the API server would select a short answer from a large collection."""
-        if self._is_small() or not (selection.namespace or selection.selectors):
+        """Whether the API server would select a short answer from a longer collection."""
+        if not (selection.selectors or (selection.namespace and not self._is_small())):
             return False
         upstream = selection.filter.for_api_server()
         candidates = self._feed.cache.store.candidates(upstream)
@@ -145,8 +185,7 @@ class Freshness:
         return len(store) <= _SHORT_OBJECTS and store.bytes <= _SHORT_BYTES
 
     async def _as_of(self, revision: int, selection: Selection, paged: bool) -> Snapshot:
-        if await self._feed.reach(revision, seconds=_IN_FLIGHT_SECONDS):
-            return self._cached(selection)
+        """For a revision that no event has brought: get a bookmark, or read the API server."""
         small = self._is_small()
         if not small:
             if not self._bookmarks_come:
@@ -155,13 +194,14 @@ class Freshness:
                 return self._cached(selection)
             if paged:
                 raise NoFeed(Reason.SEVERAL_PAGES)
-        namespace, selectors = ("", {}) if small else _scope(selection)
+        one_for_all = small and self._consistent_reads > 1
+        namespace, selectors = ("", {}) if one_for_all else _scope(selection)
         with _as_own_failure():
             store, rv = await self._shared_reads.get(
                 (revision, namespace, *selectors.items()),
                 lambda: self._read_upstream(namespace, selectors),
             )
-        return Snapshot(store.candidates(selection.filter), rv)
+        return Snapshot(store.candidates(selection.filter), rv, Reason.READ_UPSTREAM)
 
     def _try_for_bookmark(self, revision: int, seconds: float) -> asyncio.Task[bool]:
         """It goes on with no one waiting. If the last miss was only a pause, it puts that right."""

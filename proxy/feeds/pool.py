@@ -10,7 +10,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Coroutine, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -107,11 +107,14 @@ class Pool:
         feeds = (self._feeds.get((name, version, encoding)) for encoding in (JSON, PROTOBUF))
         return any(pooled and pooled.feed.ready for pooled in feeds)
 
-    def obstacle(self, resource: Resource, encoding: str) -> Reason | None:
-        """Return why no feed can be had, if none can."""
+    def obstacle(
+        self, resource: Resource, encoding: str, *, to_watch: bool = True
+    ) -> Reason | None:
+        """Return why no feed can be had, if none can. Only a watch may move a type to JSON."""
         pooled = self._running(resource, encoding)
         loaded = pooled and pooled.feed.cache.rv
-        if encoding == PROTOBUF and not loaded and self._rival(resource, encoding):
+        may_replace = to_watch and encoding == JSON
+        if not (loaded or may_replace) and self._rival(resource, encoding):
             return Reason.OTHER_ENCODING
         return None if pooled else self._obstacle_to_start(resource, encoding)
 
@@ -130,6 +133,19 @@ class Pool:
         The feed's cache may be read only inside this block, as it is emptied once the feed has
         stopped and no one holds it. A holder that `insists` on JSON keeps its type from protobuf.
         """
+        with self._use(resource, encoding, seed=seed, insists=insists) as pooled:
+            self._return_to_protobuf(pooled)
+            yield pooled
+
+    def hold_to_list(self, resource: Resource, encoding: str) -> AbstractContextManager[PooledFeed]:
+        """As `hold`, for a LIST, which has a say in the encoding only of a feed that it starts."""
+        starts = not self.is_running(resource, encoding)
+        return self._use(resource, encoding, seed=0, insists=starts)
+
+    @contextmanager
+    def _use(
+        self, resource: Resource, encoding: str, *, seed: int, insists: bool
+    ) -> Iterator[PooledFeed]:
         pooled = self._running(resource, encoding)
         if pooled and pooled.feed.source.resource != resource:
             pooled.feed.close_as_redefined()
@@ -144,7 +160,6 @@ class Pool:
                 held.enter_context(
                     pooled.json_demand.use(partial(self._json_seconds, pooled), lapsed)
                 )
-            self._return_to_protobuf(pooled)
             yield pooled
 
     async def close(self) -> None:

@@ -7,60 +7,28 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from proxy import metrics
 from proxy.feeds.pager import Pager, WholePage
 from proxy.kube.fields import name_selector
-from proxy.kube.media import JSON
 from proxy.kube.record import EventType, Record
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.upstream.client import QUICK_SECONDS, Client, Parameters, breaks_as_unreachable
-from proxy.upstream.reading import PAGE_SIZE, batches, exactly
+from proxy.upstream.reading import AS_METADATA_LIST, PAGE_SIZE, batches, count_objects, exactly
 from proxy.wire.codec import Frame, WireError
 from proxy.wire.formats import reader_for
 
 _OVERDUE_SECONDS = 3
 """A watch that is still open this long after its timeout has stalled."""
-_AS_METADATA = ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 _TOO_OLD = re.compile(r"too old resource version: \d+ \((\d{1,19})\)")
 
 Events = list[tuple[EventType, Record]]
 
 
-class _PageEnd(msgspec.Struct, rename="camel"):
-    token: str = msgspec.field(default="", name="continue")
-    remaining_item_count: int | None = None
-
-
-class _Counted(msgspec.Struct):
-    metadata: _PageEnd
-    items: list[msgspec.Raw] | None = None
-
-
 def oldest_resumable(problem: Exception) -> int | None:
     """From a watch's 410: the oldest RV from which the API server can still start a watch."""
     return int(match[1]) if (match := _TOO_OLD.search(str(problem))) else None
-
-
-async def count_objects(client: Client, resource: Resource, parameters: Parameters) -> int | None:
-    """Count a type's objects by reading the metadata of one. None if the server does not say."""
-    with breaks_as_unreachable():
-        async with (
-            asyncio.timeout(QUICK_SECONDS),
-            client.open(
-                resource.path(), {**parameters, "limit": 1}, accept=JSON + _AS_METADATA
-            ) as reply,
-        ):
-            body = await reply.read()
-    try:
-        page = msgspec.json.decode(body, type=_Counted)
-    except msgspec.DecodeError:
-        return None
-    rest = page.metadata.remaining_item_count if page.metadata.token else 0
-    return None if rest is None else len(page.items or ()) + rest
 
 
 def own_pager() -> Pager:
@@ -101,7 +69,7 @@ class Source:
         **options: Any,
     ) -> WholePage:
         """Read one page. `options` are those of `Pager.read`."""
-        accept = self.encoding + (_AS_METADATA if metadata_only else "")
+        accept = self.encoding + (AS_METADATA_LIST if metadata_only else "")
         ask = partial(self._client.open, self.resource.path(namespace), accept=accept)
         page = await pager.read(ask, self._reader.page, parameters, **options)
         self.warnings = page.warnings

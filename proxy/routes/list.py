@@ -17,7 +17,7 @@ from proxy.kube.media import Format
 from proxy.kube.paging import ContinueToken
 from proxy.kube.record import Record, object_key
 from proxy.reasons import Reason
-from proxy.routes.call import Call
+from proxy.routes.call import Call, Route
 from proxy.routes.list_body import ListBody
 from proxy.routes.read import Read
 from proxy.waiting import give_way
@@ -61,8 +61,13 @@ async def serve_list(
 
 async def _first_page(call: Call, read: Read, pooled: PooledFeed, limit: int) -> _Found:
     snapshot = await pooled.freshness.snapshot(
-        read.selection, read.options.rv, arrived=call.arrived, paged=bool(read.options.limit)
+        read.selection,
+        read.options.rv,
+        arrived=call.arrived,
+        paged=bool(read.options.limit),
+        may_pass_on=not read.of_member,
     )
+    call.note_route(Route.CACHE, snapshot.reason)
     records = await _select(
         read.selection.filter, snapshot.candidates, limit, pooled.feed.cache.traffic
     )

@@ -15,6 +15,8 @@ from proxy.routes.read import Read
 
 _API_SERVER_MAY_OBJECT = (Reason.NO_REVIEW, Reason.REVIEW_FAILED, Reason.UNKNOWN_TOKEN, Reason.GONE)
 """The caller may be one whom it would refuse, or the resource one that it no longer serves."""
+_NAMESPACE_READS_FOR_A_FEED = 4
+"""This many open reads of single namespaces are worth loading a large type in all namespaces."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,10 @@ class Circumstances:
     """By encoding."""
     others_listing: bool = False
     """Another consistent LIST of the resource is under way, as when informers start together."""
+    namespace_reads: int = 0
+    """How many other reads of single namespaces the API server is answering, for lack of a feed."""
+    known_small: bool = False
+    """The type has been counted, and is so small that any reader is worth a feed."""
     ruled_out: Reason | None = None
     """What is already known to keep this request from the cache."""
 
@@ -150,6 +156,12 @@ def _not_worth_a_feed(read: Read, known: Circumstances) -> Reason | None:
         return Reason.CONTINUE  # A new feed's history would start after the token's snapshot.
     if read.selection.filter.name:
         return Reason.SINGLE_OBJECT
-    consistent_list = not read.options.watch and read.options.rv is None
-    more_follow = known.others_listing or read.of_member  # A member's list is an informer's.
-    return Reason.ONE_OFF_LIST if consistent_list and not more_follow else None
+    if read.of_member:  # A member's LIST is an informer's, and its handovers need the cache.
+        return None
+    if not read.options.watch and read.options.rv is None and not known.others_listing:
+        return Reason.ONE_OFF_LIST
+    wanted = read.selection.filter
+    few = known.namespace_reads + 1 < _NAMESPACE_READS_FOR_A_FEED
+    if wanted.namespace and few and not (known.known_small or wanted.needs_previous_state):
+        return Reason.ONE_NAMESPACE
+    return None

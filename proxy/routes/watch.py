@@ -13,7 +13,7 @@ from proxy.feeds.feed import NoFeed
 from proxy.feeds.pool import PooledFeed
 from proxy.kube.media import Format
 from proxy.kube.status import ApiError
-from proxy.routes.call import Call
+from proxy.routes.call import Call, Route
 from proxy.routes.read import Read
 from proxy.routes.stream import Stalled
 from proxy.routes.watches import OpenWatch
@@ -75,6 +75,7 @@ class CachedWatch:
                     self._read.selection, options.rv, arrived=self._call.arrived
                 )
                 rv = snapshot.rv
+                self._call.note_route(Route.CACHE, snapshot.reason)
             except ApiError as refusal:
                 if refusal.code != 504:
                     raise

@@ -136,6 +136,7 @@ class Handler:
         info = call.info
         with suppress(CannotReview):
             call.outcome.user = await self.reviewer.recognize(call.caller)
+        await self.discovery.forget_if_redefined(info.group, info.version, info.plural)
         resource, undiscovered = await find_resource(info, self.discovery)
         if viewpoint.member:  # Whether the namespace is its own is for the fence to say.
             viewpoint = replace(viewpoint, ranges=(HashRange(0, SPACE),))

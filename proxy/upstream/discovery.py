@@ -20,6 +20,7 @@ from proxy.kube.selectable import BUILT_IN_FIELDS, SelectableField
 from proxy.kube.status import ApiError, unavailable
 from proxy.upstream.client import QUICK_SECONDS, Client
 from proxy.upstream.memo import Memo
+from proxy.upstream.reading import PAGE_SIZE, count_objects
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ _DOUBTFUL_LIFETIME = 1
 """For a type whose CRD the proxy was refused, as the right may be granted at any moment."""
 _AS_METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _LAST_KNOWN_SECONDS = 300
+_COUNT_SECONDS = 60
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _BUILT_IN_GROUPS = frozenset(
     ["", "apps", "autoscaling", "batch", "policy", "rbac.authorization.k8s.io"]
@@ -106,6 +108,7 @@ class Discovery:
         self._client = client
         self._memo = Memo[Resource | None](lifetime=_lifetime)
         self._revisions = Memo[str](lifetime=lambda _: 0)
+        self._counts = Memo[int | None](lifetime=lambda _: _COUNT_SECONDS)
         self._last_known: MutableMapping[Hashable, Resource] = TTLCache(4096, _LAST_KNOWN_SECONDS)
 
     async def find(self, group: str, version: str, plural: str) -> Resource | None:
@@ -142,6 +145,11 @@ class Discovery:
                 current = await self._revisions.get(key, lambda: self._revision_of(known.name))
                 if current != known.definition:
                     self._memo.forget(key)
+
+    async def is_large(self, resource: Resource) -> bool:
+        """Whether the type had more than one page of objects, within the last minute."""
+        count = await self._counts.get(resource, lambda: count_objects(self._client, resource, {}))
+        return count is None or count > PAGE_SIZE
 
     async def names(self) -> set[str]:
         """Name every resource in the cluster, but for those of groups that do not answer."""

@@ -41,7 +41,7 @@ async def test_a_large_quiet_feed_is_brought_up_to_date_by_a_bookmark(
     fresh_type, config_maps, replica, proxied, metric, etcd_reports_progress
 ):
     await in_parallel(fresh_type.create, map(str, range(MORE_THAN_A_PAGE)))
-    watch = await (await proxied.inform(fresh_type.path)).synced()
+    watch = await (await proxied.inform(fresh_type.everywhere)).synced()
     revision = version(await config_maps.create("noise"))
     reply = await proxied.ask(fresh_type.path)
     assert (reply.route, len(reply.items)) == ("cache", MORE_THAN_A_PAGE)
@@ -50,7 +50,7 @@ async def test_a_large_quiet_feed_is_brought_up_to_date_by_a_bookmark(
         await watch.reach(revision)
     resource = f"{fresh_type.plural}.example.com"
     assert await metric(replica, "feed_loads_total", resource=resource) == 1
-    # The route is `cache` also when the collection was read upstream, as an old etcd requires.
+    assert reply.reason == ("cacheable" if etcd_reports_progress else "read_upstream")
     upstream_reads = await metric(replica, "upstream_reads_total", resource=resource)
     assert upstream_reads == (0 if etcd_reports_progress else 1)
     await watch.reach(await fresh_type.touch("0"))

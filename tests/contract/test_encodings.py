@@ -88,7 +88,9 @@ async def test_json_clients_that_come_and_go_change_the_encoding_once(
     first = await client.follow(pods.path, start)
     one_off = await client.ask(pods.path, accept=JSON)
     named = await client.watch(pods.path, accept=JSON, fieldSelector="metadata.name=a")
-    assert (one_off.reason, named.reason, first.ended) == ("one_off_list", "single_object", False)
+    any_version = await client.ask(pods.everywhere, accept=JSON, resourceVersion=0)
+    assert (one_off.reason, any_version.reason) == ("other_encoding", "other_encoding")
+    assert (named.reason, first.ended) == ("single_object", False)
     for _ in range(3):
         await (await client.follow(pods.path, start, accept=JSON)).close()
         either = await client.follow(pods.path, start)

@@ -107,9 +107,11 @@ async def test_a_future_version_is_too_large(pods, both):
 async def test_order_is_bytewise_on_namespace_and_name(direct, both, pods, namespace):
     await direct.create_namespace(longer := f"{namespace}-b")
     for where in (namespace, longer):
-        await pods.within(where).create("x", {"test": namespace})
+        last = await pods.within(where).create("x", {"test": namespace})
     await both.proxied.ask(pods.path, resourceVersion=0)
-    reply = await both.list(pods.everywhere, labelSelector=f"test={namespace}")
+    reply = await both.list(
+        pods.everywhere, labelSelector=f"test={namespace}", resourceVersion=version(last)
+    )
     assert [item["metadata"]["namespace"] for item in reply.items] == [longer, namespace]
     assert len((await both.list(pods.path)).items) == 1
 
@@ -144,7 +146,8 @@ async def test_the_query_is_read_as_go_reads_it(things, both, written):
         ("watch=FALSE", "abcde"),
         ("shardSelector=&unknown=1", "abcde"),
     ]:
-        assert "".join((await both.list(f"{things.path}?{query}")).names) == names
+        reply = await both.list(f"{things.path}?resourceVersion={written[-1]}&{query}")
+        assert "".join(reply.names) == names
 
 
 async def test_paths_that_name_no_collection_are_left_to_the_api_server(both, namespace):
@@ -172,7 +175,7 @@ async def test_large_objects_and_any_script_arrive_unchanged(both, namespace, wi
         await pair.agree_on(("ADDED", name))
     await both.list(widgets.path)
     selector = "metadata.name=роль:名前 \\,\\=\\\\🚀"
-    assert (await both.list(roles.path, fieldSelector=selector)).names == [odd]
+    assert (await both.list(roles.path, fieldSelector=selector, resourceVersion=0)).names == [odd]
     await widgets.delete("large")
 
 

@@ -134,9 +134,10 @@ async def test_every_selectable_field_of_built_in_types(
         created = await things.create(name, {"test": namespace}, **body)
         if status:
             created = await things.set_status(name, **status)
+        last = created
         if resource == "pods":
             await objects.pods(direct, namespace).create("plain", {"test": namespace})
-            await things.set_status("plain", nominatedNodeName="n")
+            last = await things.set_status("plain", nominatedNodeName="n")
         await both.proxied.ask(things.path, resourceVersion=0)
         for field in fields:
             value = created
@@ -144,7 +145,7 @@ async def test_every_selectable_field_of_built_in_types(
                 value = value.get(key, field.zero) if isinstance(value, dict) else value
             value = str(value).lower() if isinstance(value, bool) else value
             for label in field.labels or [field.path]:
-                options = {"labelSelector": f"test={namespace}"}
+                options = {"labelSelector": f"test={namespace}", "resourceVersion": version(last)}
                 assert (
                     name
                     in (
@@ -159,7 +160,7 @@ async def test_selectable_fields_of_a_custom_resource(widgets, both):
     await both.proxied.ask(widgets.path, resourceVersion=0)
     await widgets.create("a", spec={"colour": "красный", "size": 3, "shiny": True})
     await widgets.create("b", spec={"size": 0, "shiny": False})
-    await widgets.create("c")
+    last = version(await widgets.create("c"))
     for selector, names in {
         "spec.colour=красный": "a",
         "spec.colour=": "bc",
@@ -169,7 +170,8 @@ async def test_selectable_fields_of_a_custom_resource(widgets, both):
         "spec.shiny!=true,spec.size!=0": "c",
         f"metadata.namespace={widgets.namespace},metadata.name!=a": "bc",
     }.items():
-        assert "".join((await both.list(widgets.path, fieldSelector=selector)).names) == names
+        reply = await both.list(widgets.path, fieldSelector=selector, resourceVersion=last)
+        assert "".join(reply.names) == names
 
 
 async def test_a_pod_enters_and_leaves_a_field_selector(pods, both):

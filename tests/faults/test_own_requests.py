@@ -81,7 +81,7 @@ async def test_a_seeded_feed_answers_others_only_once_it_has_caught_up(scripted,
 @pytest.mark.parametrize("status", [429, 500])
 async def test_a_load_goes_on_from_the_page_that_failed(status, scripted, proxied, large):
     refusal = scripted.answer(status, **feed_requests(large), watch=False, every=2)
-    reply = await proxied.ask(large.path, resourceVersion=0)
+    reply = await proxied.ask(large.everywhere, resourceVersion=0)
     assert (reply.route, len(reply.items), refusal.hits) == ("cache", MORE_THAN_A_PAGE, 1)
     assert scripted.count(**feed_requests(large), watch=False) == 3
 
@@ -134,7 +134,7 @@ async def test_after_a_pause_consistent_reads_soon_come_from_the_cache_again(
         assert (len(reply.items), reply.rv >= revision) == (MORE_THAN_A_PAGE, True)
         return await metric(replica, "upstream_reads_total") - before
 
-    await (await proxied.inform(large.path)).synced()
+    await (await proxied.inform(large.everywhere)).synced()
     with scripted.hold(**feed_requests(large), watch=True):
         assert await upstream_reads_for_one_list() == 1
     await eventually(upstream_reads_for_one_list, equals=0)
@@ -143,33 +143,75 @@ async def test_after_a_pause_consistent_reads_soon_come_from_the_cache_again(
 async def test_a_namespace_in_a_field_selector_is_read_upstream_whole_and_safely(
     scripted, proxied, large, config_maps
 ):
-    await (await proxied.inform(large.path)).synced()
+    await (await proxied.inform(large.everywhere)).synced()
     await config_maps.create("noise")
     with scripted.hold(**feed_requests(large), watch=True):  # So no bookmark comes.
         reply = await proxied.ask(large.everywhere, fieldSelector="metadata.namespace=default")
     assert (reply.route, reply.names) == ("cache", await large.names())
-    odd = await proxied.ask(large.everywhere, fieldSelector="metadata.namespace=a/../b")
-    assert (odd.route, odd.items, scripted.count(r"/a/|/b/")) == ("cache", [], 0)
+    odd = await proxied.inform(large.everywhere, fieldSelector="metadata.namespace=a/../b")
+    assert (odd.reason, (await odd.synced()).changes, scripted.count(r"/a/|/b/")) == (
+        "read_upstream",
+        [],
+        0,
+    )
 
 
 async def test_a_narrow_consistent_read_waits_for_no_bookmark_and_a_crowd_shares_one(
     scripted, proxied, large, config_maps
 ):
-    await (await proxied.inform(large.path)).synced()
+    await (await proxied.inform(large.everywhere)).synced()
     await config_maps.create("noise")
     scripted.requests.clear()
     narrow = {"fieldSelector": ("metadata.name=n7", 1), "labelSelector": ("tenth=7", 51)}
     for parameter, (selector, count) in narrow.items():
         reply = await proxied.ask(large.path, **{parameter: selector})
-        assert (reply.route, len(reply.items)) == ("cache", count)
-    assert scripted.count(large.plural + "$", own=True) == len(narrow), "no probe, and no watch"
+        assert (reply.route, reply.reason, len(reply.items)) == ("forward", "quiet_type", count)
+    assert scripted.count(large.plural + "$") == len(narrow), "no probe, and no watch"
 
     written = await large.touch("n7")
     await config_maps.touch("noise")
     scripted.requests.clear()
-    with scripted.delay(0.3, large.plural + "$", own=True):
+    with scripted.delay(0.3, large.plural + "$"):
         crowd = await asyncio.gather(
             *(proxied.ask(large.path, fieldSelector="metadata.name=n7") for _ in range(100))
         )
     assert {version(reply.items[0]) for reply in crowd} == {version(written)}
-    assert scripted.count(large.plural + "$", own=True) < 40
+    assert scripted.count(large.plural + "$") < 40
+
+
+async def test_a_narrow_consistent_list_of_a_busy_type_comes_from_the_cache(
+    proxied, large, config_maps, stack
+):
+    async def churn():
+        while True:
+            await large.touch("n0")
+
+    async def cache_answers():
+        written = await large.touch("n7")
+        await config_maps.create(objects.unique("noise"))
+        reply = await proxied.ask(large.path, labelSelector="tenth=7")
+        assert (len(reply.items), written in reply.items) == (51, True)
+        return reply.reason == "cacheable"
+
+    await (await proxied.inform(large.everywhere)).synced()
+    stack.callback(asyncio.create_task(churn()).cancel)
+    await eventually(cache_answers)
+
+
+async def test_a_large_type_is_not_loaded_until_several_watch_single_namespaces(
+    scripted, replica, proxied, large, direct, namespace, metric
+):
+    things = large.within(namespace)
+    assert (await proxied.ask(things.path, resourceVersion=0)).reason == "one_namespace"
+    few = [await proxied.watch(things.path, **extra) for extra in ({}, {}, {"shard": "0-of-1"})]
+    assert [watch.route for watch in few] == ["forward", "forward", "relay"]
+    assert [
+        each.query["limit"] for each in scripted.requests if each.matches(**feed_requests(large))
+    ] == ["1"]
+    many = [await proxied.watch(things.path) for _ in range(3)]
+    assert {watch.route for watch in many} == {"cache"}
+    await things.create("a")
+    await things.delete("a")
+    for watch in few + many:
+        assert (await watch.count(2)).summary == [("ADDED", "a"), ("DELETED", "a")]
+    assert await metric(replica, "feed_loads_total") == 1
