@@ -176,9 +176,23 @@ def metric(direct):
     return direct.replica_metric
 
 
+@pytest.fixture(scope="session")
+def last_namespace():
+    """For each cluster, the namespace of the test that used it last."""
+    return {}
+
+
 @pytest.fixture
-async def namespace(direct):
-    await direct.create_namespace(name := objects.unique("test"))
+async def namespace(cluster, direct, last_namespace):
+    """The last test's Pods and ConfigMaps are deleted first, so that those types stay small.
+
+    Otherwise the route of a watch of one namespace would depend on which tests ran before.
+    """
+    if used := last_namespace.get(cluster):
+        for things in (objects.pods, objects.config_maps):
+            await direct.delete(things(direct, used).path)
+    name = last_namespace[cluster] = objects.unique("test")
+    await direct.create_namespace(name)
     return name
 
 

@@ -7,6 +7,7 @@ sizes of objects would miss connections, buffers and the allocator's own waste.
 import asyncio
 import ctypes
 import mmap
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -101,17 +102,19 @@ class Memory:
 
     async def govern(self, last_resort: Callable[[], int]) -> None:
         """Shed near the limit. Past it, with nothing else left to shed, call `last_resort`."""
-        warned = False
+        warned, shed_again_at = False, 0.0
         while True:
             await asyncio.sleep(_CHECK_SECONDS if self.limit else 1)
-            if not self._exceeds(_SHED):
+            # Memory can grow fast, so going past the limit does not wait for the next round.
+            if not self._exceeds(_SHED if time.monotonic() > shed_again_at else 1):
                 continue
             if not await self._shed_down_to(_SHED) and not warned:
                 logs.warning("near limits.memoryBytes", used=self._measure(), limit=self.limit)
                 warned = True
             if self._exceeds(1):
                 SHED.labels("feeds_in_use").inc(last_resort())
-            await asyncio.sleep(_SHED_SECONDS)
+                await asyncio.sleep(_SHED_SECONDS)  # So that the freed memory shows.
+            shed_again_at = time.monotonic() + _SHED_SECONDS
 
     async def _shed_down_to(self, share: float) -> bool:
         if self._exceeds(share):

@@ -27,20 +27,19 @@ def peak(replica):
 
 
 @pytest.fixture
-async def heavy(direct, namespace):
-    """A type whose objects are all in another namespace than this test's."""
+async def heavy(direct):
     things = await objects.define(direct, "Heavy", "example.com", "default")
     if not await things.items(limit=1):
         spec = {"filler": "x" * 100_000}
         await in_parallel(lambda n: things.create(f"n{n}", spec=spec), range(10 * HEAVY_MB))
-    return things.within(namespace)
+    return things
 
 
 async def test_a_stopped_feed_gives_its_memory_back(start_replica, connect, heavy, metric):
     replica = await start_replica(cache={"idleTimeout": "100ms"})
     client, before = connect(replica), resident(replica)
     for _ in range(2):
-        watch = await (await client.inform(heavy.path)).synced()
+        watch = await (await client.inform(heavy.everywhere, labelSelector="none")).synced()
         assert resident(replica) > before + 0.8 * HEAVY_MB * MB
         await watch.close()
         await eventually(lambda: resident(replica) < before + 0.3 * HEAVY_MB * MB)
@@ -54,9 +53,10 @@ async def test_a_feed_that_does_not_fit_is_left_to_the_api_server(
     replica = await start_replica(limits={"memoryBytes": limit})
     client = connect(replica)
     watch = await (await client.inform(pods.path)).synced()
-    await heavy.create("mine")
     for _ in range(2):
-        reply = await client.ask(heavy.path, resourceVersion=0, shard="0-of-1")
+        reply = await client.ask(
+            heavy.everywhere, resourceVersion=0, shard="0-of-1", labelSelector="none"
+        )
         assert (reply.status, reply.route, reply.reason) == (200, "relay", "low_memory")
     assert peak(replica) < limit
     assert (await watch.reach(await pods.create("a"))).route == "cache"

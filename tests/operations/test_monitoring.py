@@ -76,7 +76,7 @@ async def test_filtered_bytes_cover_every_read_that_sent_bytes_cover(
         await (await client.watch(config_maps.path, labelSelector="a", **parameters)).reach(last)
 
     async def list_in_pages():
-        token = {}
+        token = {"resourceVersion": newest, "resourceVersionMatch": "NotOlderThan"}
         for _ in range(3):
             page = await client.get(config_maps.path, labelSelector="a", limit=1, **token)
             token = {"continue": page["metadata"].get("continue")}
