@@ -31,7 +31,8 @@ class PauseRule:
             return found is not None and found is not False
         if isinstance(found, bool):  # YAML spells these in many ways.
             return SafeLoader.bool_values.get(self.value.lower()) is found
-        return self.value == as_text(found)
+        # An unquoted `True` may have been meant as the text that an annotation holds.
+        return as_text(found) == self.value or (found == "true" and self.value.lower() == found)
 
 
 DEFAULT_PAUSE_RULES = (

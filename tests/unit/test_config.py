@@ -214,6 +214,11 @@ def test_a_resource_that_the_cluster_lacks_is_described(load):
             {"metadata": {"annotations": {"example.com/hold": "true"}}},
             {"metadata": {"annotations": {"example.com/hold": "false"}}},
         ),
+        (
+            "label: hold, value: True",
+            {"metadata": {"labels": {"hold": "true"}}},
+            {"metadata": {"labels": {"hold": "false"}}},
+        ),
         ("path: spec.hold", {"spec": {"hold": True}}, {"spec": {"hold": False}}),
         ("path: spec.hold, value: True", {"spec": {"hold": True}}, {"spec": {"hold": False}}),
         ("path: spec.active, value: no", {"spec": {"active": False}}, {"spec": {"active": True}}),
