@@ -6,7 +6,7 @@ PYTEST := GOGC=400 $(BIN)/pytest --numprocesses=6 --dist=loadfile --no-loadscope
 # The tests start hundreds of proxies, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test e2e e2e-cluster e2e-local soak check bench
+.PHONY: demo test e2e e2e-cluster e2e-local soak check lowest bench
 
 # make demo ARGS=--keep
 demo: .venv/sandbox.installed
@@ -34,6 +34,17 @@ check: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The main job, on the oldest version of each dependency that pyproject.toml allows.
+LOWEST := .tools/lowest
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) tests/lowest_versions.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check --no-compile \
+		--constraint $(LOWEST)/constraints.txt --editable '.[sandbox]' \
+		hypothesis pytest pytest-asyncio pytest-timeout
+	$(LOWEST)/bin/pytest -m "not e2e" tests/contract/test_encodings.py tests/clients/test_kubectl.py \
+		tests/faults/test_forwarding.py tests/operations/test_top.py $(ARGS)
 
 # make bench ARGS=--short
 bench: .venv/bench.installed

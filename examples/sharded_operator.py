@@ -1,12 +1,12 @@
-"""One shard of an operator that writes `shout` into each ConfigMap labelled example.com/shout.
+"""An operator that copies each Shout's `spec.text` into `status.loud`, in capitals.
 
-    KUBECONFIG=proxy.kubeconfig python examples/sharded_operator.py 0 4
+It has no code for sharding. Its kubeconfig decides which Shouts it sees:
 
-It asks with KEP-5866's own parameter, so it runs unchanged against an API server that has the
-feature. It needs kubernetes-asyncio 37 or later.
+    kubectl apply -f examples/shout-crd.yaml
+    shardwatch kubeconfig --resource shouts.example.com --filter shard=0-of-2 > shard-0
+    KUBECONFIG=shard-0 python examples/sharded_operator.py
 """
 
-import argparse
 import asyncio
 from typing import Any
 
@@ -14,53 +14,42 @@ import aiohttp
 from kubernetes_asyncio import client, config, watch
 from kubernetes_asyncio.client.exceptions import ApiException
 
-from hashring import UID_FIELD, ShardSelector, shard_range
-
-LABEL = "example.com/shout"
+GROUP, VERSION, PLURAL = "example.com", "v1", "shouts"
 
 
-async def reconcile(api: client.CoreV1Api, config_map: Any) -> None:
-    metadata, data = config_map.metadata, config_map.data or {}
-    if data.get("shout") != (shout := data.get("text", "").upper()):
-        await api.patch_namespaced_config_map(
-            metadata.name, metadata.namespace, {"data": {"shout": shout}}
+async def reconcile(api: client.CustomObjectsApi, shout: Any) -> None:
+    namespace, name = shout["metadata"]["namespace"], shout["metadata"]["name"]
+    if shout.get("status") != (status := {"loud": shout["spec"]["text"].upper()}):
+        patch = [{"op": "add", "path": "/status", "value": status}]
+        await api.patch_namespaced_custom_object_status(
+            GROUP, VERSION, namespace, PLURAL, name, patch
         )
-        print(f"reconciled {metadata.namespace}/{metadata.name}", flush=True)
+        print(f"reconciled {namespace}/{name}", flush=True)
 
 
-async def list_and_watch(api: client.CoreV1Api, shard: ShardSelector) -> None:
-    wanted: dict[str, Any] = {"label_selector": LABEL, "shard_selector": str(shard)}
-    listed = await api.list_config_map_for_all_namespaces(**wanted)
-    # A server without KEP-5866 ignores the selector, and every shard would do all the work.
-    if not listed.metadata.shard_info:
-        raise SystemExit("the server did not apply the shard: point KUBECONFIG at shardwatch")
-    for config_map in listed.items:
-        await reconcile(api, config_map)
+async def list_and_watch(api: client.CustomObjectsApi) -> None:
+    listed = await api.list_cluster_custom_object(GROUP, VERSION, PLURAL)
+    for shout in listed["items"]:
+        await reconcile(api, shout)
+    since = listed["metadata"]["resourceVersion"]
     async with watch.Watch().stream(
-        api.list_config_map_for_all_namespaces,
-        resource_version=listed.metadata.resource_version,
-        allow_watch_bookmarks=True,
-        **wanted,
+        api.list_cluster_custom_object, GROUP, VERSION, PLURAL, resource_version=since
     ) as events:
         async for event in events:
             if event["type"] in ("ADDED", "MODIFIED"):
                 await reconcile(api, event["object"])
 
 
-async def main(index: int, count: int) -> None:
-    shard = ShardSelector(UID_FIELD, (shard_range(index, count),))
+async def main() -> None:
     await config.load_kube_config()
     async with client.ApiClient() as connection:
         while True:
             try:
-                await list_and_watch(client.CoreV1Api(connection), shard)
+                await list_and_watch(client.CustomObjectsApi(connection))
             except (ApiException, aiohttp.ClientError) as problem:
                 print(f"listing again after: {problem}", flush=True)
                 await asyncio.sleep(1)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Run shard INDEX, from 0, of COUNT.")
-    parser.add_argument("index", type=int)
-    parser.add_argument("count", type=int)
-    asyncio.run(main(**vars(parser.parse_args())))
+    asyncio.run(main())

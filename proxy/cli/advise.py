@@ -19,14 +19,16 @@ def command(
     replicas: Replicas = None,
     view: Annotated[
         str,
-        flag("view", "Judge this view's clients. Else those that use no view.", show_default=False),
+        flag(
+            "view", "Judge this view's clients, and not those without a view.", show_default=False
+        ),
     ] = "",
-    since: Annotated[str, flag("since", "Go by what they did in this long, at most 30m.")] = "30m",
+    since: Annotated[str, flag("since", "How far back to look, at most 30m.")] = "30m",
     as_json: AsJson = False,
 ) -> None:
     """Say whether a controller may be sharded, by what it has watched and written.
 
-    Exits 1 if there is an objection. Otherwise, proposes the default view to an unsharded one.
+    Exits 1 if there is an objection. If there is none, proposes a view for an unsharded controller.
     """
     from proxy.cli.advise_report import print_json, print_text
     from proxy.cli.replicas import ask_replicas

@@ -9,9 +9,7 @@ from proxy.adopt.view import default_view
 from proxy.cli.printing import make_console, make_table, print_document
 from proxy.kube import kube_yaml
 from proxy.observe.advice.evidence import LEASES, Evidence
-from proxy.observe.advice.objections import Objection, heavy_keys, own_types
-
-_LIKELY_SHARES = 3
+from proxy.observe.advice.objections import Objection, notes, own_types
 
 
 def print_json(evidence: Evidence, objections: list[Objection]) -> None:
@@ -26,7 +24,7 @@ def print_json(evidence: Evidence, objections: list[Objection]) -> None:
         "types": types,
         "objections": objections,
         "proposal": None if objections else _proposal(evidence),
-        "notes": _notes(evidence),
+        "notes": list(notes(evidence)),
     }
     print_document(msgspec.to_builtins(document, order="deterministic"))
 
@@ -45,16 +43,20 @@ def print_text(evidence: Evidence, objections: list[Objection]) -> None:
             f"{each.census.objects:,}" if each.census.objects else "-",
         )
     console.print(table)
-    for found in (*objections, *_notes(evidence)):
+    for found in (*objections, *notes(evidence)):
         label, style = ("Objection", "bold red") if found in objections else ("Note", "bold yellow")
         console.print(f" {label}: {found.kind} ({found.resource})", style=style)
         text = f"Reason: {found.reason}\nRemedy: {found.remedy}"
         console.print(Padding(text, (0, 0, 1, 3), expand=False))
     if objections:
-        console.print(" The proxy's log has names, in lines that start with `advice:`.")
+        console.print(
+            " For the objects' names, find the messages `advice: ...` in the proxy's log."
+        )
         return
     if not evidence.has_worked:
-        console.print(" The clients have done no work yet: give them some, and ask again.")
+        console.print(
+            " The clients have written nothing. If they should, give them work and ask again."
+        )
         return
     console.print(" No objection.", style="bold green", end=" ")
     console.print("That covers only what the clients have done so far.\n")
@@ -63,11 +65,6 @@ def print_text(evidence: Evidence, objections: list[Objection]) -> None:
         view["users"] = ["system:serviceaccount:NAMESPACE:ACCOUNT"]
         views = {evidence.view or "my-controller": view}
         print(kube_yaml.dump({"apiVersion": "shardwatch/v1", "views": views}), end="")
-
-
-def _notes(evidence: Evidence) -> list[Objection]:
-    """What would limit the gain, and do no harm."""
-    return [] if evidence.sharded else list(heavy_keys(evidence, _LIKELY_SHARES))
 
 
 def _proposal(evidence: Evidence) -> dict[str, Any] | None:

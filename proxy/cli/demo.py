@@ -26,12 +26,16 @@ _CONFIG = {"apiVersion": "shardwatch/v1", "cache": {"bookmarkInterval": "500ms"}
 def command(
     keep: Annotated[bool, flag("keep", "Stay up afterwards, until Ctrl-C.")] = False,
 ) -> None:
-    """Start a sandbox cluster and the proxy, and show sharding at work."""
+    """Show sharding at work in a sandbox cluster. Needs the `sandbox` extra.
+
+    The demo runs etcd and kube-apiserver on loopback. The extra downloads them once: in a clone of
+    shardwatch, run `pip install '.[sandbox]'`. Or set KUBEBUILDER_ASSETS to their folder.
+    """
     from proxy.sandbox.cluster import Cluster
     from proxy.sandbox.replica import Replica
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit(0))  # Unwinding stops the children.
+        signal.signal(number, lambda *_: sys.exit(0))  # The `with` blocks stop the servers.
     config = orjson.dumps(_CONFIG)
     with tempfile.TemporaryDirectory(prefix="shardwatch-demo-") as directory:
         cluster = Cluster(Path(directory))

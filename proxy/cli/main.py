@@ -27,9 +27,9 @@ from proxy.kube.status import SetupError
 app = typer.Typer(
     help="Sharded LIST and WATCH for any Kubernetes cluster and any controller.",
     epilog=examples(
-        "shardwatch demo",
         "shardwatch serve --client-certs",
         "shardwatch kubeconfig --view by-namespace --shard 0-of-4 > shard-0.kubeconfig",
+        "shardwatch demo  # Needs no cluster, but needs the `sandbox` extra.",
     ),
     no_args_is_help=True,
     add_completion=False,

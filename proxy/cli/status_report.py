@@ -105,7 +105,7 @@ def _watchers(reports: dict[str, Report]) -> Table:
 
 
 def _bar(shard_set: ShardSetReport) -> list[tuple[str, str]]:
-    """A cell shows the worst that is in it, so that no gap is too narrow to see."""
+    """A cell that touches any gap or overlap shows it, so that none is too narrow to see."""
     marks = ((_GAP, shard_set.gaps()), (_OVERLAP, shard_set.overlaps()))
 
     def mark(cell: HashRange) -> tuple[str, str]:

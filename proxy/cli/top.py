@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+from proxy.cli.kubeconfig import LOCAL
 from proxy.cli.options import ContextName, Kubeconfig, StateDirectory, examples, flag
 from proxy.cli.status import AsJson
 
@@ -11,15 +12,13 @@ EXAMPLES = examples(
     "shardwatch top --server https://127.0.0.1:8443 --server https://127.0.0.1:8444 --json",
 )
 
-_LOCAL = "https://127.0.0.1:8443"
-
 
 def command(
     kubeconfig: Kubeconfig = None,
     context: ContextName = None,
     servers: Annotated[
         list[str] | None,
-        flag("server", f"A replica's URL. Repeat it to add up several replicas. Else {_LOCAL}."),
+        flag("server", f"A replica's URL. Repeat it to add up several replicas. Else {LOCAL}."),
     ] = None,
     certificate_authority: Annotated[
         Path | None,
@@ -37,13 +36,12 @@ def command(
     """
     import asyncio
 
-    from proxy.certificates import kept_certificate
     from proxy.cli.top_report import ask_for_usage, print_json, print_table
     from proxy.upstream.kubeconfig import find_context
 
     own = find_context(kubeconfig, context)
-    ca_file = certificate_authority or kept_certificate(state_dir).certificate
-    replicas, clients = asyncio.run(ask_for_usage(servers or [_LOCAL], ca_file, own))
+    asking = ask_for_usage(servers or [LOCAL], certificate_authority, state_dir, own)
+    replicas, clients = asyncio.run(asking)
     if as_json:
         print_json(replicas, clients)
     else:

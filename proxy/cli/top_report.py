@@ -6,8 +6,7 @@ from pathlib import Path
 import msgspec
 from rich.filesize import decimal
 
-from proxy.certificates import read_authorities
-from proxy.cli.kubeconfig import parse_https_url
+from proxy.cli.kubeconfig import parse_https_url, proxy_cluster
 from proxy.cli.options import parsed
 from proxy.cli.printing import make_console, make_table, print_document, printable
 from proxy.cli.replicas import resolve_all
@@ -15,16 +14,15 @@ from proxy.kube.status import ApiError, SetupError
 from proxy.observe.usage_report import TOP_PATH, ClientUsage, UsageReport, WatchUsage, add_up
 from proxy.upstream.client import client_for_a_command
 from proxy.upstream.credentials import Credentials
-from proxy.upstream.kubeconfig_model import Cluster, Context
+from proxy.upstream.kubeconfig_model import Context
 
 _WATCHES_SHOWN = 5
 
 
 async def ask_for_usage(
-    servers: list[str], ca_file: Path, own: Context
+    servers: list[str], ca_file: Path | None, state_dir: Path | None, own: Context
 ) -> tuple[list[str], list[ClientUsage]]:
     """Return the replicas that answered, and their clients. Fail if any replica does not answer."""
-    read_authorities(ca_file)  # Its error names the file.
     addresses: dict[str, str] = {}
     usages: list[ClientUsage] = []
     for server in [parsed("server", parse_https_url, each).origin() for each in servers]:
@@ -32,13 +30,10 @@ async def ask_for_usage(
             urls = resolve_all(server)
         except (ValueError, OSError) as problem:
             raise SetupError(f"--server: cannot resolve {server.host}: {problem}") from None
+        named = proxy_cluster(str(server), ca_file, state_dir, own)
         for url in urls:
-            cluster = Cluster(
-                server=str(url),
-                tls_server_name=server.host or "",
-                certificate_authority=str(ca_file),
-                extensions=own.cluster.extensions,  # A credential plugin may need them.
-            )
+            name = named.tls_server_name or server.host
+            cluster = msgspec.structs.replace(named, server=str(url), tls_server_name=name)
             report = await _ask(replace(own, cluster=cluster))
             if report.replica not in addresses:
                 addresses[report.replica] = str(url)

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from hashring import HashRange, merge
@@ -37,7 +38,7 @@ class SetKey(NamedTuple):
 @dataclass(slots=True)
 class _ShardSet:
     watchers: Counter[HashRange] = field(default_factory=Counter)
-    last_left: float = 0
+    last_left: float = -inf
 
 
 class ShardSets:
@@ -56,14 +57,15 @@ class ShardSets:
             for term in read.selection.filter.of_type(ShardTerm):
                 names = read.resource.name, view.name if view else "", term.key
                 if shard_set := self._find(SetKey(*names, user and digest(user)), user):
-                    held += ((shard_set, hashes) for hashes in merge(term.ranges))
-        for shard_set, hashes in held:
-            shard_set.watchers[hashes] += 1
+                    shard_set.watchers.update(ranges := merge(term.ranges))
+                    held += ((shard_set, hashes) for hashes in ranges)
         try:
             yield
         finally:
             for shard_set, hashes in held:
-                shard_set.last_left = time.monotonic()
+                # A person who stops looking at a shard has not left any work undone.
+                if not call.program.startswith("kubectl/"):
+                    shard_set.last_left = time.monotonic()
                 shard_set.watchers[hashes] -= 1
                 if not shard_set.watchers[hashes]:
                     del shard_set.watchers[hashes]
@@ -79,6 +81,6 @@ class ShardSets:
 
     def _find(self, key: SetKey, user: str) -> _ShardSet | None:
         if key not in self._sets and len(self.current()) < MAX_SETS:
-            self._sets[key] = _ShardSet(last_left=time.monotonic())
+            self._sets[key] = _ShardSet()
             logs.info("new set of shards", user=user, **key._asdict())
         return self._sets.get(key)

@@ -34,10 +34,10 @@ def find_faults(reports: Collection[Report]) -> Iterator[Fault]:
             message = f"overlap: several clients watch {percent(ratio)} of {each.title}"
             yield Fault("ShardwatchRangeWatchedTwice", message)
     for declared in merge_declared_sets(reports):
-        if absent := _all_but(declared.watching, declared):
+        if absent := _absent_shards(declared.watching, declared):
             message = f"missing shard: in view {declared.view}, nothing watches as {absent}"
             yield Fault("ShardwatchShardMissing", message)
-        if declared.leading is not None and (idle := _all_but(declared.leading, declared)):
+        if declared.leading is not None and (idle := _absent_shards(declared.leading, declared)):
             message = f"missing leader: in view {declared.view}, no one leads {idle}"
             yield Fault("ShardwatchLeaderMissing", message)
     for view, conduct in merge_evidence(e for replica in reports for e in replica.conduct).items():
@@ -73,7 +73,7 @@ def percent(ratio: float) -> str:
     return f"{100 * ratio:.3g}%"
 
 
-def _all_but(present: list[int], declared: DeclaredSetReport) -> str:
+def _absent_shards(present: list[int], declared: DeclaredSetReport) -> str:
     known, count = set(present), declared.count
     missing = (f"{index}-of-{count}" for index in range(count) if index not in known)
     more = count - len(known) - _MOST_NAMED

@@ -15,7 +15,7 @@ from proxy.observe.report import SLICES, DeclaredSetReport, Report, ShardSetRepo
 _FEED_GAUGES = {
     "feed_ready": ("ready", "Whether the feed has loaded and can serve."),
     "feed_objects": ("objects", "Objects in the feed's store."),
-    "feed_bytes": ("bytes", "Their size."),
+    "feed_bytes": ("bytes", "The size of those objects."),
     "feed_history_bytes": ("history_bytes", "The size of the feed's history."),
     "feed_staleness_seconds": ("staleness_seconds", "Time since the API server was last heard."),
     "lagging_watchers": ("lagging_watchers", "Watchers that are behind the feed."),
@@ -25,7 +25,7 @@ _TRAFFIC_COUNTERS = {
     "events_received": ("events_in", "Events received from the API server."),
     "events_sent": ("events_out", "Events sent to watchers from the cache."),
     "sent_bytes": ("bytes_out", "Bytes sent to clients from the cache."),
-    "filtered_bytes": ("bytes_filtered", "Bytes of events that filters kept from watchers."),
+    "filtered_bytes": ("bytes_filtered", "Bytes that filters kept out of LISTs and watches."),
 }
 
 
@@ -56,7 +56,7 @@ def replica_metrics(state: Report, pool: Pool) -> Iterator[Metric]:
 def sharding_metrics(state: Report) -> Iterator[Metric]:
     yield from _shard_set_metrics(state.shard_sets)
     yield from _declared_set_metrics(state.declared_sets)
-    harm = _gauge("harm_seen", "1 for each harm that shards have done of late.", "view", "kind")
+    harm = _gauge("harm_seen", "1 for each harm that shards have done recently.", "view", "kind")
     for view, kind in {(each.view, h.kind) for each in state.conduct for h in harm_done(each)}:
         harm.add_metric([view, kind], 1)
     yield harm

@@ -54,7 +54,7 @@ class Health(Collector):
         return web.Response(text="ok\n")
 
     async def _readyz(self, _: web.Request) -> web.Response:
-        # An absent API server is no reason: it would take every replica out at once.
+        # Stay ready while the API server is down, or every replica would leave the Service at once.
         if self.watches.draining:
             return web.Response(status=503, text="shutting down\n")
         return web.Response(text="ok\n")
@@ -70,11 +70,11 @@ class Health(Collector):
         except ValueError:
             return web.Response(status=422, text="seconds must be a number")
         if view not in (views := self.observer.views()):
-            if "." in view:  # The Pods that carry it may use only the other replicas.
+            if "." in view:  # A view from a Pod's annotation: other replicas may know it.
                 return _json(Evidence(view=view))
             known = ", ".join(sorted(filter(None, views)))
             return web.Response(status=422, text=f"there is no view {view!r}; there are {known}")
-        async with self._advising:  # It reads every watched object, and anyone may ask.
+        async with self._advising:  # One at a time: this is costly, and needs no authentication.
             return _json(await self.observer.evidence(views[view], seconds))
 
 

@@ -1,4 +1,4 @@
-"""The front door's one contact with `observe`: it is told of each watch and of each answer."""
+"""The server tells the `Observer` of each watch and each response, and asks it for reports."""
 
 import time
 from collections import Counter
@@ -40,7 +40,7 @@ class Observer:
         self.leaders = leaders
         """The fixed shards whose claims to a Lease this replica has confirmed."""
         self.rings: Rings | None = None
-        """Set once it has been made, which needs this observer's watches."""
+        """Set after construction, because `Rings` depends on `Watches`, which depends on this."""
         self._shard_sets = ShardSets()
         self.config = config
         self._pool = pool
@@ -50,7 +50,7 @@ class Observer:
 
     @contextmanager
     def watching(self, call: Call, access: Access, read: Read | None) -> Iterator[None]:
-        """Count a watch for as long as it is open. Only an authorized one is believed."""
+        """Count a watch for as long as it is open, if the proxy itself authorized it."""
         with ExitStack() as stack:
             if read and access.authorized:
                 stack.enter_context(self._shard_sets.covering(call, access, read))
@@ -68,7 +68,7 @@ class Observer:
         await self._recorder.run()
 
     def views(self) -> dict[str, View]:
-        """Those of the config, and those that clients have brought. The empty name is no view."""
+        """The views in the config and in Pods' annotations. The empty name stands for no view."""
         used = {name: memory.view for name, memory in self._recorder.memories().items()}
         return {"": NO_VIEW, **used, **self.config.views}
 

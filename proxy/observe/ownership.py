@@ -49,7 +49,7 @@ def among_members(
 
 
 def _place(view: View, seat: str, resource: Resource, record: Record) -> tuple[int, str] | Answer:
-    """Return the object's hash and how it came about, or the answer if no hash decides."""
+    """Return the object's hash with an explanation, or an `Answer` if the hash does not matter."""
 
     def answer(verdict: str, why: str) -> Answer:
         return Answer(_text(view, resource, record, verdict, why))

@@ -79,7 +79,7 @@ class ShardSetReport(msgspec.Struct, rename="camel"):
         return coverage(self.overlaps())
 
     def slice_depths(self) -> list[float]:
-        """The mean number of watchers in each slice. Unlike the ratios, these add up."""
+        """The mean number of watchers in each slice. Unlike ratios, these sum over replicas."""
         width = SPACE // SLICES
         covered = [0] * SLICES
         for each in self.ranges:
@@ -91,7 +91,7 @@ class ShardSetReport(msgspec.Struct, rename="camel"):
 
 
 class DeclaredSetReport(msgspec.Struct):
-    """A view with `shards: N`, and the indexes of its shards that were found at work."""
+    """A view with `shards: N`, and the indexes of the shards that are watching or leading."""
 
     view: str
     count: int
@@ -107,7 +107,7 @@ class Report(msgspec.Struct, rename="camel"):
     shard_sets: list[ShardSetReport]
     declared_sets: list[DeclaredSetReport] = []
     conduct: list[Evidence] = []
-    """What the clients of each sharded view have done of late."""
+    """What the clients of each sharded view have done in the last few minutes."""
     rings: list[RingReport] = []
     member_views: list[str] = []
     """The views that have members, or have had them."""
@@ -144,7 +144,7 @@ def report(pool: Pool, watches: Watches, watched: ShardSets) -> Report:
 
 
 def merge_shard_sets(reports: Iterable[Report]) -> list[ShardSetReport]:
-    """A replica sees only its own clients, so a set is whole only over all of them."""
+    """Combine the replicas' sets, since each replica sees only the shards connected to it."""
     merged: dict[SetKey, ShardSetReport] = {}
     for each in (shard_set for replica in reports for shard_set in replica.shard_sets):
         key = SetKey(each.resource, each.view, each.key, each.user_digest)
@@ -157,7 +157,7 @@ def merge_shard_sets(reports: Iterable[Report]) -> list[ShardSetReport]:
 
 
 def merge_rings(reports: Iterable[Report]) -> list[RingReport]:
-    """Every replica reports each ring. The one that plans has counted its objects."""
+    """Pick one report for each ring. Prefer the coordinator's, which has counted the objects."""
     rings = sorted(
         (r for each in reports for r in each.rings), key=lambda r: (not r.problem, r.plans)
     )
@@ -165,7 +165,7 @@ def merge_rings(reports: Iterable[Report]) -> list[RingReport]:
 
 
 def merge_declared_sets(reports: Iterable[Report]) -> list[DeclaredSetReport]:
-    """A shard is at work if any replica says so."""
+    """A shard is watching, or leading, if any replica says so."""
     merged: dict[tuple[str, int], DeclaredSetReport] = {}
     for each in (declared for replica in reports for declared in replica.declared_sets):
         key = each.view, each.count

@@ -45,7 +45,6 @@ def installed(name: str, *packages: str) -> Path:
     with (root / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not done.exists():
-            print(f"Installing {', '.join(packages)} from conda-forge, once", file=sys.stderr)
             with ThreadPoolExecutor(1) as thread:  # The caller may have an event loop running.
                 thread.submit(asyncio.run, _install(prefix, packages)).result()
             done.touch()
@@ -57,9 +56,11 @@ async def _install(prefix: Path, packages: tuple[str, ...]) -> None:
         import rattler
     except ImportError:
         raise SetupError(
-            "the sandbox needs etcd and kube-apiserver: set KUBEBUILDER_ASSETS, or install "
-            "shardwatch with its `sandbox` extra"
+            "the sandbox needs etcd and kube-apiserver. Set KUBEBUILDER_ASSETS to a folder that "
+            "holds both, or install the `sandbox` extra, which downloads them: in a clone of "
+            "shardwatch, run `pip install '.[sandbox]'`"
         ) from None
+    print(f"Installing {', '.join(packages)} from conda-forge, once", file=sys.stderr)
     try:
         host = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], packages, virtual_packages=host)

@@ -365,3 +365,19 @@ async def test_nothing_seen_is_not_approval(replicas, unused, connect, pods):
     ]:
         with pytest.raises(SetupError, match=words):
             await shardwatch_here("advise", flag, replicas[0].metrics_url)
+
+
+async def test_risks_that_depend_on_the_clients_code_get_a_note(
+    replicas, unused, shard, config_maps
+):
+    for kind, expected in (("uid", ["related-apart"]), ("tenants", [])):
+        client = shard(view := unused(kind), 0)
+        for plural in ("services", "endpoints", "pods"):
+            await client.watch(f"/api/v1/{plural}")
+        assert [each["kind"] for each in (await advise(view, *replicas))["notes"]] == expected
+
+    await client.watch(config_maps.everywhere, paused="mute")
+    assert (await advise(view, *replicas))["notes"] == []
+    await through(client, config_maps).create("written")
+    [note] = (await advise(view, *replicas))["notes"]
+    assert (note["kind"], note["resource"]) == ("dropped-updates", "configmaps")

@@ -108,6 +108,14 @@ async def test_each_users_shards_are_a_set_of_their_own(
     assert (await shardwatch_here("status", "--check", replica.metrics_url)).ok
     assert "reader" not in await scrape(replica)
 
+    kubectl = {"headers": {"User-Agent": "kubectl/v1.34.3"}, "shardBy": "name"}
+    await (await connect(replica).watch(pods.path, shard="0-of-2", **kubectl)).close()
+
+    async def exit_status():
+        return (await shardwatch_here("status", "--check", replica.metrics_url)).code
+
+    await eventually(exit_status, equals=0)
+
     await watches[-1].close()  # The other user's watch of this half must not hide the gap.
     [named] = [
         line for line in log_lines(replica) if line.get("user_digest") and line["user"] == "reader"

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from proxy.config.load import load_config
 from proxy.sandbox.process import answers, free_port
 from proxy.sandbox.replica import Replica
+from proxy.sandbox.rights import Right
 from tests.promises import RELEASES, STORED, stored
 from tests.support import objects
 from tests.support.client import Client, name
@@ -58,6 +59,24 @@ async def test_clients_that_trust_the_kept_certificate_still_connect(
     [new] = yaml.safe_load((await shardwatch("kubeconfig", env=environment)).ok)["clusters"]
     assert base64.b64decode(new["cluster"]["certificate-authority-data"]) == files["tls.crt"]
     assert {file: (kept / file).read_bytes() for file in files} == files
+
+
+async def test_clients_that_trust_the_ca_in_a_stored_secret_still_connect(
+    cluster, stack, direct, namespace, tmp_path
+):
+    """0.3.0 issued this certificate for the same worthless key, with the same long lifetime."""
+    secret = stored("0.3.0", "secret-without-key.json") | {"metadata": {"name": "serving"}}
+    secret["stringData"]["tls.key"] = worthless_key().decode()
+    before = await direct.create(path := f"/api/v1/namespaces/{namespace}/secrets", secret)
+    replica = stack.push(Replica(cluster, "--tls-secret=serving", namespace=namespace))
+    cluster.grant(replica.user, {namespace: [Right("", "secrets", "get create patch")]})
+    own_files = ("--tls-cert-file=", "--tls-private-key-file=")
+    replica.process.command = [e for e in replica.process.command if not e.startswith(own_files)]
+    await asyncio.to_thread(replica.process.start)
+
+    (ca_file := tmp_path / "ca.crt").write_text(secret["stringData"]["ca.crt"])
+    async with Client(replica.url, ca_file, cluster.tokens["admin"]) as client:
+        assert await client.get(f"{path}/serving") == before
 
 
 async def test_a_config_of_the_first_format_serves_its_views(
@@ -125,12 +144,13 @@ def test_a_config_with_the_keys_of_members_opens_whole():
     assert (config.cache.verify_interval, config.limits.memory_bytes) == (300, 2**30)
 
 
-async def test_a_view_that_the_last_release_defined_is_not_taken_for_edited(
-    start_replica, connect, direct, proxy_namespace, config_maps
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+async def test_a_view_that_a_release_defined_is_not_taken_for_edited(
+    release, start_replica, connect, direct, proxy_namespace, config_maps
 ):
     await direct.create_namespace(proxy_namespace)
     own = objects.leases(direct, proxy_namespace)
-    await direct.create(own.path, stored("0.2.0", "definition.json"))
+    await direct.create(own.path, stored(release, "definition.json"))
     since = await direct.revision()
     await config_maps.create("a", {"colour": "blue"})
     replica = await start_replica(

@@ -1,46 +1,9 @@
-"""One test for each recipe in docs/recipes.md."""
+"""The watches in docs/recipes.md. tests/clients/test_recipes.py runs the programs."""
 
-import sys
-from pathlib import Path
-
-from hashring import hash_uid, shard_index
 from proxy.sandbox.api import in_parallel
 from tests.support import objects
 from tests.support.client import name, version
-from tests.support.commands import read_until, run, start, stop
 from tests.support.waiting import eventually
-
-WATCH_FILTER = "cluster.x-k8s.io/watch-filter"
-OPERATOR = Path(__file__).parents[2] / "examples/sharded_operator.py"
-
-
-async def test_cluster_api_managers_split_by_label(direct, namespace, start_replica, connect):
-    machines = await objects.define(direct, "Machine", "cluster.x-k8s.io", namespace)
-    rules = {
-        "blue": {"labelSelector": f"{WATCH_FILTER}=blue", "paused": "mute"},
-        "rest": {"labelSelector": f"{WATCH_FILTER}!=blue"},
-        "dashboard": {"paused": "exclude"},
-    }
-    views = {view: {"resources": {"*.cluster.x-k8s.io": rule}} for view, rule in rules.items()}
-    replica = await start_replica(views=views)
-    blue, rest, dashboard = [
-        await (await connect(replica, prefix=f"/views/{view}").inform(machines.path)).synced()
-        for view in views
-    ]
-    await machines.create("m")
-    await machines.label("m", **{WATCH_FILTER: "blue"})
-    await machines.annotate("m", {"cluster.x-k8s.io/paused": ""})
-    await machines.touch("m")
-    resumed = await machines.annotate("m", {"cluster.x-k8s.io/paused": None})
-    seen = [
-        [kind for kind, _ in (await each.reach(resumed)).summary]
-        for each in (blue, rest, dashboard)
-    ]
-    assert seen == [
-        ["ADDED", "MODIFIED", "MODIFIED"],
-        ["ADDED", "DELETED"],
-        ["ADDED", "MODIFIED", "DELETED", "ADDED"],
-    ]
 
 
 async def test_status_feedback_for_single_deployments(
@@ -152,29 +115,3 @@ async def test_an_event_driven_descheduler(direct, namespace, start_replica, con
         return len(churned.changes) >= 3
 
     await eventually(deliveries_under_steady_churn)
-
-
-async def test_the_example_operator(cluster, replica, config_maps, stack):
-    async def create(number):
-        return await config_maps.create(
-            f"c{number}", {"example.com/shout": ""}, data={"text": "hi"}
-        )
-
-    async def shouts():
-        return {each["data"].get("shout") for each in await config_maps.items()}
-
-    created = await in_parallel(create, range(8))
-    environment = {"KUBECONFIG": cluster.kubeconfig(server=replica.url)}
-    shards = [await start(sys.executable, OPERATOR, index, 2, env=environment) for index in (0, 1)]
-    for shard in shards:
-        stack.push_async_callback(stop, shard)
-    await eventually(shouts, equals={"HI"})
-    created += await in_parallel(create, range(8, 16))
-    await eventually(shouts, equals={"HI"})
-    for index, shard in enumerate(shards):
-        mine = [name(o) for o in created if shard_index(hash_uid(o["metadata"]["uid"]), 2) == index]
-        reported = [(await read_until(shard, "\n")).strip().partition("/")[2] for _ in mine]
-        assert sorted(reported) == sorted(mine)
-
-    unsharded = await run(sys.executable, OPERATOR, 0, 2, env={"KUBECONFIG": cluster.kubeconfig()})
-    assert "did not apply the shard" in unsharded.err

@@ -20,7 +20,7 @@ from proxy.waiting import give_way
 
 _OWNED_SAMPLE = 200
 _SLICE = 2000
-"""How many objects are looked at before other work gets a turn."""
+"""How many objects are examined before yielding to the event loop."""
 
 
 async def take_census(memory: ViewMemory, moment: float, pool: Pool, client: Client) -> Evidence:

@@ -1,4 +1,4 @@
-"""The document behind /advicez. That port has no authentication, so digests stand for names."""
+"""The document behind /advicez. The metrics port has no authentication, so names are hashed."""
 
 import copy
 from collections.abc import Iterable
@@ -7,12 +7,12 @@ import msgspec
 
 LEASES = "leases.coordination.k8s.io"
 WHOLE = ""
-"""The key of a type that every shard sees in full."""
+"""In place of a shard key: every shard sees all objects of this type."""
 UNKNOWN = "unknown"
-"""The purpose of Services that the proxy could not read."""
+"""In place of a Service's purpose: the proxy could not list Services or Pods."""
 REMEMBER_SECONDS = 1800
 HARM_SECONDS = 300
-"""How long harm that has stopped still counts as a fault."""
+"""For how long after the last harmful write `status --check` still fails."""
 
 
 class Census(msgspec.Struct, rename="camel"):
@@ -32,12 +32,15 @@ class TypeEvidence(msgspec.Struct, rename="camel", kw_only=True):
     """In a view that divides nothing, the key that the default view would use."""
     watched: bool = False
     watched_everywhere: bool = False
+    drops_updates: bool = False
+    """A watch had `paused=mute` or `onChange`."""
     writes: set[str] = set()
     """Verbs, each with its subresource if it has one, such as `create/binding`."""
     visited: set[str] = set()
     """The namespaces, other than shared ones, that requests named."""
     writes_outside: int = 0
     hidden_at_home: bool = False
+    """A shard read this type in the namespace where it runs, which belongs to another shard."""
     changes: dict[str, set[tuple[str, str]]] = {}
     """For each object that every shard sees: the versions that writes left, and by which client."""
     census: Census = msgspec.field(default_factory=Census)
@@ -49,12 +52,12 @@ class Evidence(msgspec.Struct, rename="camel", kw_only=True):
     clients: set[str] = set()
     """Fixed shards as `1-of-3`, and members by a digest of their names."""
     watching: set[str] = set()
-    """Those that have a watch open."""
+    """The clients that have a watch open."""
     homes: set[str] = set()
-    """The namespaces in which they run."""
+    """The namespaces in which the clients run."""
     types: dict[str, TypeEvidence] = {}
     services: set[str] = set()
-    """What the Services that select their Pods are for."""
+    """The purposes of the Services that select the clients' Pods."""
 
     @property
     def has_worked(self) -> bool:
@@ -62,13 +65,13 @@ class Evidence(msgspec.Struct, rename="camel", kw_only=True):
 
     @property
     def shares(self) -> int:
-        """Into how many parts the space is divided."""
+        """The number of fixed shards, or else of members that are watching."""
         counts = (int(count) for each in self.clients if (count := each.partition("-of-")[2]))
         return max(counts, default=len(self.watching))
 
 
 def merge_evidence(replicas: Iterable[Evidence]) -> dict[str, Evidence]:
-    """By view. A replica sees only its own clients, whose requests may also land on others."""
+    """Merge the evidence for each view, since one client's requests may reach several replicas."""
     views: dict[str, Evidence] = {}
     for other in copy.deepcopy(list(replicas)):
         if (merged := views.setdefault(other.view, other)) is other:
@@ -87,6 +90,7 @@ def merge_evidence(replicas: Iterable[Evidence]) -> dict[str, Evidence]:
 def _merge_type(ours: TypeEvidence, theirs: TypeEvidence) -> None:
     ours.watched |= theirs.watched
     ours.watched_everywhere |= theirs.watched_everywhere
+    ours.drops_updates |= theirs.drops_updates
     ours.writes |= theirs.writes
     ours.visited |= theirs.visited
     ours.writes_outside += theirs.writes_outside

@@ -27,7 +27,7 @@ _NEVER = float("-inf")
 
 
 class Recent(OrderedDict[T, float]):
-    """When each of the latest few things was last seen, oldest first."""
+    """Up to `limit` items, each with the time when it was last seen. The oldest comes first."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -46,7 +46,7 @@ class Account(NamedTuple):
     namespace: str
     name: str
     pod: str
-    """Empty if the token is bound to none."""
+    """Empty if the token is not bound to a Pod."""
 
 
 @dataclass(eq=False, slots=True)
@@ -56,13 +56,15 @@ class TypeMemory:
     open_watches: int = 0
     last_watched: float = _NEVER
     watched_everywhere: bool = False
+    last_dropped_updates: float = _NEVER
+    """When a watch with `paused=mute` or `onChange` was last opened."""
     hidden_at_home: float = _NEVER
     selections: Recent[Filter] = field(default_factory=partial(Recent, _SAMPLES))
     """What the watches ask for, apart from their shard."""
     writes: Recent[str] = field(default_factory=partial(Recent, _SAMPLES))
     written_outside: Recent[str] = field(default_factory=partial(Recent, _SAMPLES))
     dependents: Recent[Record] = field(default_factory=partial(Recent, _SAMPLES))
-    """Owned objects that were written, which speak for a type that the proxy does not cache."""
+    """Owned objects that clients wrote. For a type that is not cached, there is no other sample."""
 
 
 class ViewMemory:
@@ -90,7 +92,7 @@ class ViewMemory:
         return self.types.get(resource.name)
 
     def evidence(self, moment: float) -> Evidence:
-        """What the clients have done since then."""
+        """Summarize what the clients have done since `moment`."""
         types = {name: _type_evidence(each, moment) for name, each in self.types.items()}
         for resource, namespace in self.visits.since(moment):
             types[resource].visited.add(digest(namespace))
@@ -108,7 +110,7 @@ class ViewMemory:
         )
 
     def log_once(self, finding: str, resource: str, name: str) -> None:
-        """The log holds the names that the evidence must leave out, up to 60 a minute."""
+        """Log a name that the evidence may hold only as a digest. At most 60 lines a minute."""
         line = finding, resource, name
         if line not in self._logged and len(self._logged.since(time.monotonic() - 60)) < 60:
             self._logged.note(line)
@@ -127,6 +129,7 @@ def _type_evidence(memory: TypeMemory, moment: float) -> TypeEvidence:
         key=memory.term.key if memory.term else WHOLE,
         watched=memory.open_watches > 0 or memory.last_watched >= moment,
         watched_everywhere=memory.watched_everywhere,
+        drops_updates=memory.last_dropped_updates >= moment,
         writes=memory.writes.since(moment),
         writes_outside=len(memory.written_outside.since(moment)),
         hidden_at_home=memory.hidden_at_home >= moment,

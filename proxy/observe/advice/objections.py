@@ -10,8 +10,11 @@ from proxy.refusals import Reason
 
 _MANY_TYPES, _MANY_CLUSTER_TYPES = 30, 12
 _LEAST_HEAVY_KEY = 15
-"""A key with fewer objects burdens no shard, whatever part of the whole it is."""
+"""A value of the shard key with fewer objects is never reported, however large its fraction."""
 _SHARE_TOLERANCE = 1.1
+_LIKELY_SHARES = 3
+_JOINED = ("services", "endpoints", "endpointslices.discovery.k8s.io", "pods")
+"""Service discovery looks up each of these types by a reference in another."""
 _SET_UP_GROUPS = (
     ".admissionregistration.k8s.io",
     ".apiextensions.k8s.io",
@@ -21,7 +24,7 @@ _SET_UP_GROUPS = (
 
 
 class Kind(StrEnum):
-    """What only the conduct of a running client shows. `Reason` has the rest."""
+    """The objections that only a running client can show. `enable` shares those in `Reason`."""
 
     WHOLE_CLUSTER = "whole-cluster"
     NODE_DECISIONS = "node-decisions"
@@ -31,6 +34,8 @@ class Kind(StrEnum):
     OWNERS_APART = "owners-apart"
     SHARED_LEASE = "shared-lease"
     HEAVY_KEY = "heavy-key"
+    RELATED_APART = "related-apart"
+    DROPPED_UPDATES = "dropped-updates"
 
 
 class Objection(msgspec.Struct):
@@ -42,13 +47,18 @@ class Objection(msgspec.Struct):
 
 _REMEDIES: dict[Kind | Reason, str] = {
     Kind.SEVERAL_WRITERS: "Divide those objects in the view, or run what writes them unsharded.",
-    Kind.OUTSIDE_RANGE: "Keep each object with what is written for it, or run it unsharded.",
+    Kind.OUTSIDE_RANGE: "Shard the written objects like the reconciled ones, or do not shard.",
     Kind.HIDDEN_NAMESPACE: "List its own namespace under the view's `sharedNamespaces`.",
     Kind.OWNERS_APART: "Shard both by namespace (`extends: by-namespace`).",
     Kind.SHARED_LEASE: "Add the Lease to the view's `leases`.",
     Kind.HEAVY_KEY: "Shard by a finer key, or run fewer shards.",
+    Kind.RELATED_APART: "If it joins them, as Prometheus does, shard them all by namespace.",
+    Kind.DROPPED_UPDATES: "Use `paused=mute` and `onChange` only for clients that do not write.",
     Reason.OTHER_NAMESPACES: "If those are few and fixed, list them under `sharedNamespaces`.",
-    Reason.SERVES_REQUESTS: "Have the Service select observers, as `enable` does for webhooks.",
+    Reason.SERVES_REQUESTS: (
+        "Serve those requests from a separate Deployment, whose Pods have the annotation "
+        "`shardwatch.io/role: observer` and so see every object."
+    ),
     Reason.OWN_NAMESPACE: "Move those objects to another namespace.",
 }
 
@@ -59,13 +69,13 @@ def _objection(kind: Kind | Reason, resource: str, seen: str) -> Objection:
 
 
 def objections(evidence: Evidence) -> list[Objection]:
-    """Judge a view that divides objects. For any other, judge the default view."""
+    """Judge a sharded view as it is. Judge an unsharded one as if it were divided by namespace."""
     watched = [each for each in evidence.types.values() if each.watched]
     cluster_scoped = sum(not each.namespaced for each in watched)
     if len(watched) >= _MANY_TYPES and cluster_scoped >= _MANY_CLUSTER_TYPES:
         seen = (
             f"The client watches nearly everything ({len(watched)} types), as the garbage "
-            "collector does. It takes what another shard holds to be gone."
+            "collector does. It would treat the objects of other shards as deleted."
         )
         return [_objection(Kind.WHOLE_CLUSTER, "*", seen)]
     if placing := list(_node_decisions(evidence)):
@@ -76,12 +86,31 @@ def objections(evidence: Evidence) -> list[Objection]:
     return [*found, *heavy_keys(evidence, evidence.shares)]
 
 
+def notes(evidence: Evidence) -> Iterator[Objection]:
+    """Risks that depend on the client's code, which the proxy cannot see. They fail no check."""
+    if not evidence.sharded:
+        yield from heavy_keys(evidence, _LIKELY_SHARES)
+    types = evidence.types
+    keys = {name: types[name].key for name in _JOINED if name in types and types[name].watched}
+    divided = {name: key for name, key in keys.items() if key != WHOLE}
+    if evidence.sharded and len(divided) > 1 and set(divided.values()) != {"namespace"}:
+        seen = "A Service, its endpoints and its Pods may fall into different shards."
+        yield _objection(Kind.RELATED_APART, ", ".join(divided), seen)
+    for name, each in types.items():
+        if each.drops_updates and each.writes:
+            seen = (
+                f"The client writes {name}, and is not sent all their updates. It may act on an "
+                "old copy, or wait for ever to see its own write."
+            )
+            yield _objection(Kind.DROPPED_UPDATES, name, seen)
+
+
 def harm_done(evidence: Evidence) -> Iterator[Objection]:
-    """What has gone wrong already, as opposed to what would."""
+    """The objections for harm that running shards have already done, and not merely could do."""
     if evidence.shares > 1 and evidence.has_worked:
         yield from _node_decisions(evidence)
     for name, each in evidence.types.items():
-        contested = sum(map(_has_rivals, each.changes.values()))
+        contested = sum(map(_has_several_writers, each.changes.values()))
         if contested and name == LEASES:
             seen = "Shards share a Lease that the view does not list, so only one of them may work."
             yield _objection(Kind.SHARED_LEASE, name, seen)
@@ -89,7 +118,7 @@ def harm_done(evidence: Evidence) -> Iterator[Objection]:
             seen = f"Several shards changed {contested:,} of the {name}, and may undo each other."
             yield _objection(Kind.SEVERAL_WRITERS, name, seen)
         if each.writes_outside:
-            seen = f"Shards write {name} whose {each.key} belongs to another, and never see them."
+            seen = f"Shards write {name} whose {each.key} is in another shard, and never see them."
             yield _objection(Kind.OUTSIDE_RANGE, name, seen)
         if each.hidden_at_home:
             seen = f"A shard read the {name} in its own namespace, and was shown none."
@@ -97,7 +126,7 @@ def harm_done(evidence: Evidence) -> Iterator[Objection]:
 
 
 def own_types(evidence: Evidence) -> list[TypeEvidence]:
-    """What the client reconciles: the likeliest of the types that it watches and never creates."""
+    """Guess which types the client reconciles, among those that it watches and never creates."""
 
     def likelihood(each: TypeEvidence) -> tuple[bool, ...]:
         return each.watched_everywhere, each.custom, bool(each.writes)
@@ -109,7 +138,7 @@ def own_types(evidence: Evidence) -> list[TypeEvidence]:
 
 
 def namespaces_of(own: list[TypeEvidence]) -> set[str]:
-    """The client creates none of these objects, so a request for one shows where it lives."""
+    """The namespaces that hold the reconciled objects, by the cache or the client's requests."""
     return {space for each in own for space in each.census.namespaces | each.visited}
 
 
@@ -142,7 +171,10 @@ def _services(evidence: Evidence) -> Iterator[Objection]:
 
 
 def _shared_writes(each: TypeEvidence, evidence: Evidence) -> Iterator[Objection]:
-    """Shards that are running show whether they write the same objects. Of one, guess."""
+    """Predict from a single client whether its shards would all write the same objects.
+
+    Once several shards run, `harm_done` reports what they really did.
+    """
     name = each.resource
     reconciled = each.key == WHOLE and each.watched and not name.endswith(_SET_UP_GROUPS)
     repeatedly = any(len(changes) > 1 for changes in each.changes.values())
@@ -188,10 +220,10 @@ def _node_decisions(evidence: Evidence) -> Iterator[Objection]:
         yield _objection(Kind.NODE_DECISIONS, "pods", seen)
 
 
-def _has_rivals(changes: set[tuple[str, str]]) -> bool:
-    """Whether no one client can have made all these versions of an object.
+def _has_several_writers(changes: set[tuple[str, str]]) -> bool:
+    """Whether it took more than one client to write all these versions of an object.
 
-    Shards of different counts take turns at it, when one set replaces another.
+    Each shard count is judged separately: when shards of 3 replace shards of 2, both write it.
     """
     sets: dict[str, dict[str, set[str]]] = {}
     for version, client in changes:

@@ -37,7 +37,7 @@ NO_VIEW = View("")
 """Stands for the requests that come through no view."""
 
 WRITES_A_SECOND = 50
-"""The most that are read for each type of each view."""
+"""How many replies to writes are decoded at most, for each type in each view."""
 _MAX_VIEWS = 1024
 _BYTES_A_SECOND = 4 * 2**20
 _LEAST_BYTES = 1024
@@ -51,7 +51,7 @@ class _Write(NamedTuple):
     body: bytes
     encoding: str
     rv_before: int
-    """How far the cache of its type had come when it was sent, or 0."""
+    """The resourceVersion of the type's cache when the write arrived, or 0 if it is not cached."""
 
 
 class Recorder:
@@ -65,7 +65,7 @@ class Recorder:
         self._sampled_bytes = 0
 
     def memory_of(self, view: View) -> ViewMemory:
-        """What was seen under another definition of a view says nothing about this one."""
+        """Each definition of a view has its own memory, so editing a view clears its evidence."""
         key = view.name, view.ownership_digest, view.leases
         if key not in self._definitions:
             self._definitions[key] = ViewMemory(view)
@@ -73,13 +73,13 @@ class Recorder:
         return self._definitions[key]
 
     def memories(self) -> dict[str, ViewMemory]:
-        """By name, for the definition of each view that was used last."""
+        """Map each view's name to the memory of its most recently used definition."""
         in_order = sorted(self._definitions.values(), key=lambda each: each.last_used)
         return {each.view.name: each for each in in_order}
 
     @contextmanager
     def watching(self, call: Call, read: Read) -> Iterator[None]:
-        """Count an authorized watch while it is open. A view does not apply to one by name."""
+        """Count a watch while it is open. A watch of one name is skipped, as views ignore it."""
         viewpoint = named_viewpoint(call)
         memory = self._memory_for(viewpoint)
         if read.options.name or not (watched := memory.of_type(read.resource)):
@@ -88,6 +88,8 @@ class Recorder:
         client, terms = _client(viewpoint), read.selection.filter.terms
         watched.selections.note(Filter(tuple(t for t in terms if not isinstance(t, ShardTerm))))
         watched.watched_everywhere |= not call.info.namespace
+        if read.selection.filter.update_filters:
+            watched.last_dropped_updates = time.monotonic()
         watched.open_watches += 1
         memory.watching[client] += 1
         try:
@@ -128,7 +130,7 @@ class Recorder:
             self._sampled_bytes = 0
 
     async def catch_up(self) -> None:
-        async with self._reading:  # What an earlier call has taken is not noted yet.
+        async with self._reading:  # An earlier call may still be decoding its batch.
             unread, self._unread = self._unread, []
             for index, write in enumerate(unread, 1):
                 info, memory = write.info, self._memory_for(write.viewpoint)
@@ -200,7 +202,7 @@ def _note_write(write: _Write, memory: ViewMemory, written: TypeMemory) -> None:
     misplaced = False
     if term and write.viewpoint and (shard := write.viewpoint.shard):
         known = record.uid or (term.key in ("namespace", "name") and getattr(record, term.key))
-        # Nobody can choose a new object's UID, which matters only to a client that looks for it.
+        # A new object's UID is random, so it may land in any shard. That harms only a watcher.
         by_chance = term.key == "uid" and info.verb == "create" and not written.open_watches
         own = replace(term, ranges=(shard.range,))
         misplaced = bool(known) and not by_chance and not own.matches(record)
@@ -210,7 +212,7 @@ def _note_write(write: _Write, memory: ViewMemory, written: TypeMemory) -> None:
 
 
 def _record(write: _Write, resource: Resource) -> Record:
-    """The object less its body, or what the path says if the reply is not the object."""
+    """Return the written object's metadata: from the reply if possible, else from the path."""
     info = write.info
     if info.subresource in _WHOLE_OBJECT_REPLIES and not write.fenced:
         with suppress(WireError):
