@@ -25,7 +25,7 @@ def shards_of_recipe(kubeconfig_for, tmp_path):
 
     async def write(heading):
         recipe = (ROOT / "docs/recipes.md").read_text().split(f"\n## {heading}\n")[1]
-        flags = re.search(r'--resource (\S+)[\s\\]+--filter "(.*?)"', recipe)
+        flags = re.search(r"--resource '(.*?)' --filter \"(.*?)\"", recipe)
         resources, files = flags[1], []
         for index in range(2):
             wanted = flags[2].replace("$i", str(index))
