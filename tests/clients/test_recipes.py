@@ -1,7 +1,6 @@
 """The recipes in docs/recipes.md whose programs can be installed, with the real programs."""
 
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import yaml
 
 from hashring import hash_uid, shard_index
 from proxy.sandbox.api import in_parallel
+from proxy.sandbox.binaries import installed
 from proxy.sandbox.process import Process, answers, free_port
 from tests.support import objects
 from tests.support.client import name
@@ -66,7 +66,8 @@ async def test_a_python_operator_on_a_custom_resource(shards_of_recipe, direct, 
 @pytest.fixture
 def start_prometheus(direct, namespace, stack, tmp_path):
     """Start Prometheus, and return a function that lists the Pods among its targets."""
-    program = shutil.which("prometheus") or pytest.skip("prometheus is not on PATH")
+    # Not from PATH: Debian builds Prometheus without its Kubernetes service discovery.
+    program = installed("prometheus", "prometheus>=2.34") / "prometheus"
 
     def launch(kubeconfig):
         address = f"127.0.0.1:{(port := free_port())}"
