@@ -79,6 +79,7 @@ async def application(
     replay = Replay(Path(recorded).read_text(), int(count), Api(url, Path(ca_file), token))
     app = web.Application()
     app.router.add_get("/api/v1/pods", replay.pods)
+    app.router.add_get("/api/v1/namespaces/shardwatch-probe/pods", replay.pods)
     app.router.add_post("/churn", replay.churn)
     app.router.add_route("*", "/{path:.*}", replay.pass_on)
     return app

@@ -12,6 +12,7 @@ from contextlib import suppress
 from proxy import logs, metrics
 from proxy.cache.cache import Cache
 from proxy.feeds.comparison import Comparison
+from proxy.feeds.label_index import LabelIndexes
 from proxy.feeds.listing import Listing, Load
 from proxy.feeds.memory import Memory
 from proxy.feeds.replays import Replays
@@ -23,12 +24,10 @@ from proxy.kube.status import ApiError, expired
 from proxy.reasons import Reason
 from proxy.upstream.client import Unreachable
 from proxy.upstream.discovery import Discovery
-from proxy.upstream.reading import BOOKMARK_SECONDS, exactly
+from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE, exactly
 from proxy.waiting import Pulse
 
 _TURN_SECONDS = 0.005
-_CONFIRMING_PAUSES = (0.05, 0.25, 1.0)
-"""Before each further probe when revisions seem to have gone back. kine may lag by a second."""
 _READY_SECONDS = 10
 """How long a request waits for a feed that reads no page, before it goes to the API server."""
 
@@ -59,6 +58,7 @@ class Feed:
         self.complete_at = 0.0
         """The cache holds every write that finished before this moment."""
         self.replays = Replays(source, cache, memory)
+        self.by_label = LabelIndexes(cache)
         self._discovery = discovery
         self._watch_seconds = int(watch_seconds)
         self._reason = Reason.FEED_FAILING
@@ -69,6 +69,7 @@ class Feed:
         self._awaited: list[int] = []
         self._bookmark_due = False
         self._progress = Pulse()
+        self._waiting = 0
         self._interruption: asyncio.Timeout | None = None
 
     @property
@@ -101,6 +102,7 @@ class Feed:
             else:
                 self._end_watchers(reason, error)
             self.replays.discard()
+            self.by_label.clear()
             self._interrupt()
 
     def close_as_redefined(self) -> None:
@@ -158,17 +160,9 @@ class Feed:
                 self._awaited.remove(rv)
 
     async def probe(self) -> int:
-        """Return the cluster's revision. If etcd was restored to an earlier one, load again.
-
-        One low revision does not prove a restore: with kine, a LIST can trail the feed's watch.
-        """
+        """Return the cluster's revision. If etcd was restored to an earlier one, load again."""
         known, store = self.cache.rv, self.cache.store
-        revision = await self.source.probe()
-        for pause in _CONFIRMING_PAUSES:
-            if revision >= known:
-                break
-            await asyncio.sleep(pause)
-            revision = await self.source.probe()
+        revision = await self.source.probe(known=known, skip_objects=len(store) > PAGE_SIZE)
         if revision < known and self.state.is_loaded and self.cache.store is store:
             logs.warning("resource versions went back", resource=self.source.resource.name)
             self._load_again("restored", f"etcd went back from {known} to {revision}")
@@ -198,6 +192,7 @@ class Feed:
                 self._take(Step.PAGE_READ)
         if load and not self.closed:
             self.cache.load(load.store, load.listing.rv)
+            self.by_label.clear()
             self.complete_at = 0 if seed else asked_at
             self._take(Step.LOADED)
             name, encoding = self.source.resource.name, self.source.encoding
@@ -252,7 +247,8 @@ class Feed:
                     if not self.state.is_watching:
                         return
                     await self._apply(events)
-                    self._failures.watch_worked()  # If it is cut off for being slow, it must hurry.
+                    if self._failures.count:  # A feed that is cut off for being slow must hurry.
+                        self._failures.watch_worked()
                     self._heard()
                     if self._bookmark_due and events[-1][0] is EventType.BOOKMARK:
                         self._bookmark_due = False
@@ -325,8 +321,10 @@ class Feed:
 
     def _heard(self) -> None:
         self.heard_at = time.monotonic()
-        if self.cache.rv >= self._goal:
+        if self.state is State.CATCHING_UP and self.cache.rv >= self._goal:
             self._take(Step.CAUGHT_UP)
+        elif self._waiting:
+            self._progress.beat()
 
     def _take(self, step: Step) -> None:
         self.state = after(self.state, step)
@@ -337,7 +335,11 @@ class Feed:
             self._interruption.reschedule(0)
 
     async def _within(self, seconds: float, condition: Callable[[], bool]) -> bool:
-        await self._progress.until(lambda: self.closed or condition(), seconds)
+        self._waiting += 1
+        try:
+            await self._progress.until(lambda: self.closed or condition(), seconds)
+        finally:
+            self._waiting -= 1
         if self.closed:
             raise NoFeed(self.closed)
         return condition()

@@ -168,7 +168,7 @@ class Freshness:
         if not (selection.selectors or (selection.namespace and not self._is_small())):
             return False
         upstream = selection.filter.for_api_server()
-        candidates = self._feed.cache.store.candidates(upstream)
+        candidates = self._feed.by_label.candidates(upstream)
         count = size = 0
         for start in range(0, len(candidates), _RECORDS_A_TURN):
             if start:
@@ -224,8 +224,7 @@ class Freshness:
         return store, listing.rv
 
     def _cached(self, selection: Selection) -> Snapshot:
-        cache = self._feed.cache
-        return Snapshot(cache.store.candidates(selection.filter), cache.rv)
+        return Snapshot(self._feed.by_label.candidates(selection.filter), self._feed.cache.rv)
 
 
 def _scope(selection: Selection) -> tuple[str, dict[str, str]]:

@@ -21,6 +21,9 @@ from proxy.wire.formats import reader_for
 _OVERDUE_SECONDS = 3
 """A watch that is still open this long after its timeout has stalled."""
 
+_UNUSED_NAME = "shardwatch-probe"
+_CONFIRMING_PAUSES = (0.05, 0.25, 1.0)
+"""Seconds between probes that seem to show a restore. kine reads its database each second."""
 _TOO_OLD = re.compile(r"too old resource version: \d+ \((\d{1,19})\)")
 
 Events = list[tuple[EventType, Record]]
@@ -77,11 +80,29 @@ class Source:
             raise WireError("the reply to a LIST has no numeric resourceVersion")
         return page
 
-    async def probe(self) -> int:
-        """Return the cluster's revision. No write that has finished is later."""
-        metrics.PROBES.labels(self.resource.name).inc()
-        page = await self.page("", {}, own_pager(), most=1, seconds=QUICK_SECONDS)
-        return int(page.meta.version)
+    async def probe(self, *, known: int = 0, skip_objects: bool = False) -> int:
+        """Return the cluster's revision. No write that has finished is later.
+
+        A revision below one that is already `known` means a restore of etcd, so it is returned
+        only if it stays that low for a while. With kine, a LIST can trail a watch for a moment.
+
+        Even for one item, the API server counts all objects of the type. So for a large type,
+        `skip_objects` asks for a namespace, or else a name, that is not expected to exist.
+        """
+        namespace, parameters = "", {}
+        if skip_objects and self.resource.namespaced:
+            namespace = _UNUSED_NAME
+        elif skip_objects:
+            parameters = {"fieldSelector": name_selector(_UNUSED_NAME)}
+        pauses = iter(_CONFIRMING_PAUSES)
+        while True:
+            metrics.PROBES.labels(self.resource.name).inc()
+            page = await self.page(
+                namespace, parameters, own_pager(), most=1, seconds=QUICK_SECONDS
+            )
+            if (revision := int(page.meta.version)) >= known or not (pause := next(pauses, 0)):
+                return revision
+            await asyncio.sleep(pause)
 
     async def count(self, parameters: Parameters) -> int | None:
         return await count_objects(self._client, self.resource, parameters)

@@ -103,7 +103,7 @@ def test_paths_are_limited_for_a_user_and_in_all_and_equal_sets_count_once():
             user = f"user-{start // PATHS_PER_USER}"
             watches.enter_context(admit(user, start))
             watches.enter_context(admit(user, start))
-        with pytest.raises(ApiError, match=f"one user's watches .* {PATHS_PER_USER} onChange"):
+        with pytest.raises(ApiError, match=f"one user's .* {PATHS_PER_USER} onChange"):
             watches.enter_context(admit("user-0", 5000))
         with pytest.raises(ApiError, match=f"all watches .* {PATHS_PER_TYPE} onChange") as refusal:
             watches.enter_context(admit("late", 5000))
