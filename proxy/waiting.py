@@ -10,13 +10,13 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 VITAL = ContextVar("vital", default=False)
-"""This task serves a request for one Lease, on which a leader depends. It stands in no line."""
+"""This task serves a leader-election request, and so skips every queue."""
 
 _SLICES_A_TURN = 8
 
 
 def shared_task(work: Awaitable[T]) -> asyncio.Task[T]:
-    """Start a task whose failure is no news if all who waited for it have gone."""
+    """Start a task whose failure is not logged if no one is waiting for it any more."""
     task = asyncio.ensure_future(work)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return task
@@ -58,7 +58,7 @@ class Pulse:
 
 
 class FreshAnswer(Generic[T]):
-    """A question that is sent after each asker asked. All who wait share one request."""
+    """Shares one request among callers, but only a request that is sent after they asked."""
 
     def __init__(self) -> None:
         self.one_at_a_time = asyncio.Lock()

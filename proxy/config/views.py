@@ -33,7 +33,7 @@ MAX_USERS = 1000
 """In all views together. Each request without a view's prefix is compared with every one."""
 _MAX_RULES = 256
 """In one view, with those that it inherits. Each is compared with every other."""
-_MAX_HEIRS = 16
+_LONGEST_CHAIN = 16
 VIEW_ANNOTATION = "shardwatch.io/view"
 MAX_CARRIED_BYTES = 16 * 2**10
 _MAX_CARRIED_WRITTEN_OUT = 2 * MAX_CARRIED_BYTES
@@ -64,7 +64,7 @@ def read_views(
 
     views = BUILT_IN_VIEWS.copy()
     for key, body in value.entries():
-        view = _resolve(key.scalar(str), declared, views, heirs=())
+        view = _resolve(key.scalar(str), declared, views, extended_by=())
         if problem := _contradiction(view, declared[view.name], limits):
             raise body.error(problem)
     _check_users(declared)
@@ -109,7 +109,9 @@ def read_carried_view(
         "leases": lambda leases: frozenset(item.scalar(own_lease) for item in leases.items()),
         "members": _member_settings,
     }
-    view = _resolve(name, {name: (own := body.record(readers))}, BUILT_IN_VIEWS.copy(), heirs=())
+    view = _resolve(
+        name, {name: (own := body.record(readers))}, BUILT_IN_VIEWS.copy(), extended_by=()
+    )
     if not view.rules:
         raise body.error("the view has no rules; give it `extends: by-namespace`, or `resources`")
     if problem := _contradiction(view, own, limits):
@@ -117,7 +119,9 @@ def read_carried_view(
     return view
 
 
-def _resolve(name: str, declared: Declared, views: dict[str, View], heirs: tuple[str, ...]) -> View:
+def _resolve(
+    name: str, declared: Declared, views: dict[str, View], extended_by: tuple[str, ...]
+) -> View:
     """Apply `extends`. It does not pass on `users` and `shards`, which describe the clients."""
     if name in views:
         return views[name]
@@ -126,11 +130,11 @@ def _resolve(name: str, declared: Declared, views: dict[str, View], heirs: tuple
         parent_name = extends.scalar(str)
         if parent_name not in (known := [*BUILT_IN_VIEWS, *declared]):
             raise extends.error(f"no view {parent_name!r}; {suggest(parent_name, known)}")
-        if parent_name in (chain := (*heirs, name)):
+        if parent_name in (chain := (*extended_by, name)):
             circle = " extends ".join((*chain, parent_name))
             raise extends.error(f"a view cannot extend itself: {circle}")
-        if len(chain) > _MAX_HEIRS:
-            raise extends.error(f"`extends` may chain {_MAX_HEIRS} views")
+        if len(chain) > _LONGEST_CHAIN:
+            raise extends.error(f"`extends` may chain {_LONGEST_CHAIN} views")
         parent = _resolve(parent_name, declared, views, chain)
     views[name] = View(
         name,

@@ -34,9 +34,10 @@ class MemberSettings:
     timeout: float | None = None
     """How long a silent member keeps its ranges. None stands for its Lease's duration, or 15 s."""
     delay: float = 30
-    """How long a missing Pod is waited for, and members that no workload counts must stay."""
+    """How long a missing Pod is waited for. Also how long members that are in no workload must
+    stay the same before shares are cut for them."""
     settle: float = 0.5
-    """How long an informer's lister may trail its watch."""
+    """How long an heir waits after its watches have caught up, so that its informers can too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ class View:
     shards: int | None = None
     """How many fixed shards there should be, if that is declared."""
     pause_rules: tuple[PauseRule, ...] | None = None
-    """Those that a member was bound under. None stands for the config's."""
+    """The pause rules that were in force when a member joined. None stands for the config's."""
     sharded: bool = field(init=False, compare=False, repr=False)
     _merged: dict[str, Rule] = field(init=False, compare=False, repr=False, default_factory=dict)
 

@@ -35,7 +35,8 @@ ALL_UNFINISHED_HEADER_BYTES = 32 * 2**20
 """Past this sum over all connections, only headers of an ordinary size are waited for."""
 
 _ACCEPTS_A_TURN = 32
-"""More than the requests that a turn lets in: a leader in a crowd is known only by its request."""
+"""Connections accepted in one turn of the event loop. It is high, since a leader that must renew
+its Lease can be told from the rest of a crowd only once its request has been read."""
 _ORDINARY_HEADER_BYTES = 64 * 1024
 _KEPT_HEADER_BYTES = 16 * 1024
 _LINGER_SECONDS = 1
@@ -49,7 +50,7 @@ _TOO_LARGE = ApiError(
 
 
 class Connections:
-    """Those of one listening socket."""
+    """The connections of one listening socket."""
 
     def __init__(self) -> None:
         self.unfinished_header_bytes = 0
@@ -133,7 +134,7 @@ class _Connection(web.RequestHandler):
         self._all = connections
         self._body: StreamReader = EMPTY_PAYLOAD
         self._header_bytes = 0
-        """What has come since the parser last gave a request or a piece of a body."""
+        """The bytes received since the parser last produced a request or a piece of a body."""
         self._refused = self._had_long_headers = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -214,7 +215,7 @@ class _Connection(web.RequestHandler):
                     self._had_long_headers = True
 
     def _refuse_headers(self) -> None:
-        """Make the parser fail, so that the answer takes its turn after earlier ones."""
+        """Make the parser fail, so that aiohttp sends the 431 after any earlier answers."""
         if self._body.is_eof():
             super().data_received(b"\0")
         else:

@@ -1,4 +1,4 @@
-"""The front door: parsing a request, refusing what cannot be filtered, and reporting errors."""
+"""Every request starts here: it is parsed, sent on its way, and any error becomes a Status."""
 
 import string
 from contextlib import suppress
@@ -92,7 +92,7 @@ class Handler:
         except Exception:
             logs.exception("request failed", path=call.path)
             error = ApiError(500, "InternalError", "shardwatch failed; its log has the details")
-        error.__traceback__ = None  # Or the request would stay in memory until a collection.
+        error.__traceback__ = None  # It refers to this frame, and would keep the request in memory.
         if call.response:
             call.abort()
             return call.response
@@ -138,7 +138,7 @@ class Handler:
             call.outcome.user = await self.reviewer.recognize(call.caller)
         await self.discovery.forget_if_redefined(info.group, info.version, info.plural)
         resource, undiscovered = await find_resource(info, self.discovery)
-        if viewpoint.member:  # Whether the namespace is its own is for the fence to say.
+        if viewpoint.member:  # The fence checks later that the namespace is in the member's share.
             viewpoint = replace(viewpoint, ranges=(HashRange(0, SPACE),))
         shows_all = viewpoint.shows_all(resource, info.namespace)
         if undiscovered and not (shows_all and info.namespace):

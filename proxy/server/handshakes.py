@@ -14,7 +14,7 @@ class ReportingConnection(ssl.SSLObject):
     """For a context's `sslobject_class`."""
 
     failure = ""
-    """What to report if the connection ends now. One that never said hello is only a probe."""
+    """What to report if the connection ends now. One with no ClientHello is only a health check."""
 
     def greeted(self) -> None:
         self.failure = "abandoned"  # Python's clients send no alert when they distrust us.

@@ -33,7 +33,7 @@ from proxy.views.users import KnownUsers
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    """Those that the application serves with, starts or stops."""
+    """The parts that `app` must serve with, start or stop."""
 
     handler: Handler
     access_log: AccessLog
@@ -55,7 +55,7 @@ def assemble(
     discovery: Discovery,
     address: str,
 ) -> Parts:
-    """`own` asks in the proxy's name, and `address` names this replica in `status`."""
+    """`own` sends requests as the proxy itself. `address` is this replica's name in `status`."""
     config = options.config
     reviewer = Reviewer(own)
     pool = Pool(own.credentials, discovery, config, keeps_twins=options.protobuf)

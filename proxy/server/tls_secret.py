@@ -1,7 +1,8 @@
 """A serving certificate that all replicas share, and that outlasts the chart's release.
 
-A chart that is rendered with no cluster cannot know an earlier key, so the proxy makes it. The
-Secret always wins. If there is none, a replica stores the pair that it serves, or else a new one.
+`helm template` cannot look up an earlier key, so the proxy makes the key, and not the chart. If the
+Secret exists, every replica serves what it holds. If not, a replica creates the Secret, with the
+certificate that it is already serving, or else with a new one.
 """
 
 import secrets
@@ -74,7 +75,8 @@ class TlsSecret:
             "type": "kubernetes.io/tls",
             "data": self._keys or _new_keys(self._settings.hosts),
         }
-        # Unlike a POST, an apply can be granted for one name. It conflicts with another manager's.
+        # RBAC can limit an apply to one name, which it cannot do for a POST. Each replica is its
+        # own field manager, so that only the first apply succeeds.
         target = f"{self._path}?fieldManager=shardwatch-{secrets.token_hex(4)}"
         try:
             await self._client.request("PATCH", target, secret, "application/apply-patch+yaml")

@@ -1,17 +1,21 @@
 """Which definition of a view is in force, agreed among the replicas in one Lease for each view.
 
-An RV does not say under which definition it was handed out. So only one definition hands any out
-at a time, and the Lease records from which RV on that has been so:
+An informer that resumes a watch sends only an RV, and an RV does not say which definition of the
+view the informer listed under. So only one definition answers lists at a time. That period is an
+*epoch*, and the Lease records the RVs at which it began:
 
-1. A replica that is asked for a list under another definition announces a new epoch.
-2. Every replica watches the Lease, and ends its watches through the view.
-3. A little later the epoch begins. The first list of each resource then records its first RV.
-   Every RV of an earlier epoch is below that, so a watch from there gets 410.
-4. A replica that had no notice may have handed out later RVs, so it starts the epoch afresh.
+1. A replica that is asked for a list, and has another definition, announces a new epoch.
+2. Every replica sees that in its watch of the Lease, and ends its clients' watches of the view.
+3. A little later the epoch begins. The first list of each resource records the current RV as that
+   resource's first RV. All RVs of earlier epochs are lower, so a watch from one of them gets 410.
+4. A replica that missed the announcement may have answered lists under the old definition since
+   then. So it starts the epoch again, with new first RVs.
 
-First RVs are per resource because a cluster may keep some types in an etcd of their own. No
-definition counts as the newer one: while replicas disagree they take turns, so a rollback needs
-nothing special, and a replica that has died is not waited for.
+Each resource has its own first RV, because a cluster may keep some types in a separate etcd.
+
+No definition counts as the newer one. While the replicas have different config files, each keeps
+restoring its own definition. So a rollback needs no special case, and nothing waits for a replica
+that has died.
 """
 
 import asyncio
@@ -36,6 +40,7 @@ from proxy.views.users import KnownUsers
 from proxy.waiting import wait_until_set
 
 _NOTICE_SECONDS = 2
+"""The time between announcing an epoch and beginning it."""
 _SHORTEST_EPOCH_SECONDS = 3
 """Long enough to answer the lists that asked for an epoch, and to start their watches."""
 _RELIST_SECONDS = 3
@@ -43,7 +48,7 @@ _RELIST_SECONDS = 3
 _PATIENCE_SECONDS = 12
 _RETRY_SECONDS = 2
 _REMEMBERED_USERS = 2 * MAX_USERS
-"""All of the last two epochs', and few enough for an annotation."""
+"""Enough for the users of the last two epochs, and few enough to fit in an annotation."""
 
 _CHANGES = metrics.counter(
     "view_changes", "Times that this replica put another definition of a view in force.", "view"
@@ -51,24 +56,25 @@ _CHANGES = metrics.counter(
 
 
 class Definitions:
-    """Each method that returns an epoch returns None if the proxy may not keep the Lease."""
+    """Methods that return an epoch return None if the proxy has no right to keep the Lease."""
 
     def __init__(self, records: Records, users: KnownUsers, config: Config) -> None:
         self.users = users
         self.listeners: list[Callable[[str], None]] = []
-        """Each gets the name of a view whose epoch or configuration may have changed."""
+        """Called with the name of a view whose epoch or configuration may have changed."""
         self._records = records
         self._config = config
         self._leases: dict[str, ViewLease] = {}
         self._serving = False
-        self._missed: set[str] = set()
+        self._missed_announcements: set[str] = set()
+        """The views whose announcement this replica missed: step 4 above."""
         self._work_to_do = asyncio.Event()
         self._under_way = Memo[None](lifetime=lambda _: 0)
         self._probing = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
         records.listeners.append(self._note)
 
     async def start(self) -> None:
-        """Do this before serving. Trouble upstream delays it only briefly."""
+        """Read the Leases before serving. If the API server is in trouble, wait only briefly."""
         self.reloaded()
         if not await self._leases_listed():
             logs.warning("cannot list the views' Leases yet", namespace=self._records.namespace)
@@ -76,7 +82,7 @@ class Definitions:
 
     def reloaded(self) -> None:
         for view in self._config.views.values():
-            self.users.add(view.name, _filtered_users(view))
+            self.users.add(view.name, _users_who_relist(view))
         for name in list(self._leases):
             self._tell_listeners(name)
         self._work_to_do.set()
@@ -86,16 +92,18 @@ class Definitions:
         while True:
             self._work_to_do.clear()
             configured = self._config.views.keys() - BUILT_IN_VIEWS.keys()
-            for name in self._missed | configured | (self._leases.keys() & {PAUSE_RULES.name}):
+            for name in (
+                self._missed_announcements | configured | (self._leases.keys() & {PAUSE_RULES.name})
+            ):
                 with suppress(ApiError, Denied):
-                    await self._keep(name)
+                    await self._keep_lease_current(name)
             await wait_until_set(self._work_to_do, _RETRY_SECONDS)
 
     def digest(self, view: View) -> str:
         return view.definition_digest(self._config.pause_rules)
 
     def known(self, view_name: str) -> Epoch | None:
-        """The epoch in the Lease, whichever definition it has."""
+        """The epoch in the Lease, even if its definition is not this replica's."""
         lease = self._lease(view_name)
         return None if lease.denied else lease.epoch
 
@@ -145,7 +153,7 @@ class Definitions:
         raise _changing(view)
 
     async def prepare_to_lead(self, view: View) -> None:
-        """Wait until no informer of a shard's can still be dividing objects by other rules.
+        """Before a fixed shard leads, wait until its informers have listed under today's rules.
 
         A standby may have started its informers before it was elected.
         """
@@ -175,32 +183,32 @@ class Definitions:
                 )
             )
             if self._serving and epoch.begun and (new_users or not had_notice):
-                self._missed.add(name)
+                self._missed_announcements.add(name)
                 self._work_to_do.set()
         self._tell_listeners(name)
 
-    async def _keep(self, view_name: str) -> None:
+    async def _keep_lease_current(self, view_name: str) -> None:
         lease = self._lease(view_name)
-        while view_name in self._missed:
+        while view_name in self._missed_announcements:
             epoch = lease.epoch
-            # One that is only announced will begin above all that was handed out.
+            # An epoch that has yet to begin will get first RVs above all that were handed out.
             afresh = epoch and epoch.begun and replace(epoch, change=_new_name(), first_rvs={})
             if not afresh or await lease.replace(epoch, afresh):
-                self._missed.discard(view_name)
+                self._missed_announcements.discard(view_name)
         in_order = lease.epoch and not (lease.denied or self._records.mirror.refusal)
         if not in_order and (view := self.users.view(view_name)):
             await self._under_way.get(view_name, lambda: self._create(view, lease))
             self._tell_listeners(view_name)
 
     async def _create(self, view: View, lease: ViewLease) -> None:
-        """After a denial this writes the epoch as it is, to learn whether the right has come."""
+        """Create the Lease. After a denial, write it unchanged, to see if that is now allowed."""
         if not await self._leases_listed():
             raise lease.unreachable()
         if refusal := self._records.mirror.refusal:
             lease.note_denial(refusal)
             return
         first = self._announced(view, None)
-        # A Lease that was deleted took with it what earlier epochs there were.
+        # If the Lease was deleted, its first RVs are lost, and the new epoch must be announced.
         if not lease.last_begun:
             # A view's users may have listed before it existed, so their RVs must be checked.
             first = replace(first, begun=True, change=first.change if view.users else "")
@@ -233,7 +241,7 @@ class Definitions:
         return bool(view and self.digest(view) == digest)
 
     def _announced(self, view: View, earlier: Epoch | None) -> Epoch:
-        users = dict.fromkeys([*_filtered_users(view), *(earlier.users if earlier else ())])
+        users = dict.fromkeys([*_users_who_relist(view), *(earlier.users if earlier else ())])
         return Epoch(
             self.digest(view),
             view.ownership_digest,
@@ -252,8 +260,8 @@ class Definitions:
         return self._leases[view_name]
 
 
-def _filtered_users(view: View) -> tuple[str, ...]:
-    """The users of a sharded view are members. Those are ended, and never made to list again."""
+def _users_who_relist(view: View) -> tuple[str, ...]:
+    """The users of a sharded view are members, which an edit replaces instead."""
     return () if view.sharded else view.users
 
 

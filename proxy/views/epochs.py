@@ -26,18 +26,19 @@ _UNRECORDED = Gauge(
 
 
 class Epoch(msgspec.Struct, frozen=True):
-    """The time for which one definition is in force."""
+    """The period in which one definition of a view is in force."""
 
     definition: str = ""
     ownership: str = ""
     change: str = ""
-    """A random name for the change that began this epoch. Without one, no RV is too old."""
+    """A random name for the edit that began this epoch. It is empty if the view has never been
+    edited, and then a watch may resume from any RV."""
     begun: bool = True
     """False while the other replicas are given time to notice the change."""
     first_rvs: dict[str, int] = msgspec.field(default_factory=dict, name="floors")
     """By resource, an RV that is above all those of earlier epochs."""
     uid: str = ""
-    """The Lease's. In a copy that was restored into another cluster, the RVs mean nothing."""
+    """The Lease's UID. If it differs, the Lease was copied from a cluster with other RVs."""
     users: tuple[str, ...] = ()
     """The view's `users` in this epoch and in earlier ones, the latest first."""
 
@@ -63,9 +64,9 @@ class ViewLease:
         self.changed_at = -math.inf
         """When an epoch was last announced or begun."""
         self.divided_at = -math.inf
-        """When one began that divides objects differently from the one before."""
+        """When an epoch last began that moved objects between shards."""
         self.denied = False
-        """Stays set until a write succeeds."""
+        """The API server has refused the proxy this Lease, and no write has succeeded since."""
         self._view_name = view_name
         self._records = records
         self._record: Metadata | None = None
@@ -82,7 +83,7 @@ class ViewLease:
         self._record, self.epoch = record, epoch
 
     async def replace(self, expected: Epoch | None, epoch: Epoch) -> bool:
-        """Compare and swap. False if another writer came first, whose epoch is then known."""
+        """Compare and swap. If another replica wrote first, take its epoch and return False."""
         if self.epoch != expected:
             return False
         record = self._record or Metadata()

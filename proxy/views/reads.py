@@ -39,14 +39,17 @@ _METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}
 
 @dataclass(eq=False, slots=True)
 class _OpenRead:
-    """A `Supervisor` that can end its read, and passes everything on to the one that it wraps."""
+    """A LIST or WATCH that is ended with 410 if its view is edited.
+
+    A read can depend on several views, so this `Supervisor` also calls the read's earlier one.
+    """
 
     call: Call
     read: Read
     view: View
     definition: str
     epoch: Epoch | None = None
-    """None if it began while the proxy could not record the definition."""
+    """None if the read began while the proxy could not record the view's definition."""
     first_rv: int = 0
     watch: SupervisedWatch | None = None
     outdated: bool = False
@@ -73,7 +76,8 @@ class _OpenRead:
             self.watch.end(expired(f"the view {self.view.name} has changed; list again"))
             self.watch = None
         elif self.call.outcome.route is Route.FORWARD and self.read.options.watch:
-            self.call.abort()  # A forwarded watch takes no event of ours. It gets 410 on resuming.
+            # The proxy cannot add an event to a forwarded watch. The client gets 410 on resuming.
+            self.call.abort()
 
     def fits(self, epoch: Epoch) -> bool:
         if not epoch.enforces(self.definition):
@@ -109,14 +113,14 @@ class ViewReads:
         definitions.listeners.append(lambda name: self._end_outdated(name, self._open[name]))
 
     async def serve(self, call: Call, access: Access, read: Read | None) -> web.StreamResponse:
-        """Stands in for `Reads.serve`."""
+        """Like `Reads.serve`, but end the read if a view that it depends on is edited."""
         if not (read and _depends_on_view(read)):
             return await self._reads.serve(call, access, read)
         with ExitStack() as stack:
             for view in self._views_behind(call, access, read):
-                this = _OpenRead(call, read, view, self._definitions.digest(view))
-                call, read = await self._admit(this, access)
-                read = replace(read, supervisor=stack.enter_context(self._followed(this)))
+                open_read = _OpenRead(call, read, view, self._definitions.digest(view))
+                call, read = await self._admit(open_read, access)
+                read = replace(read, supervisor=stack.enter_context(self._followed(open_read)))
             return await self._reads.serve(call, access, read)
 
     def _views_behind(self, call: Call, access: Access, read: Read) -> list[View]:
@@ -133,53 +137,57 @@ class ViewReads:
         return [*views, PAUSE_RULES] if wanted.reads_pause_rules and not covered else views
 
     @contextmanager
-    def _followed(self, this: _OpenRead) -> Iterator[_OpenRead]:
-        (reads := self._open[this.view.name]).add(this)
+    def _followed(self, open_read: _OpenRead) -> Iterator[_OpenRead]:
+        (reads := self._open[open_read.view.name]).add(open_read)
         try:
-            self._end_outdated(this.view.name, [this])  # It may have waited to be admitted.
-            yield this
+            # The view may have been edited while this read waited to be admitted.
+            self._end_outdated(open_read.view.name, [open_read])
+            yield open_read
         finally:
-            reads.discard(this)
+            reads.discard(open_read)
 
-    async def _admit(self, this: _OpenRead, access: Access) -> tuple[Call, Read]:
-        read, options = this.read, this.read.options
+    async def _admit(self, open_read: _OpenRead, access: Access) -> tuple[Call, Read]:
+        read, options = open_read.read, open_read.read.options
         if options.watch and not options.initial_events and (options.rv or options.opaque_version):
-            await self._admit_resumption(this, access)
+            await self._admit_resumption(open_read, access)
             # The 410 is an event, as from the API server, so the proxy must write the stream.
-            return this.call, replace(read, filtered=read.filtered or this.outdated)
-        return await self._admit_list(this, access)
+            return open_read.call, replace(read, filtered=read.filtered or open_read.outdated)
+        return await self._admit_list(open_read, access)
 
-    async def _admit_resumption(self, this: _OpenRead, access: Access) -> None:
-        if await self._definitions.recorded(this.view):
+    async def _admit_resumption(self, open_read: _OpenRead, access: Access) -> None:
+        if await self._definitions.recorded(open_read.view):
             # Another replica may have answered the list a moment ago.
-            await self._definitions.wait_for(this.view, this.fits, _STEP_SECONDS)
-        if epoch := self._definitions.known(this.view.name):
-            this.outdated, this.epoch = not this.fits(epoch), epoch
-            if this.outdated and this.view is PAUSE_RULES:
+            await self._definitions.wait_for(open_read.view, open_read.fits, _STEP_SECONDS)
+        if epoch := self._definitions.known(open_read.view.name):
+            open_read.outdated, open_read.epoch = not open_read.fits(epoch), epoch
+            if open_read.outdated and open_read.view is PAUSE_RULES:
                 # This client may list without `paused`, and such a list would begin no epoch.
-                await self._admit_list(replace(this), access)
+                await self._admit_list(replace(open_read), access)
         else:
-            await self._wait_for_old_leaders(this.call)
+            await self._wait_for_old_leaders(open_read.call)
 
-    async def _admit_list(self, this: _OpenRead, access: Access) -> tuple[Call, Read]:
-        call, read, definitions = this.call, this.read, self._definitions
-        epoch = await definitions.recorded(this.view)
-        if not (epoch and epoch.enforces(this.definition)):
+    async def _admit_list(self, open_read: _OpenRead, access: Access) -> tuple[Call, Read]:
+        call, read, definitions = open_read.call, open_read.read, self._definitions
+        epoch = await definitions.recorded(open_read.view)
+        if not (epoch and epoch.enforces(open_read.definition)):
             await self._wait_for_old_leaders(call)
-            epoch = epoch and await definitions.enforce(this.view)
+            epoch = epoch and await definitions.enforce(open_read.view)
         if not epoch:
             return call, read
-        this.epoch = epoch
+        open_read.epoch = epoch
         if read.undiscovered:
-            return call, read  # Any name can be asked for, and the Lease has room for only so many.
-        this.first_rv = await definitions.first_rv(
-            this.view, epoch, read.resource.name, lambda: self._current_rv(this, access)
+            return call, read  # A caller can make up any number of these, and a Lease is small.
+        open_read.first_rv = await definitions.first_rv(
+            open_read.view, epoch, read.resource.name, lambda: self._current_rv(open_read, access)
         )
         # A quiet cache can be older than that, and a watch from its RV would get 410.
-        return not_older_than(this.first_rv, call, read)
+        return not_older_than(open_read.first_rv, call, read)
 
     async def _wait_for_old_leaders(self, call: Call) -> None:
-        """A leader's informers relist one by one, so it would act on a mixture of two divisions."""
+        """Hold a fixed shard's list back while shards still lead under the old definition.
+
+        A leader's informers relist one by one, so it would otherwise act on a mixture of both.
+        """
         if not (call.viewpoint and call.viewpoint.shard):
             return
         seat = Seat(call.viewpoint.view, call.viewpoint.shard)
@@ -192,9 +200,9 @@ class ViewReads:
                 )
             await asyncio.sleep(_STEP_SECONDS)
 
-    async def _current_rv(self, this: _OpenRead, access: Access) -> int | None:
+    async def _current_rv(self, open_read: _OpenRead, access: Access) -> int | None:
         """Ask as the caller, with its selectors, since the proxy may lack rights to the type."""
-        call, read = this.call, this.read
+        call, read = open_read.call, open_read.read
         selectors = {name: call.query.get(name) for name in ("labelSelector", "fieldSelector")}
         target = f"{read.resource.path(read.selection.namespace)}?limit=1&{urlencode(selectors)}"
         try:

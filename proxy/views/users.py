@@ -1,7 +1,7 @@
-"""Which views a user has, had, or has on another replica.
+"""Which views list a user in their `users`: now, earlier, or on another replica.
 
-Such a user sees other objects at the same paths, and its requests do not say which view it listed
-under. So they are all subject to that view's epochs.
+A user who gains or loses a view sees other objects at the same paths. Its requests do not say which
+view it listed under, so they must all be checked against the epochs of each such view.
 """
 
 from collections import defaultdict
@@ -18,10 +18,10 @@ class KnownUsers:
         self._config = config
         self._watches = watches
         self._patterns = defaultdict[str, set[str]](set)
-        """By the view's name, all that its `users` has held."""
+        """For each view, every pattern that its `users` has ever held."""
 
     def add(self, view_name: str, patterns: Iterable[str]) -> bool:
-        """Return whether any is new. Those users' watches end, as no epoch has admitted them."""
+        """Return whether any pattern is new. If so, end its users' watches, which lack the view."""
         if new := set(patterns) - self._patterns[view_name]:
             self._patterns[view_name] |= new
             self._watches.end_unviewed(lambda user: any(matches(each, user) for each in new))
@@ -35,7 +35,7 @@ class KnownUsers:
         ]
 
     def view(self, name: str) -> View | None:
-        """As configured. For its users, a view that the file lacks is one with no rules."""
+        """A view that was removed from the config counts, for its users, as one with no rules."""
         if name == PAUSE_RULES.name:
             return PAUSE_RULES
         return self._config.views.get(name) or (View(name) if self._patterns.get(name) else None)
