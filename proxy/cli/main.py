@@ -14,6 +14,7 @@ from proxy.cli import (
     enable,
     inject,
     kubeconfig,
+    load,
     owner,
     ranges,
     role,
@@ -50,6 +51,7 @@ for _module in (
     top,
     owner,
     advise,
+    load,
     dependents,
 ):
     app.command(_module.__name__.rpartition(".")[2], epilog=_module.EXAMPLES)(_module.command)
