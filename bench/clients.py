@@ -1,71 +1,25 @@
-"""Watchers that cost as little as Python allows, since they share the cores with the servers."""
+"""Opening many watches of Pods, and checking what they got."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlencode
 
-from bench.connections import Connection, Dialer, Reply
+from bench.connections import Connection, Dialer
 from bench.rig import PATIENCE_SECONDS
 from proxy.kube.media import JSON
+from proxy.load.checks import Faults, compare
+from proxy.load.watcher import Watcher
 from proxy.sandbox.api import in_parallel
 from proxy.sandbox.cluster import Cluster
-from proxy.wire.messages import MAGIC, Envelope, Versioned, WatchEvent
 
 Request = tuple[int, dict[str, Any]]
-"""A port on loopback, and the parameters of a watch of all Pods."""
-
-_VERSION = b'"resourceVersion":"'
+"""A port on loopback, and the parameters of a watch of Pods. `namespace` goes into the path."""
 
 
 class DroppedByApiServer(Exception):
-    """It closes a watch that falls behind, as one may when the machine is busy."""
-
-
-class Watcher(Reply):
-    """Notes the RV of each event in a watch, and when it came."""
-
-    def __init__(self, on_event: Callable[[bytes], None] | None) -> None:
-        """`on_event` is given each line of a watch in JSON."""
-        super().__init__()
-        self.versions: list[int] = []
-        self.times: list[float] = []
-        self._on_event = on_event
-        self._unread = b""
-
-    def receive(self, data: bytes) -> None:
-        read = self._read_frames if self.in_protobuf else self._read_lines
-        self._unread = read(self._unread + data, time.perf_counter())
-
-    def _read_lines(self, data: bytes, now: float) -> bytes:
-        """Return the start of an event that is not whole yet."""
-        start = 0
-        while end := data.find(b"\n", start) + 1:
-            if (at := data.find(_VERSION, start, end)) >= 0:
-                at += len(_VERSION)
-                self.versions.append(int(data[at : data.index(b'"', at)]))
-                self.times.append(now)
-                if self._on_event:
-                    self._on_event(data[start:end])
-            start = end
-        return data[start:]
-
-    def _read_frames(self, data: bytes, now: float) -> bytes:
-        start = 0
-        while (end := start + 4 + int.from_bytes(data[start : start + 4])) <= len(data):
-            event, start = WatchEvent.FromString(data[start + 4 : end]), end
-            if event.type != "ERROR":
-                pod = Versioned.FromString(unwrap(event.object.raw))
-                self.versions.append(int(pod.metadata.resourceVersion))
-                self.times.append(now)
-        return data[start:]
-
-
-def unwrap(document: bytes) -> bytes:
-    """Take a protobuf object or list out of Kubernetes' envelope."""
-    return bytes(Envelope.FromString(document.removeprefix(MAGIC)).raw)
+    """The API server closes a watch that falls behind, as one may when the machine is busy."""
 
 
 @asynccontextmanager
@@ -77,19 +31,21 @@ async def watching(
     accept: str = JSON,
     http2: bool = False,
     tokens: Sequence[str] = (),
+    may_be_relayed: bool = False,
 ) -> AsyncIterator[list[Watcher]]:
     """Each watcher has a connection of its own, as each stands for a process."""
     dialer, unused_tokens = Dialer(cluster, http2=http2), iter(tokens)
     connections: list[Connection] = []
 
     async def connect(request: Request) -> Watcher:
-        port, parameters = request
+        port, query = request[0], dict(request[1])
+        within = f"/namespaces/{query.pop('namespace')}" if "namespace" in query else ""
         watcher = Watcher(on_event)
         connections.append(connection := await dialer.connect(port, next(unused_tokens, "")))
-        connection.send(watcher, f"/api/v1/pods?watch=1&{urlencode(parameters)}", accept)
+        connection.send(watcher, f"/api/v1{within}/pods?watch=1&{urlencode(query)}", accept)
         head = await asyncio.wait_for(watcher.head, PATIENCE_SECONDS)
-        cached = head.get("shardwatch-route", "cache").startswith("cache")
-        if head[":status"] != "200" or not cached:
+        relayed = watcher.route and not watcher.route.startswith("cache")
+        if head[":status"] != "200" or (relayed and not may_be_relayed):
             raise RuntimeError(f"a watch was not served as intended: {head}")
         return watcher
 
@@ -111,17 +67,29 @@ async def until(done: Callable[[Watcher], bool], watchers: Sequence[Watcher]) ->
     async with asyncio.timeout(PATIENCE_SECONDS):
         for watcher in watchers:
             while not done(watcher):
-                if watcher.ended.done() and "shardwatch-route" in watcher.head.result():
-                    raise RuntimeError("the proxy ended a watch before it had all its events")
+                if watcher.ended.done() and watcher.route:
+                    raise RuntimeError(f"the proxy ended a watch early. {watcher.error}")
                 if watcher.ended.done():
                     raise DroppedByApiServer
                 await asyncio.sleep(0.01)
 
 
-async def check_delivery(watchers: Sequence[Watcher], expected: Sequence[list[int]]) -> int:
-    """Wait until each has exactly its versions, in order, and return the number of deliveries."""
-    wanted = dict(zip(watchers, expected, strict=True))
-    await until(lambda each: not wanted[each] or wanted[each][-1] in each.versions, watchers)
-    if any(watcher.versions != wanted[watcher] for watcher in watchers):
-        raise RuntimeError("a watcher lost, repeated or reordered an event")
-    return sum(map(len, expected))
+async def synced(watchers: Sequence[Watcher], counts: Sequence[int]) -> list[list[int]]:
+    """Wait until each watcher has its number of Pods, and return the versions of those Pods."""
+    due = dict(zip(watchers, counts, strict=True))
+    await until(lambda each: len(each.versions) >= due[each], watchers)
+    return [each.versions[: due[each]] for each in watchers]
+
+
+async def check_delivery(
+    watchers: Sequence[Watcher],
+    updates: Sequence[Sequence[int]],
+    initial: Sequence[Collection[int]] = (),
+) -> int:
+    """Wait until each has exactly its versions, in order, and return the number of updates."""
+    due = dict(zip(watchers, updates, strict=True))
+    await until(lambda each: not due[each] or due[each][-1] in each.versions, watchers)
+    received = (each.versions for each in watchers)
+    if faults := sum(map(compare, received, initial or [()] * len(due), updates), Faults()):
+        raise RuntimeError(f"the watchers' events were wrong: {faults}")
+    return sum(map(len, updates))

@@ -1,7 +1,6 @@
 """The measured clients' connections. They offer what Go's do, and need no task each."""
 
 import asyncio
-import gzip
 import re
 import ssl
 from abc import ABC, abstractmethod
@@ -12,11 +11,10 @@ from h2.connection import H2Connection
 from h2.events import DataReceived, ResponseReceived, StreamEnded, StreamReset
 from h2.settings import SettingCodes
 
-from proxy.kube.media import JSON, PROTOBUF
+from proxy.kube.media import JSON
 from proxy.kube.status import ApiError
+from proxy.load.watcher import Reply
 from proxy.sandbox.cluster import Cluster
-
-PREFERS_PROTOBUF = f"{PROTOBUF}, {JSON}"
 
 # These are Go's defaults. With the protocol's own, the API server would often wait for its client.
 _GO_SETTINGS = {
@@ -29,35 +27,6 @@ _GO_HEADERS = {"user-agent": "bench/v0.0.0 (linux/amd64)", "accept-encoding": "g
 _MERGE_PATCH = "application/merge-patch+json"
 _CHUNK_START = re.compile(rb"(?:\r\n)?(?:0\r\n|(?P<size>[1-9a-f][0-9a-f]*))\r\n")
 """With the end of the chunk before it. The last chunk has no size."""
-
-
-class Reply:
-    """Collects a response. A subclass may read the body as it comes."""
-
-    def __init__(self) -> None:
-        loop = asyncio.get_running_loop()
-        self.head: asyncio.Future[dict[str, str]] = loop.create_future()
-        """Names are in lower case, and `:status` is among them."""
-        self.ended: asyncio.Future[None] = loop.create_future()
-        self.parts: list[bytes] = []
-
-    def receive(self, data: bytes) -> None:
-        self.parts.append(data)
-
-    def end(self) -> None:
-        if not self.head.done():
-            self.head.set_exception(ConnectionError("the server closed without an answer"))
-        if not self.ended.done():
-            self.ended.set_result(None)
-
-    @property
-    def body(self) -> bytes:
-        sent, coding = b"".join(self.parts), self.head.result().get("content-encoding")
-        return gzip.decompress(sent) if coding == "gzip" else sent
-
-    @property
-    def in_protobuf(self) -> bool:
-        return self.head.result()["content-type"].startswith(PROTOBUF)
 
 
 class Connection(asyncio.Protocol, ABC):

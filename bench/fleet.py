@@ -3,12 +3,13 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import msgspec
 import yaml
 
 from bench.pods import NAMESPACES, namespace_of
+from bench.relay import relay_to
 from bench.rig import PATIENCE_SECONDS, Rig, running
 from hashring import hash_name
 from proxy.members.ring.report import MemberReport, RingReport
@@ -77,9 +78,7 @@ class Fleet:
             self.replicas.append(stack.enter_context(replica))
         self.url = self.replicas[0].url
         if proxies > 1:
-            service = await asyncio.start_server(self._pass_to_any_replica, "127.0.0.1", 0)
-            stack.callback(service.close)
-            self.url = f"https://127.0.0.1:{service.sockets[0].getsockname()[1]}"
+            self.url = (await stack.enter_async_context(relay_to(self._any_replica))).url
 
         labels = {"app": _NAME}
         pod = sample_pod(_NAME)["spec"] | {"serviceAccountName": _NAME}
@@ -145,21 +144,9 @@ class Fleet:
             finally:
                 del self.members[pod]
 
-    async def _pass_to_any_replica(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        """As a Service does, with no affinity."""
-        replica = secrets.choice([each for each in self.replicas if each.process.running])
-        with suppress(OSError), closing(writer):
-            their_reader, their_writer = await asyncio.open_connection("127.0.0.1", replica.port)
-            await asyncio.gather(_copy(reader, their_writer), _copy(their_reader, writer))
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError), closing(writer):
-        while (data := await reader.read(2**18)) and not writer.is_closing():
-            writer.write(data)
-            await writer.drain()
+    def _any_replica(self) -> int:
+        """As a Service chooses, with no affinity."""
+        return secrets.choice([each.port for each in self.replicas if each.process.running])
 
 
 @asynccontextmanager

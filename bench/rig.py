@@ -4,6 +4,7 @@ import asyncio
 import copy
 import itertools
 import socket
+import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
@@ -11,12 +12,13 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import psutil
 import uvloop
 
 from bench.filling import fill
 from bench.pods import ACCOUNT, NAMESPACES, name_of, namespace_of, path_of
+from proxy.load.progress import ProgressBar
 from proxy.sandbox.api import Api, in_parallel
+from proxy.sandbox.binaries import control_plane, etcd_reports_progress
 from proxy.sandbox.cluster import Cluster
 from proxy.sandbox.process import Process, answers, free_port
 from proxy.sandbox.rights import EVERYWHERE, Right
@@ -27,6 +29,13 @@ PATIENCE_SECONDS = 300
 EVENTS_A_SECOND = 80
 PODS = 10_000
 
+NATIVE_SHARDING = "--feature-gates=ShardedListAndWatch=true"
+
+_STREAMING_LIST = {
+    "sendInitialEvents": "true",
+    "resourceVersionMatch": "NotOlderThan",
+    "allowWatchBookmarks": "true",
+}
 _CHURN_EVENTS = 500
 _NAMESPACES_OF_CALLERS = 10
 
@@ -36,6 +45,12 @@ class Write:
     pod: int
     rv: int
     sent_at: float
+
+
+def flags_for_native_sharding() -> list[str]:
+    """Turn on KEP-5866 if this API server has it."""
+    described = subprocess.check_output([control_plane() / "kube-apiserver", "--help"], text=True)
+    return [NATIVE_SHARDING] if "ShardedListAndWatch" in described else []
 
 
 @contextmanager
@@ -75,7 +90,9 @@ async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]
 
 
 class Rig:
-    def __init__(self, cluster: Cluster, api: Api, writer: Api, *, pods: int, short: bool) -> None:
+    def __init__(
+        self, cluster: Cluster, api: Api, writer: Api, bar: ProgressBar, *, pods: int, short: bool
+    ) -> None:
         """`api` is a client of the API server that is measured, and `writer` of the second one.
 
         A write costs an API server a hundred times what a delivery does. If one server did both,
@@ -84,12 +101,17 @@ class Rig:
         self.cluster = cluster
         self.api = api
         self.writer = writer
+        self.bar = bar
         self.short = short
         self.round = 0
         self.pods = self.scaled(pods)
         self.uids: list[str] = []
         self.mishaps: list[str] = []
         """A sentence for each measurement that was repeated or dropped."""
+        self.shards_natively = NATIVE_SHARDING in cluster.api_server.command
+        self.streams_lists = etcd_reports_progress()
+        self.from_the_start = _STREAMING_LIST if self.streams_lists else {"resourceVersion": "0"}
+        """The parameters of a watch that begins with every object, as an informer's does."""
         self._turns = itertools.count()
 
     def scaled(self, count: int) -> int:
@@ -101,7 +123,8 @@ class Rig:
         return sides[::-1] if self.round % 2 else sides
 
     async def populate(self) -> None:
-        self.uids = await fill(self.cluster, self.writer, self.pods)
+        self.bar.begin(f"Creating {self.pods:,} Pods", self.pods)
+        self.uids = await fill(self.cluster, self.writer, self.pods, self.bar.advance)
         for namespace in map(namespace_of, range(_NAMESPACES_OF_CALLERS)):
             user, _ = self.cluster.service_account(namespace, ACCOUNT)
             self.cluster.grant(user, {EVERYWHERE: [Right("", "pods", "get watch patch")]})
@@ -157,29 +180,6 @@ class Rig:
         log = self.cluster.directory / f"{name}.log"
         with running(Process(command, log, ready=lambda: _listens(port))) as process:
             yield process, port
-
-
-class Meter:
-    """The CPU seconds, user and system, that processes have used since it was made."""
-
-    def __init__(self, *processes: Process) -> None:
-        self._started = {process: cpu_seconds(process) for process in processes}
-
-    def __getitem__(self, process: Process) -> float:
-        return cpu_seconds(process) - self._started[process]
-
-    @property
-    def total(self) -> float:
-        return sum(self[process] for process in self._started)
-
-
-def cpu_seconds(process: Process) -> float:
-    # Linux's CPU clock of another process. The times in /proc come in steps of 10 ms.
-    return time.clock_gettime(~process.pid << 3 | 2)
-
-
-def megabytes(process: Process) -> float:
-    return psutil.Process(process.pid).memory_info().rss / 1e6
 
 
 def _listens(port: int) -> bool:

@@ -13,9 +13,8 @@ from statistics import median
 
 import orjson
 import psutil
-from matplotlib import rc_context
-from matplotlib.figure import Figure
 
+from bench.chart import draw
 from bench.rig import Rig
 
 Round = dict[str, float]
@@ -31,27 +30,24 @@ class Row:
     unit: str
     first: str
     second: str = ""
-    at_least: float | None = None
     at_most: float | None = None
     charted_as: str = ""
-    """Its label in the chart. The name of the cost without the proxy must start with `direct`."""
+    """Its label in the chart, which is only for the servers' CPU with the proxy over without."""
 
     def value(self, figures: Round) -> float:
         return figures[self.first] / (figures[self.second] if self.second else 1)
 
-    def share_of_direct(self, figures: Round) -> float:
-        return self.value(figures) ** (-1 if self.first.startswith("direct") else 1)
-
-    def verdict(self, value: float) -> str:
-        if self.at_least is not None:
-            return f"≥ {self.at_least:,g}: {'met' if value >= self.at_least else '**missed**'}"
-        if self.at_most is not None:
-            return f"≤ {self.at_most:,g}: {'met' if value <= self.at_most else '**missed**'}"
-        return ""
+    def verdict(self, value: float | None) -> str:
+        if self.at_most is None:
+            return ""
+        target = f"≤ {self.at_most:,.4g}"
+        if value is None:
+            return target
+        return f"{target}: {'met' if value <= self.at_most else '**missed**'}"
 
     def to_markdown(self, rounds: list[Round], *, judged: bool) -> str:
         if not rounds:
-            return f"| {self.title} | | not measured | |"
+            return f"| {self.title} | | not measured | {self.verdict(None)} |"
         values, medians = [self.value(each) for each in rounds], _medians(rounds)
         figures, result = "", f"{rounded(median(values))} {self.unit}".rstrip()
         if self.second:
@@ -62,7 +58,7 @@ class Row:
             )
         if len(values) > 1:
             result += f" ({rounded(min(values))} to {rounded(max(values))})"
-        target = self.verdict(median(values)) if judged else ""
+        target = self.verdict(median(values) if judged else None)
         return f"| {self.title} | {figures} | {result} | {target} |"
 
 
@@ -74,7 +70,9 @@ class Scenario:
     rounds: int = 3
     """Long scenarios and minor ones have one."""
     in_short_run: bool = True
-    """One that mostly waits for Leases to run out is left out, unless it is asked for."""
+    """A slow one is left out of a short run, unless it is asked for."""
+    obstacle: Callable[[Rig], str] = lambda _: ""
+    """Says why it cannot be measured here, if it cannot."""
     appendix: Callable[[Round], list[str]] | None = None
     """Turns the medians into the lines of a table of the scenario's own."""
 
@@ -103,14 +101,19 @@ class Results:
         table = "\n".join([*lines, *(rig.mishaps or ["No round was repeated or dropped."]), ""])
         directory.mkdir(parents=True, exist_ok=True)
         (directory / "results.md").write_text(table)
-        document = {"machine": machine, "rounds": self.rounds, "mishaps": rig.mishaps}
-        (directory / "results.json").write_bytes(orjson.dumps(document, option=orjson.OPT_INDENT_2))
-        charted = {
-            row.charted_as: median(map(row.share_of_direct, rounds))
+        chart = {
+            row.charted_as: median(map(row.value, rounds))
             for row, rounds in rows
             if row.charted_as and rounds
         }
-        _draw(charted, directory / "chart.svg")
+        document = {
+            "machine": machine,
+            "rounds": self.rounds,
+            "mishaps": rig.mishaps,
+            "chart": chart,
+        }
+        (directory / "results.json").write_bytes(orjson.dumps(document, option=orjson.OPT_INDENT_2))
+        draw(chart, directory / "chart.svg")
         return table
 
 
@@ -140,21 +143,3 @@ def _version(program: Path) -> str:
 
 def rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def _draw(costs: dict[str, float], file: Path) -> None:
-    figure = Figure(figsize=(8, 1 + 0.4 * len(costs)), layout="constrained")
-    figure.set_layout_engine("constrained", w_pad=0.2)  # A reader's font may be wider.
-    labels, shares = list(costs), [100 * each for each in costs.values()]
-    axes = figure.add_subplot(xlim=(0, 1.15 * max([100, *shares])))
-    figure.suptitle("Cost with shardwatch, in % of the cost without")
-    axes.barh(labels, 100, color="#e3e6ea")
-    bars = axes.barh(labels, shares, color=["#2563a8" if s < 100 else "#b4532a" for s in shares])
-    axes.axvline(100, color="#555555", linewidth=0.8)
-    axes.bar_label(bars, [f"{share:.0f}%" for share in shares], padding=4)
-    axes.invert_yaxis()
-    axes.set_xticks([])
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "shardwatch"}):
-        figure.savefig(file, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))

@@ -1,32 +1,27 @@
-"""The bill that a user sees: the CPU of clients, proxy and API server together."""
+"""A real controller's whole bill: the CPU of the controller, the proxy and the API server."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from typing import Any
 
-import orjson
-
-from bench.clients import check_delivery, until, watching
-from bench.connections import PREFERS_PROTOBUF
+from bench.clocks import Meter, cpu_seconds, megabytes
 from bench.fleet import controller_manager, fleet_of
-from bench.pods import NODES
 from bench.probes import TENANTS, all_observed, scale_up, workloads
-from bench.rig import Meter, Rig, cpu_seconds, megabytes, running
-from bench.scenarios.fan_out import Wish, by_node
+from bench.rig import Rig, running
 from bench.table import Round, Row, Scenario
-from hashring import hash_uid, shard_index
+from proxy.kube.media import JSON, PROTOBUF
+from proxy.sandbox.api import Api
 from proxy.sandbox.process import Process
 from proxy.sandbox.replica import Replica
 
-_UPDATES = 1000
-_SHARDS = 16
+UPDATES = 1000
+WITHOUT_MANAGED_FIELDS = "drop=metadata.managedFields"
+
 _CONTROLLERS = "--controllers=replicationcontroller,job,endpointslice"
 _NEW_PODS_A_TENANT = 3
+_ENCODINGS = {"protobuf": PROTOBUF, "JSON": JSON}
 
 
-class _Bill:
+class Bill:
     """Counts from now on, so it holds the loading of a feed, and not the start of the proxy."""
 
     def __init__(self, rig: Rig, side: str, *proxies: Process) -> None:
@@ -34,24 +29,38 @@ class _Bill:
         self._api_server, self._proxies = Meter(rig.cluster.api_server), Meter(*proxies)
 
     def with_clients(self, cpu: float) -> Round:
-        parts = {"clients": cpu, "proxy": self._proxies.total, "API server": self._api_server.total}
+        proxy, api_server = self._proxies.total, self._api_server.total
+        parts = {"clients": cpu, "proxy": proxy, "API server": api_server}
+        parts["servers"] = proxy + api_server
         named = {f"{self._side}, {part}": seconds for part, seconds in parts.items()}
-        return named | {self._side: sum(parts.values())}
+        return named | {self._side: cpu + parts["servers"]}
 
 
 @asynccontextmanager
-async def _controllers(rig: Rig, side: str) -> AsyncIterator[tuple[_Bill, Sequence[Process]]]:
+async def _controllers(
+    rig: Rig, side: str, *flags: str
+) -> AsyncIterator[tuple[Bill, Sequence[Process]]]:
     if side == "members":
         async with fleet_of(rig, _CONTROLLERS) as fleet:
-            bill = _Bill(rig, side, *(each.process for each in fleet.replicas))
+            bill = Bill(rig, side, *(each.process for each in fleet.replicas))
             await fleet.scale(4)
             yield bill, list(fleet.members.values())
         return
-    with Replica(rig.cluster) if side == "proxied" else nullcontext() as replica:
-        bill = _Bill(rig, side, *[replica.process] if replica else [])
+    with nullcontext() if side == "direct" else Replica(rig.cluster) as replica:
         url, token = (replica or rig.cluster).url, rig.cluster.tokens["admin"]
-        with running(controller_manager(rig, url, token, _CONTROLLERS)) as manager:
+        if side == "dropped":
+            url += f"/filter/resources=pods&{WITHOUT_MANAGED_FIELDS}/-"
+            await _check_that_fields_are_dropped(rig, url)
+        bill = Bill(rig, side, *[replica.process] if replica else [])
+        with running(controller_manager(rig, url, token, _CONTROLLERS, *flags)) as manager:
             yield bill, [manager]
+
+
+async def _check_that_fields_are_dropped(rig: Rig, url: str) -> None:
+    async with Api(url, rig.cluster.ca_file, rig.cluster.tokens["admin"]) as api:
+        [pod] = (await api.get("/api/v1/pods", limit=1))["items"]
+    if "managedFields" in pod["metadata"]:
+        raise RuntimeError("the proxy did not drop managedFields")
 
 
 async def _controller(rig: Rig) -> Round:
@@ -63,74 +72,35 @@ async def _controller(rig: Rig) -> Round:
                 await all_observed(rig)
                 await scale_up(rig, tenants, _NEW_PODS_A_TENANT)
                 figures[f"{side}, to scale up"] = sum(map(cpu_seconds, managers))
-                await rig.churn(_UPDATES)
+                await rig.churn(UPDATES)
                 figures |= bill.with_clients(sum(map(cpu_seconds, managers)))
                 figures[f"{side}, largest"] = max(map(cpu_seconds, managers))
                 figures[f"{side}, memory"] = max(map(megabytes, managers))
     return figures
 
 
-async def _informers(rig: Rig, side: str, wishes: Sequence[Wish], **options: Any) -> Round:
-    """Each gets its Pods, and follows updates. `options` are those of `watching`."""
-    with Replica(rig.cluster) if side == "proxied" else nullcontext() as replica:
-        port = (replica or rig.cluster).port
-        requests = [(port, parameters | {"resourceVersion": 0}) for parameters, _ in wishes]
-        counts = [sum(map(sees, range(rig.pods))) for _, sees in wishes]
-        await rig.collect_garbage()
-        bill, started = _Bill(rig, side, *[replica.process] if replica else []), time.thread_time()
-        async with watching(rig.cluster, requests, **options) as watchers:
-            due = dict(zip(watchers, counts, strict=True))
-            await until(lambda each: len(each.versions) >= due[each], watchers)
-            to_sync = bill.with_clients(time.thread_time() - started)[side]
-            had = [each.versions[: due[each]] for each in watchers]
-            writes = await rig.churn_in_a_thread(_UPDATES)
-            await asyncio.sleep(0.2)  # As a rule all has arrived by then.
-            figures = bill.with_clients(time.thread_time() - started)
-            updates = ([w.rv for w in writes if sees(w.pod)] for _, sees in wishes)
-            await check_delivery(watchers, [a + b for a, b in zip(had, updates, strict=True)])
-    return figures | {f"{side}, sync": to_sync, f"{side}, updates": figures[side] - to_sync}
-
-
-async def _agents(rig: Rig) -> Round:
-    figures: Round = {}
-    wishes = by_node(rig.scaled(NODES))
-    for side in rig.in_turn(("direct", "proxied")):
-        tokens = await rig.pod_tokens(len(wishes))
-        figures |= await _informers(rig, side, wishes, accept=PREFERS_PROTOBUF, tokens=tokens)
+async def _managed_fields(rig: Rig) -> Round:
+    """The controller has synced once it has handled one workload. Then it follows updates."""
+    figures = {}
+    for name, media_type in _ENCODINGS.items():
+        for side in rig.in_turn(("dropped", "direct")):
+            async with (
+                workloads(rig, TENANTS[:1]),
+                _controllers(rig, side, f"--kube-api-content-type={media_type}") as (_, [manager]),
+            ):
+                await all_observed(rig)
+                await rig.churn(UPDATES)
+                figures[f"{side}, {name}"] = cpu_seconds(manager)
+                figures[f"{side}, {name}, memory"] = megabytes(manager)
     return figures
 
 
-def _decode(line: bytes) -> None:
-    """What a client that filters for itself must do with each event, and any does with its own."""
-    hash_uid(orjson.loads(line)["object"]["metadata"]["uid"])
-
-
-async def _shards(rig: Rig) -> Round:
-    shards = [shard_index(hash_uid(uid), _SHARDS) for uid in rig.uids]
-
-    def wish(index: int) -> Wish:
-        return {"shard": f"{index}-of-{_SHARDS}"}, lambda pod: shards[pod] == index
-
-    everything: Wish = ({}, lambda _: True)
-    wishes = {"direct": [everything] * _SHARDS, "proxied": [*map(wish, range(_SHARDS))]}
-    figures: Round = {}
-    for side in rig.in_turn(list(wishes)):
-        figures |= await _informers(rig, side, wishes[side], on_event=_decode)
-    return figures
-
-
-def _bill_rows(title: str, side: str) -> list[Row]:
+def bill_rows(title: str, side: str, charted_as: str = "") -> list[Row]:
+    servers = f"{side}, servers", "direct, servers"
     return [
-        Row(f"{title}: CPU of all together", "s", side, "direct", charted_as=title),
-        Row("The same: the proxy's part", "s", f"{side}, proxy", side),
+        Row(f"{title}: CPU of clients and servers together", "s", side, "direct"),
+        Row("The same: the servers' CPU", "s", *servers, charted_as=charted_as),
         Row("The same: the API server's CPU", "s", f"{side}, API server", "direct, API server"),
-    ]
-
-
-def _phase_rows() -> list[Row]:
-    return [
-        Row(f"The same: all together, {title}", "s", f"proxied, {phase}", f"direct, {phase}")
-        for phase, title in (("sync", "to sync"), ("updates", "to follow the updates"))
     ]
 
 
@@ -143,20 +113,29 @@ CONTROLLER = Scenario(
             *("s", "proxied, to scale up", "direct, to scale up"),
             at_most=1.15,
         ),
-        *_bill_rows("One controller", "proxied"),
-        *_bill_rows("Four members in place of one controller", "members"),
+        *bill_rows("One controller", "proxied", "One unsharded controller"),
+        *bill_rows("Four members in place of one controller", "members"),
         Row("The same: the busiest member's CPU", "s", "members, largest", "direct, largest"),
         Row("The same: the largest member's memory", "MB", "members, memory", "direct, memory"),
     ],
 )
-AGENTS = Scenario(
-    "agents",
-    _agents,
-    [*_bill_rows("100 agents, each with its node's Pods", "proxied"), *_phase_rows()],
-)
-SHARDS = Scenario(
-    "shards",
-    _shards,
-    [*_bill_rows("16 shards in place of 16 full streams", "proxied"), *_phase_rows()],
+MANAGED_FIELDS = Scenario(
+    "managed-fields",
+    _managed_fields,
+    [
+        row
+        for name, target in (("protobuf", 0.7), ("JSON", 0.65))
+        for row in (
+            Row(
+                f"kube-controller-manager with managedFields dropped, in {name}: its own CPU",
+                *("s", f"dropped, {name}", f"direct, {name}"),
+                at_most=target,
+            ),
+            Row(
+                "The same: its memory", "MB", f"dropped, {name}, memory", f"direct, {name}, memory"
+            ),
+        )
+    ],
     rounds=1,
+    in_short_run=False,
 )

@@ -7,16 +7,17 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from statistics import quantiles
 from typing import Any
 
 from bench.clients import DroppedByApiServer, Request, check_delivery, feed_running, watching
-from bench.connections import PREFERS_PROTOBUF
+from bench.clocks import Meter, megabytes
 from bench.pods import GROUPS, NODES, group_name, name_of, node_name, node_of, path_of
-from bench.rig import EVENTS_A_SECOND, Meter, Rig, megabytes
+from bench.rig import EVENTS_A_SECOND, Rig
 from bench.table import Round, Row, Scenario
 from proxy.config.model import Limits
 from proxy.kube.media import JSON
+from proxy.load.checks import percentile
+from proxy.load.watcher import PREFERS_PROTOBUF
 from proxy.sandbox.process import Process
 from proxy.sandbox.replica import Replica
 
@@ -74,7 +75,7 @@ async def _run(rig: Rig, wishes: Sequence[Wish], port: int, *proxy: Process, **o
     delays = [
         at - sent_at[rv] for w in watchers for rv, at in zip(w.versions, w.times, strict=True)
     ]
-    p99 = 1000 * quantiles(delays, n=100)[-1] if len(delays) > 1 else 0
+    p99 = 1000 * percentile(delays, 99)
     return Run(opening_cpu, api_server_cpu, proxy_cpu, len(writes), deliveries, p99)
 
 
@@ -181,9 +182,9 @@ LABELS = Scenario(
     _labels,
     [
         Row(
-            "1,000 Go watchers on 16 label selectors: CPU a delivery",
-            *("µs", "direct", "proxied"),
-            charted_as="1,000 watchers on 16 selectors",
+            "1,000 Go watchers on 16 label selectors: the servers' CPU a delivery",
+            *("µs", "proxied", "direct"),
+            charted_as="1,000 watchers on 16 label selectors",
         ),
         Row("The same: CPU to open one watch", "ms", "proxied, to open", "direct, to open"),
         Row("The same: p99 from write to delivery", "ms", "proxied, p99", "direct, p99"),

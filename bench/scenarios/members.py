@@ -5,10 +5,11 @@ from collections import defaultdict
 from contextlib import ExitStack, closing
 from functools import partial
 
+from bench.clocks import Meter
 from bench.connections import Connection, Dialer
 from bench.fleet import fleet_of
 from bench.probes import TENANTS, all_observed, scale_up, workloads
-from bench.rig import Meter, Rig
+from bench.rig import Rig
 from bench.scenarios.requests import take_turn
 from bench.table import Round, Row, Scenario
 from proxy.sandbox.api import in_parallel

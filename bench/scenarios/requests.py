@@ -1,4 +1,4 @@
-"""Small requests: consistent LISTs with a narrow answer, and what is only passed on."""
+"""Requests that the proxy only passes on, beside what other proxies spend on them."""
 
 import asyncio
 import itertools
@@ -8,57 +8,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from statistics import median
 
-import orjson
-
-from bench.clients import feed_running
+from bench.clocks import Meter
 from bench.connections import Connection, Dialer
-from bench.pods import TEAM_SIZE, name_of, namespace_of, path_of, team_name
-from bench.rig import Meter, Rig, in_background
+from bench.pods import path_of
+from bench.rig import Rig
 from bench.table import Round, Row, Scenario
 from bench.traefik import traefik_before
-from proxy.kube.media import JSON
 from proxy.sandbox.replica import Replica
 
-_CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
-_SMALL_READS = {
-    "name": (
-        f"/api/v1/namespaces/{namespace_of(0)}/pods?fieldSelector=metadata.name%3D{name_of(0)}",
-        1,
-    ),
-    "label": (f"/api/v1/pods?labelSelector=team%3D{team_name(0)}", TEAM_SIZE),
-}
 _LOADS = {"GET": (1, 25), "PATCH": (1, 10), "GET, 32 at a time": (32, 3)}
 """The number of connections, and the turns that each side has."""
 _IN_A_TURN = 20
-
-
-async def _keep_busy(rig: Rig) -> None:
-    """Move the cluster's revision on, so that a cache of Pods is never known to be current."""
-    made = await rig.writer.create(_CONFIG_MAPS, {"metadata": {"generateName": "busy-"}})
-    path = f"{_CONFIG_MAPS}/{made['metadata']['name']}"
-    for turn in itertools.count():
-        await rig.writer.patch(path, {"data": {"turn": str(turn)}})
-        await asyncio.sleep(0.02)
-
-
-async def _small_reads(rig: Rig) -> Round:
-    seconds, dialer = defaultdict[str, list[float]](list), Dialer(rig.cluster)
-    with (
-        Replica(rig.cluster) as replica,
-        closing(await dialer.connect(rig.cluster.port)) as direct,
-        closing(await dialer.connect(replica.port)) as proxied,
-    ):
-        async with feed_running(rig.cluster, replica.port, JSON), in_background(_keep_busy(rig)):
-            sides = {"direct": direct, "proxied": proxied}
-            for _, key, side in itertools.product(range(rig.scaled(15)), _SMALL_READS, sides):
-                # Within 100 ms of another, a consistent read waits for the API server's timer.
-                await asyncio.sleep(0.12)
-                (path, count), started = _SMALL_READS[key], time.perf_counter()
-                reply = await sides[side].ask(path)
-                seconds[f"{side}, by {key}"].append(time.perf_counter() - started)
-                if (found := len(orjson.loads(reply.body)["items"])) != count:
-                    raise RuntimeError(f"{path} gave {found} Pods of {count}")
-    return {side: 1000 * median(each) for side, each in seconds.items()}
 
 
 async def take_turn(
@@ -110,19 +70,6 @@ async def _forwarding(rig: Rig) -> Round:
     return figures
 
 
-SMALL_READS = Scenario(
-    "small-reads",
-    _small_reads,
-    [
-        Row(
-            f"A consistent LIST of {what} by {key}: median latency",
-            *("ms", f"proxied, by {key}", f"direct, by {key}"),
-            at_most=2,
-        )
-        for what, key in (("one Pod", "name"), (f"{TEAM_SIZE} Pods", "label"))
-    ],
-    rounds=1,
-)
 FORWARDING = Scenario(
     "forwarding",
     _forwarding,

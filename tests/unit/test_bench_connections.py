@@ -3,8 +3,9 @@ from unittest.mock import Mock
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 
-from bench.connections import Reply, _Http2
+from bench.connections import _Http2
 from proxy.kube.media import JSON
+from proxy.load.watcher import Reply
 
 
 async def test_a_large_frame_may_come_in_one_read_with_the_settings_that_allow_it():
