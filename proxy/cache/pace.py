@@ -1,8 +1,8 @@
 """How long events may be held back, and how many. One `Pace` serves all caches of a process.
 
-A write to a socket costs about the same for one event as for several. So once writes take a good
-part of the core, each group leaves a gap between two of them, just long enough to keep their
-number down. An event that follows a pause is always sent at once.
+A write to a socket costs about the same for one event as for several. So once writes take a large
+part of the core, each group waits between two writes, just long enough to hold the total to
+8,000 a second. An event that follows a pause is always sent at once.
 """
 
 _WRITES_A_SECOND = 8_000
@@ -17,9 +17,9 @@ class Pace:
         self.gap = 0.0
         """The least time between two writes to one group."""
         self.held_bytes = 0
-        """What all groups hold, for this gap or for `coalesce`."""
+        """The size of the events that all groups hold back, for the gap or for `coalesce`."""
         self.writes = 0
-        """Since the gap was last adjusted."""
+        """The number of writes since the gap was last adjusted."""
         self._adjusted_at = 0.0
 
     @property
@@ -28,7 +28,7 @@ class Pace:
 
     def adjust(self, now: float) -> None:
         if (seconds := now - self._adjusted_at) >= _SAMPLE_SECONDS:
-            # Where the gap is what limits them, writes are in inverse proportion to it.
+            # Under load, doubling the gap halves the number of writes.
             gap = max(self.gap, _SHORTEST_GAP) * self.writes / seconds / _WRITES_A_SECOND
             self.gap = min(gap, _LONGEST_GAP) if gap > _SHORTEST_GAP else 0
             self.writes, self._adjusted_at = 0, now

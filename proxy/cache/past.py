@@ -1,4 +1,7 @@
-"""What a cache held at a recent RV, for the later pages of a LIST. No copy is kept for them."""
+"""What a cache held at a recent RV, for the later pages of a LIST.
+
+No snapshot is kept between pages. Each page is rebuilt from the store, by undoing later changes.
+"""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -23,7 +26,7 @@ class Stretch:
 
 
 def stretch_at(cache: Cache, rv: int, wanted: Filter, after_key: str, size: int) -> Stretch | None:
-    """Return about `size` of what `Store.candidates` gave at an RV, if the history can tell."""
+    """Return about `size` candidates after a key, as of an RV. None if that RV is too old."""
     history = cache.history
     if not history.floor <= rv <= cache.rv or history.count_after(rv) > _LONGEST_REWIND:
         return None
@@ -33,7 +36,7 @@ def stretch_at(cache: Cache, rv: int, wanted: Filter, after_key: str, size: int)
 
 
 def count_at(cache: Cache, rv: int, namespace: str, after_key: str) -> int:
-    """Count the objects after a key, at an RV for which `stretch_at` has just given some."""
+    """Count the objects after a key, as of an RV that `stretch_at` has just accepted."""
     count = cache.store.count(namespace, after_key)
     for change in cache.history.after(rv, _LONGEST_REWIND):
         # An update changes no count.

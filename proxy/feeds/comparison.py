@@ -23,7 +23,7 @@ _RECORDS_A_TURN = 5000
 
 @dataclass(slots=True)
 class _Digest:
-    """Of a set of keys, UIDs and RVs, in any order. It is never compared outside this process."""
+    """A sum over keys, UIDs and RVs, in any order. It has meaning only within this process."""
 
     objects: int = 0
     hashes: int = 0

@@ -1,4 +1,4 @@
-"""Counting those who use something, which stays in demand for a while after the last has left."""
+"""Counting the users of something. It stays in demand for a while after the last user leaves."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -27,6 +27,7 @@ class Demand:
                 self._lingering = loop.call_later(linger(), self._lapse, lapsed)
 
     def forget(self) -> None:
+        """Stop the wait after the last user, without calling `lapsed`."""
         if self._lingering:
             self._lingering.cancel()
         self._lingering = None

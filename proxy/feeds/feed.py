@@ -1,7 +1,8 @@
 """The one upstream watch of a resource type, which keeps its cache current.
 
-Invariant: the cache sees every change after its load, in order. Where that cannot be kept up,
-its watchers are ended before it is loaded again. `states.py` holds the rules, and this the I/O.
+Invariant: the cache sees every change after its load, in order. If a change may have been missed,
+the clients' watches are ended before the cache is loaded again. `states.py` holds the rules for
+each failure, and this file does the I/O.
 """
 
 import asyncio
@@ -29,7 +30,7 @@ from proxy.waiting import Pulse
 
 _TURN_SECONDS = 0.005
 _READY_SECONDS = 10
-"""How long a request waits for a feed that reads no page, before it goes to the API server."""
+"""A request goes to the API server once its feed has made no progress for this long."""
 
 
 class NoFeed(Exception):
@@ -67,6 +68,7 @@ class Feed:
         self._goal = 0
         """The revision at which a feed that is catching up becomes current."""
         self._awaited: list[int] = []
+        """The revisions for which reads are waiting, and for which a bookmark is worth asking."""
         self._bookmark_due = False
         self._progress = Pulse()
         self._waiting = 0
@@ -86,7 +88,10 @@ class Feed:
         return self._page_read_at > 0
 
     async def run(self, seed: int, *, loaded: Callable[[], None]) -> None:
-        """Feed the cache until the feed closes. A seed is the RV that history should start at."""
+        """Fill and update the cache until the feed closes.
+
+        `seed` is the RV at which to load, so that a client can resume from it, or 0 for the latest.
+        """
         while not self.closed:
             spans_outage = await self._load(seed)
             seed = 0
@@ -148,7 +153,7 @@ class Feed:
         return self.ready and self.cache.rv >= rv
 
     async def reach(self, rv: int, *, seconds: float, hurry: bool = False) -> bool:
-        """Wait for the cache to pass an RV. In a hurry, get a bookmark by reopening the watch."""
+        """Wait for the cache to reach an RV. With `hurry`, reopen the watch to get a bookmark."""
         if hurry:
             self._awaited.append(rv)
             if rv > self.cache.rv and not self._bookmark_due:
@@ -183,7 +188,7 @@ class Feed:
             except ApiError as error:
                 has_objects = bool(load and load.store)
                 if error.code == 410 or (seed and error.code not in (403, 429)):
-                    load, seed = None, 0  # The snapshot is compacted, or at least not to be had.
+                    load, seed = None, 0  # That snapshot is unavailable, so take the latest.
                 spans_outage |= has_objects and error.code in AWAY
                 await self._recover(error, has_objects=has_objects)
             else:
@@ -201,7 +206,7 @@ class Feed:
         return spans_outage
 
     async def _follow(self, *, load_spans_outage: bool) -> None:
-        """Watch, again and again, for as long as the cache can be kept whole.
+        """Open one watch after another, until the feed closes or must load again.
 
         An outage may hide a restore of etcd, so the next watch waits for a check of the cache.
         """
@@ -232,7 +237,7 @@ class Feed:
         return comparison.all_objects_match if thorough else comparison.survived_outage
 
     async def _watch(self) -> None:
-        """Follow one upstream watch. Raise ApiError unless it ends when it was meant to."""
+        """Follow one upstream watch. Raise ApiError if it fails, or ends before its timeout."""
         self._bookmark_due = self._is_awaited()
         seconds = BOOKMARK_SECONDS if self._bookmark_due else self._watch_seconds
         started, first_rv = time.monotonic(), self.cache.rv
@@ -247,26 +252,26 @@ class Feed:
                     if not self.state.is_watching:
                         return
                     await self._apply(events)
-                    if self._failures.count:  # A feed that is cut off for being slow must hurry.
+                    if self._failures.count:  # So a watch cut for being slow reopens at once.
                         self._failures.watch_worked()
                     self._heard()
                     if self._bookmark_due and events[-1][0] is EventType.BOOKMARK:
                         self._bookmark_due = False
                         if self._is_awaited():
                             return
-        except TimeoutError:  # It was interrupted.
+        except TimeoutError:  # From `_interrupt`.
             return
         finally:
             self._interruption, self._bookmark_due = None, False
         if time.monotonic() - started < seconds - 0.5:
             raise Unreachable(EOFError("the watch ended early"))
         if self.cache.rv == first_rv:
-            self._goal = 0  # Nothing was left to send, and an old etcd gives no bookmark.
+            self._goal = 0  # No event was outstanding. With an old etcd, no bookmark says so.
         self._failures.watch_worked()
         self._heard()
 
     async def _apply(self, events: Events) -> None:
-        """However much this type's watchers ask for, those of other types get their turns."""
+        """Store and deliver events, letting other tasks run every few milliseconds."""
         steps = self.cache.apply_in_steps(events)
         try:
             turn_ends = time.monotonic() + _TURN_SECONDS
@@ -279,7 +284,7 @@ class Feed:
                 pass
 
     async def _check_definition(self) -> None:
-        """Only a definition that was read counts. If the type is gone, the next watch says so."""
+        """Close the feed if its CRD has changed. A deleted CRD shows as the next watch's 404."""
         resource = self.source.resource
         if resource.origin is Origin.CUSTOM and not self.closed:
             with suppress(ApiError):
@@ -295,9 +300,9 @@ class Feed:
         )
         name = self.source.resource.name
         metrics.FEED_ERRORS.labels(name, error.code).inc()
-        not_ours_to_cache = error.code == 403 and not has_objects
+        lacks_the_right = error.code == 403 and not has_objects
         # A long outage is logged less and less often.
-        if self._failures.count.bit_count() == 1 and not not_ours_to_cache:
+        if self._failures.count.bit_count() == 1 and not lacks_the_right:
             cause = error.cause if isinstance(error, Unreachable) else error.message
             logs.warning("feed interrupted", resource=name, code=error.code, error=cause)
         if response.step is Step.CLOSED:
@@ -306,7 +311,7 @@ class Feed:
         self._reason = response.reason
         self._take(response.step)
         if response.step is Step.HISTORY_LOST:
-            # Watchers that are ahead of the feed have missed nothing, and can replay from there.
+            # A client whose RV is ahead of the feed has missed nothing, so its watch stays open.
             self._end_watchers("expired", error, spare_those_ahead=True)
         await asyncio.sleep(response.delay)
 

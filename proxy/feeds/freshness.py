@@ -39,9 +39,9 @@ _GAPS_WAITED = 4
 _FUTURE_SECONDS = 3
 """How long the API server waits for an RV that does not exist yet."""
 _CROWD_SECONDS = 0.25
-"""The gap between probes while requests overlap, so that a crowd shares a few."""
+"""The gap between probes while requests overlap, so that many requests share each probe."""
 _SHORT_OBJECTS, _SHORT_BYTES = PAGE_SIZE, 2**20
-"""An answer up to this size is read sooner than a bookmark comes."""
+"""The API server gives an answer up to this size sooner than it sends a bookmark."""
 _OVERLAPPING_BURST, _OVERLAPPING_PER_SECOND = 8, 4
 """How many short reads may go upstream while another consistent read is in progress."""
 _RECORDS_A_TURN = 2000
@@ -79,8 +79,9 @@ class Freshness:
     ) -> Snapshot:
         """Return a snapshot not older than `rv`, or, with None, than the request's arrival.
 
-        If the client wants only a page, a long answer is never read upstream for it. If the
-        request is one that we `may_pass_on`, neither is a short answer: NoFeed is raised instead.
+        NoFeed means that the client's own request should go to the API server. That happens if
+        (a) the client wants one page (`paged`), and the proxy would have to read them all, or
+        (b) the answer is short, the type is quiet, and the request is one that we `may_pass_on`.
         """
         feed = self._feed
         if rv is None:
@@ -157,6 +158,7 @@ class Freshness:
         return await self._feed.reach(revision, seconds=max(seconds, _IN_FLIGHT_SECONDS))
 
     def _take_allowance(self) -> bool:
+        """Limit the rate at which overlapping reads each get a request to the API server."""
         now = time.monotonic()
         spent_until = max(self._allowance_spent_until, now) + 1 / _OVERLAPPING_PER_SECOND
         if allowed := spent_until - now <= _OVERLAPPING_BURST / _OVERLAPPING_PER_SECOND:
@@ -204,13 +206,13 @@ class Freshness:
         return Snapshot(store.candidates(selection.filter), rv, Reason.READ_UPSTREAM)
 
     def _try_for_bookmark(self, revision: int, seconds: float) -> asyncio.Task[bool]:
-        """It goes on with no one waiting. If the last miss was only a pause, it puts that right."""
+        """Ask in the background, so that one late bookmark does not rule out bookmarks for good."""
         if not self._bookmark_trial or self._bookmark_trial.done():
             self._bookmark_trial = shared_task(self._get_bookmark(revision, seconds))
         return self._bookmark_trial
 
     async def _get_bookmark(self, revision: int, seconds: float) -> bool:
-        """None comes if the API server has no watch cache for the type, or its etcd is old."""
+        """No bookmark comes if the API server has no watch cache for the type, or an old etcd."""
         self._bookmarks_come = await self._feed.reach(revision, seconds=seconds, hurry=True)
         return self._bookmarks_come
 
@@ -228,9 +230,10 @@ class Freshness:
 
 
 def _scope(selection: Selection) -> tuple[str, dict[str, str]]:
-    """A namespace goes into the path, since paging by `metadata.namespace` alone skips objects.
+    """Return the namespace and the selectors with which to read a selection from the API server.
 
-    `kube.paging.with_namespace` says why. A value that is no name matches nothing, and stays out.
+    A namespace from a field selector goes into the path too, or paging would skip objects (see
+    `kube.paging.with_namespace`). A value that is not a valid name is never put into a path.
     """
     selected = selection.filter.namespace or ""
     namespace = selection.namespace or (selected if is_subdomain(selected) else "")
@@ -239,7 +242,7 @@ def _scope(selection: Selection) -> tuple[str, dict[str, str]]:
 
 @contextmanager
 def _as_own_failure() -> Iterator[None]:
-    """A refusal of the proxy's request is no answer to the caller's, which may well succeed."""
+    """Turn a failure of the proxy's own request into NoFeed: the caller's may still succeed."""
     try:
         yield
     except WireError as problem:
@@ -249,7 +252,7 @@ def _as_own_failure() -> Iterator[None]:
     except ApiError as error:
         if error.code != 429:
             raise NoFeed(Reason.PROBE_REFUSED) from error
-        # To relay would turn one shared request into many, for an API server that is overloaded.
+        # The API server is overloaded, and relaying would turn one shared request into many.
         busy = too_many_requests("the API server is throttling shardwatch; try again")
         busy.details["retryAfterSeconds"] = error.retry_after or 1
         raise busy from error

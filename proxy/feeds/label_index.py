@@ -34,7 +34,7 @@ class _Index:
 
 
 class LabelIndexes:
-    """Those of one cache."""
+    """The label indexes of one cache."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -48,7 +48,7 @@ class LabelIndexes:
             self._building.cancel()
 
     def candidates(self, wanted: Filter) -> list[Record]:
-        """As `Store.candidates`, but often far fewer."""
+        """Like `Store.candidates`, but for a selective label it returns far fewer objects."""
         store = self._cache.store
         term = next((each for each in wanted.of_type(LabelTerm) if each.operator == "in"), None)
         is_narrow = wanted.node or store.count(wanted.namespace or "", "") <= PAGE_SIZE
@@ -59,7 +59,7 @@ class LabelIndexes:
         return store.candidates(wanted)
 
     def _current_index(self, label: str) -> _Index | None:
-        """Without one that can be brought up to date, start to build one for later reads."""
+        """Bring a label's index up to date. If that cannot be done, build one for later reads."""
         cache, index = self._cache, self._indexes.get(label)
         if index and index.rv >= cache.history.floor:
             behind = cache.history.count_after(index.rv)

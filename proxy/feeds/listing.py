@@ -13,6 +13,7 @@ from proxy.upstream.client import Parameters
 from proxy.upstream.reading import next_page
 
 _HARMLESS_BYTES = 2**20
+"""A page up to this size is read even when memory is short."""
 
 
 class Listing:
@@ -32,7 +33,7 @@ class Listing:
         self.done = False
         self.memory = memory
         self.bytes = 0
-        """Of the objects read so far."""
+        """The size of the objects read so far."""
         self._source = source
         self._namespace = namespace
         self._parameters = parameters

@@ -16,7 +16,7 @@ from proxy import logs, metrics
 _CONTAINER_SHARE = 0.85
 """The rest is for socket buffers, which the kernel charges to the container, and for bursts."""
 
-# What happens at each share of the limit.
+# The shares of the limit at which feeds stop loading, shedding starts, and reads are refused.
 _STOP_LOADING = 0.8
 _SHED = 0.85
 _REFUSE = 0.95
@@ -24,7 +24,7 @@ _REFUSE = 0.95
 _CHECK_SECONDS = 0.1
 _SHED_SECONDS = 0.5
 _LET_GO_SECONDS = 0.02
-"""What is shed is freed only once the tasks that held it have ended."""
+"""The wait after shedding. Memory is freed only once the tasks that held it have ended."""
 
 _STATM = Path("/proc/self/statm")
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
@@ -80,11 +80,11 @@ class Memory:
         return self._configured() or self._default
 
     def shed_with(self, what: str, shed: Callable[[], int]) -> None:
-        """Near the limit, call `shed`, which frees what it can and returns how many things."""
+        """Register `shed` to be called near the limit. It returns how many things it gave up."""
         self._shedders.append((what, shed))
 
     def on_pressure(self, drop_stalled: Callable[[], int | None]) -> None:
-        """Add what drops clients that have stopped reading. They go before anything else."""
+        """Register the function that drops clients that have stopped reading. It runs first."""
         self._shedders.insert(0, ("stalled_clients", lambda: drop_stalled() or 0))
 
     @property

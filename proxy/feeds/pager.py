@@ -1,4 +1,4 @@
-"""Reading a page of a LIST. It is held whole, so large objects are asked for a few at a time."""
+"""Reading one page of a LIST. A page is held in memory whole, so its `limit` adapts to its size."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -73,7 +73,7 @@ class Pager:
 async def _body(
     reply: ClientResponse, largest: int | None, on_progress: Callable[[int], None]
 ) -> bytes | None:
-    """Return None for one that is too large."""
+    """Read a reply's body. Return None as soon as it is longer than `largest`."""
     chunks, length = [], 0
     async for chunk in reply.content.iter_any():
         chunks.append(chunk)

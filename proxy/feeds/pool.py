@@ -1,9 +1,11 @@
 """The running feeds: started on demand, shared, stopped when idle, and capped in number.
 
-A type has one feed, whose encoding follows its clients: protobuf, unless one of them needs JSON.
-To change it, a twin is loaded beside the feed at the feed's RV. The feed then gives way, and its
-watchers resume on the twin. JSON is taken up at once, and given up only when no one has needed it
-for a time, which doubles with each return to protobuf.
+A type has one feed. It is in protobuf, unless a watch needs JSON. To change the encoding, a second
+feed (the twin) is loaded at the first feed's RV. The first feed then stops, and its clients resume
+on the twin with no relist.
+
+A type moves to JSON as soon as a watch needs it. It moves back once no watch has needed JSON for a
+while. That wait doubles with each move back, so that the encoding cannot keep flapping.
 """
 
 import asyncio
@@ -40,9 +42,9 @@ from proxy.upstream.discovery import Discovery
 from proxy.wire.codec import WireError
 
 _BRIEF_REST_SECONDS = 2
-"""Before a feed that the API server refused is tried again, which costs one small request."""
+"""The wait before restarting a feed that the API server refused. A try costs one small request."""
 _LONG_REST_SECONDS = 30
-"""Before one is tried again whose failure may take a whole load to show."""
+"""The wait before restarting a feed that failed in a way that may take a whole load to show."""
 _REMEMBER_SECONDS = 600
 _TWIN_IDLE_SECONDS = 5
 """An idle feed stops this soon while the type has another in its other encoding."""
@@ -60,9 +62,9 @@ class PooledFeed:
     paths: PathBudget = field(default_factory=PathBudget)
     demand: Demand = field(default_factory=Demand)
     json_demand: Demand = field(default_factory=Demand)
-    """By the clients that protobuf would not serve."""
-    returns: int = 0
-    """How often its type has gone back to protobuf, since it last had no feed."""
+    """The demand from clients that cannot be served from a protobuf feed."""
+    moves_back: int = 0
+    """How often the type has moved back to protobuf since it last had no feed at all."""
     task: asyncio.Task[None] | None = None
 
 
@@ -110,7 +112,7 @@ class Pool:
     def obstacle(
         self, resource: Resource, encoding: str, *, to_watch: bool = True
     ) -> Reason | None:
-        """Return why no feed can be had, if none can. Only a watch may move a type to JSON."""
+        """Return why `hold` may not be called, or None. Only a watch may move a type to JSON."""
         pooled = self._running(resource, encoding)
         loaded = pooled and pooled.feed.cache.rv
         may_replace = to_watch and encoding == JSON
@@ -119,7 +121,7 @@ class Pool:
         return None if pooled else self._obstacle_to_start(resource, encoding)
 
     def encoding_of(self, resource: Resource) -> str:
-        """For a holder that takes either: the one that causes no second feed, and no change."""
+        """For a user that can read both encodings: the one that leaves the feeds as they are."""
         if self.is_running(resource, JSON) or resource.origin is not Origin.BUILT_IN:
             return JSON
         return JSON if self.obstacle(resource, PROTOBUF) is Reason.UNREADABLE else PROTOBUF
@@ -131,7 +133,7 @@ class Pool:
         """Keep a feed running. Check `obstacle` first, with no await between.
 
         The feed's cache may be read only inside this block, as it is emptied once the feed has
-        stopped and no one holds it. A holder that `insists` on JSON keeps its type from protobuf.
+        stopped and no one holds it. A holder that `insists` on JSON keeps the feed in JSON.
         """
         with self._use(resource, encoding, seed=seed, insists=insists) as pooled:
             self._return_to_protobuf(pooled)
@@ -166,7 +168,7 @@ class Pool:
         self._governor.cancel()
         for pooled in list(self):
             _stop(pooled, Reason.SHUTDOWN)
-        while self._tasks:  # A feed that ends starts another, to close its connections.
+        while self._tasks:  # A feed's task starts another task as it ends, to close connections.
             await asyncio.wait(self._tasks)
 
     def _running(self, resource: Resource, encoding: str) -> PooledFeed | None:
@@ -174,7 +176,7 @@ class Pool:
         return pooled if pooled and not pooled.feed.closed else None
 
     def _rival(self, resource: Resource, encoding: str) -> PooledFeed | None:
-        """The feed that one in this encoding would replace, or give way to."""
+        """The type's feed in the other encoding, unless a type may have both."""
         return None if self._keeps_twins else self._running(resource, _other(encoding))
 
     def _obstacle_to_start(self, resource: Resource, encoding: str) -> Reason | None:
@@ -189,7 +191,7 @@ class Pool:
         return None if fits else Reason.LOW_MEMORY
 
     def _return_to_protobuf(self, pooled: PooledFeed) -> None:
-        """The twin loads with no client, as they are all served in JSON until it is ready."""
+        """Start a protobuf twin if no client needs JSON. Clients stay on JSON until it loads."""
         resource = pooled.feed.source.resource
         if (
             self._rival(resource, PROTOBUF) is pooled
@@ -200,13 +202,13 @@ class Pool:
             and _key(resource, PROTOBUF) not in self._resting
             and not self._obstacle_to_start(resource, PROTOBUF)
         ):
-            pooled.returns += 1
+            pooled.moves_back += 1
             held = ExitStack()
             twin = held.enter_context(self.hold(resource, PROTOBUF, seed=0))
             self._spawn(_until_loaded(twin.feed)).add_done_callback(lambda _: held.close())
 
     def _keep_one(self, resource: Resource) -> None:
-        """A feed has loaded. If it has a rival, one of the two gives way."""
+        """Called when a feed has loaded. If the type now has two feeds, stop one."""
         json, protobuf = self._rival(resource, PROTOBUF), self._rival(resource, JSON)
         if json and protobuf:
             json_stays = json.json_demand or not protobuf.feed.cache.rv
@@ -222,7 +224,8 @@ class Pool:
         loop = asyncio.get_running_loop()
         traffic = self.traffic[resource.name]
         cache = Cache(history=history, clock=loop, traffic=traffic, pace=self._pace)
-        # Connections of its own: a reopened watch then takes the probe's, and so its API server.
+        # Each feed has its own connections. A watch that is reopened after a probe then reuses the
+        # probe's connection, and so reaches the API server whose cache the probe has advanced.
         client = Client(self._credentials)
         feed = Feed(
             Source(client, resource, encoding),
@@ -232,7 +235,7 @@ class Pool:
             watch_seconds=settings.upstream_watch_timeout,
         )
         pooled = self._feeds[_key(resource, encoding)] = PooledFeed(feed, Freshness(feed))
-        pooled.returns = rival.returns if rival else 0
+        pooled.moves_back = rival.moves_back if rival else 0
         pooled.task = self._spawn(self._run(feed, seed))
         # A callback, since a task that is cancelled before its first step runs no `finally`.
         pooled.task.add_done_callback(lambda _: self._clean_up(pooled, client))
@@ -270,7 +273,7 @@ class Pool:
         if self._feeds.get(key := _key(source.resource, source.encoding)) is pooled:
             del self._feeds[key]
         logs.info("feed stopped", resource=source.resource.name, reason=pooled.feed.closed)
-        pooled.task = None  # Its cancellation refers to its frames, and so to a load in progress.
+        pooled.task = None  # A cancelled task keeps its frames alive, and any half-loaded store.
         _free_if_unused(pooled)
         self._spawn(client.close())
 
@@ -280,7 +283,7 @@ class Pool:
         return min(seconds, _TWIN_IDLE_SECONDS) if has_twin else seconds
 
     def _json_seconds(self, pooled: PooledFeed) -> float:
-        return self._config.cache.idle_timeout * (1 << min(pooled.returns, _MOST_DOUBLINGS))
+        return self._config.cache.idle_timeout * (1 << min(pooled.moves_back, _MOST_DOUBLINGS))
 
     def _stop_idle_feeds(self) -> int:
         idle = [pooled for pooled in self if not pooled.demand.users]
@@ -292,7 +295,7 @@ class Pool:
         return sum(each.feed.cache.history.halve() + each.feed.replays.shed() for each in self)
 
     def _evict_largest(self) -> int:
-        """Its watchers resume at the API server, with no relist."""
+        """Stop the largest feed. Its watchers resume at the API server, with no relist."""
         largest = max(self, key=lambda pooled: pooled.feed.cache.store.bytes, default=None)
         size = largest.feed.cache.store.bytes if largest else 0
         if not largest or size < _WORTH_EVICTING * self.memory.limit:
@@ -321,7 +324,7 @@ def _stop(pooled: PooledFeed, reason: Reason) -> None:
 
 
 def _free_if_unused(pooled: PooledFeed) -> None:
-    """A feed is part of reference cycles, and a full collection may be hours away."""
+    """Empty a stopped feed's cache now: the garbage collector may take hours to get to it."""
     if not (pooled.demand.users or pooled.task):
         pooled.demand.forget()
         pooled.json_demand.forget()

@@ -1,8 +1,11 @@
-"""One replay: a short upstream watch that fills a history of its own, for many to read.
+"""One replay: a short upstream watch that fetches changes from before the feed's own history.
 
-A narrow replay has the API server apply a subscription's selectors, which is cheapest for one
-client. A whole replay serves any filter, but must find out what each object was before its first
-update, since a watch does not say.
+Clients that resume from an old RV read those changes, and then go on with the feed. There are two
+kinds of replay:
+
+- A narrow replay has the API server apply one client's selectors, which is cheapest for one client.
+- A whole replay serves any filter. A filter needs an object's state before each update, which a
+  watch does not send, so a whole replay looks that state up for each object's first update.
 """
 
 import asyncio
@@ -24,7 +27,7 @@ from proxy.wire.codec import WireError
 
 _HISTORY_BYTES = 32 * 2**20
 _LOOKUPS = 8
-"""This many objects are looked up by name, and past that the collection is listed once."""
+"""Up to this many earlier states are fetched by name. For more, the type is listed once."""
 _LATER_WATCH_SECONDS = 10
 _PAUSE_SECONDS = 0.1
 
@@ -33,7 +36,7 @@ Scope = tuple[str, tuple[tuple[str, str], ...]] | None
 
 
 class Replay:
-    """It fetches only while a subscription waits for it, and only up to the feed's history."""
+    """Fetches only while a subscription is waiting, and stops where the feed's history starts."""
 
     def __init__(
         self, source: Source, cache: Cache, memory: Memory, scope: Scope, start: int
@@ -43,13 +46,13 @@ class Replay:
         self.history.restart(start)
         self.rv = start
         """The history is complete up to here."""
-        self.riders = 0
+        self.readers = 0
         self.linger: asyncio.TimerHandle | None = None
         self.stopped = False
         self.serves_from = 0
         """Once it has failed: the oldest RV that another replay might still serve."""
         self.too_narrow = False
-        """It has stopped because only a whole replay can get further."""
+        """This narrow replay has stopped, and only a whole replay can get further."""
         self._too_old = False
         self._heard_at = 0.0
         self._source = source
@@ -90,8 +93,8 @@ class Replay:
                 await self._watch(seconds)
                 failures.watch_worked()
                 if self.rv < self._cache.history.floor and time.monotonic() > self._heard_at + 1:
-                    # No bookmark comes after a last event that the selectors hid, or with an old
-                    # etcd. A whole replay is sent that event, and otherwise waits for the next.
+                    # No bookmark came, because the selectors hid the last event or etcd is old.
+                    # A whole replay gets the hidden event, or else waits for the type's next one.
                     self.too_narrow = self.stopped = self.scope is not None
                     seconds = _LATER_WATCH_SECONDS
                     self._progress.beat()
@@ -107,7 +110,7 @@ class Replay:
                 self._fail(problem)
 
     def _fail(self, problem: Exception) -> None:
-        """Its subscriptions get 410, and list again from the cache."""
+        """Stop for good. The waiting subscriptions get 410, and their clients list again."""
         self.stopped, self.serves_from = True, self._cache.history.floor
         if oldest := oldest_resumable(problem):
             self._too_old, self.serves_from = True, max(oldest, self.rv + 1)

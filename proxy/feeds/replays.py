@@ -1,7 +1,7 @@
-"""Bringing subscriptions from before a feed's history up to it, on replays that they share.
+"""Serving watches that resume from an RV older than the feed's history, by replays that they share.
 
-A restart of the proxy, or a move to a colder replica, thus costs no relist, and a crowd that
-resumes causes few requests. Whether an RV is too old is for the API server to say.
+So a client need not list again when the proxy restarts, or when it moves to a replica whose feed
+is younger. Many such clients cause few requests. The API server decides whether an RV is too old.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ Drain = Callable[[], Awaitable[None]]
 
 
 class Replays:
-    """Those of one feed."""
+    """The replays of one feed."""
 
     def __init__(self, source: Source, cache: Cache, memory: Memory) -> None:
         self._source = source
@@ -55,7 +55,7 @@ class Replays:
             if subscription.rv <= self._wrong_until:
                 _expire(subscription, "shardwatch's cache was wrong at this resource version")
             elif replay := await self._find(subscription, scope):
-                await self._ride(replay, subscription, drain)
+                await self._read_from(replay, subscription, drain)
                 scope = None if replay.too_narrow else scope
             else:
                 _expire(subscription, "too many watches resume from old resource versions")
@@ -70,10 +70,10 @@ class Replays:
         """Free memory, and return how many changes went."""
         return sum(replay.history.halve() for replay in self._replays)
 
-    async def _ride(self, replay: Replay, subscription: Subscription, drain: Drain) -> None:
+    async def _read_from(self, replay: Replay, subscription: Subscription, drain: Drain) -> None:
         if replay.linger:
             replay.linger.cancel()
-        replay.riders += 1
+        replay.readers += 1
         try:
             while _is_replaying(subscription) and replay.history.floor <= subscription.rv:
                 if subscription.rv < replay.rv:
@@ -87,10 +87,10 @@ class Replays:
                 else:
                     await replay.fetch_more()
         finally:
-            replay.riders -= 1
+            replay.readers -= 1
             if replay.stopped:
                 self._drop(replay)
-            elif not replay.riders:
+            elif not replay.readers:
                 replay.pause()
                 loop = asyncio.get_running_loop()
                 replay.linger = loop.call_later(_LINGER_SECONDS, self._drop, replay)
@@ -110,7 +110,7 @@ class Replays:
             del self._queue[subscription]
 
     def _affordable(self, scope: Scope) -> Scope:
-        """Once narrow replays are many, one whole replay is cheaper."""
+        """Return the scope to replay. Past a few narrow replays, one whole replay is cheaper."""
         narrow = {each.scope for each in self._replays if each.scope}
         return scope if scope in narrow or len(narrow) < _MAX_NARROW else None
 
@@ -121,7 +121,7 @@ class Replays:
 
     def _start(self, scope: Scope) -> bool:
         if len(self._replays) >= _MAX_REPLAYS:
-            if not (unused := next((each for each in self._replays if not each.riders), None)):
+            if not (unused := next((each for each in self._replays if not each.readers), None)):
                 return False
             self._drop(unused)
         if self._replays and time.monotonic() < self._started_at + _START_GAP_SECONDS:

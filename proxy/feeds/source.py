@@ -39,7 +39,7 @@ def own_pager() -> Pager:
 
 
 def just_before(record: Record) -> Parameters:
-    """For a LIST of an object as it was before the write that made this record."""
+    """The parameters that list one object as it was before the write that made this record."""
     return {**exactly(int(record.version) - 1), "fieldSelector": name_selector(record.name)}
 
 
@@ -108,7 +108,7 @@ class Source:
         return await count_objects(self._client, self.resource, parameters)
 
     async def state_before(self, record: Record) -> Record | None:
-        """Fetch what an object was just before the write that made this record."""
+        """Fetch an object's state from just before the write that made this record."""
         page = await self.page(
             record.namespace, just_before(record), own_pager(), seconds=QUICK_SECONDS
         )

@@ -89,15 +89,15 @@ def after(state: State, step: Step) -> State:
 REFUSAL_PATIENCE = 15
 """For how many seconds a feed keeps its watchers while the API server refuses it."""
 THROTTLES_WAITED_OUT = 3
-"""A cold watch cache in the API server answers 429 for a moment, which clients need not hear of."""
+"""How many 429s in a row to hide from clients. An API server's cold watch cache gives a few."""
 
-_HOPELESS = {404: Reason.GONE, 405: Reason.GONE} | dict.fromkeys(
+_PERMANENT = {404: Reason.GONE, 405: Reason.GONE} | dict.fromkeys(
     (400, 406, 415, 422), Reason.UNREADABLE
 )
 AWAY = (502, 503, 504)
 """These mean an outage. A broken connection, or a watch that ends early, counts as 503."""
 _AWAY_OR_BUSY = (429, *AWAY)
-"""The watchers would fare no better at the API server, so the feed keeps them however long."""
+"""However long these last, watches stay open: they would fare no better at the API server."""
 _FIRST_BACKOFF = 0.1
 _LONGEST_BACKOFF_TO_WATCH, _LONGEST_BACKOFF_TO_LOAD = 1, 4
 _LONGEST_RETRY_AFTER = 30
@@ -114,29 +114,29 @@ class Response:
 
 
 class Failures:
-    """The failures of one feed since it last got anywhere."""
+    """The failures of one feed since it last made progress."""
 
     def __init__(self) -> None:
         self.count = 0
         self._refused_since: float | None = None
-        self._fresh_starts = 0
+        self._expiries = 0
 
     def page_read(self) -> None:
-        """A page is progress, but loads that each end in 410 must go on backing off."""
-        self.count, self._refused_since = self._fresh_starts, None
+        """Reset the backoff, except for the 410s: a feed that keeps reloading must slow down."""
+        self.count, self._refused_since = self._expiries, None
 
     def watch_worked(self) -> None:
-        self._fresh_starts = 0
+        self._expiries = 0
         self.page_read()
 
     def respond(self, error: ApiError, state: State, *, has_objects: bool, now: float) -> Response:
         """Count a failure. `has_objects` says whether closing would throw any work away."""
         code = error.code
         self.count += 1
-        self._fresh_starts += code == 410
+        self._expiries += code == 410
         reason = Reason.FORBIDDEN if code == 403 else Reason.FEED_FAILING
-        if code in _HOPELESS:
-            return Response(Step.CLOSED, _HOPELESS[code])
+        if code in _PERMANENT:
+            return Response(Step.CLOSED, _PERMANENT[code])
         if code == 403 and not has_objects:
             return Response(Step.CLOSED, reason)
         if code == 410 and state.is_loaded:

@@ -14,18 +14,18 @@ from proxy.routes.call import Route
 from proxy.routes.read import Read
 
 _API_SERVER_MAY_OBJECT = (Reason.NO_REVIEW, Reason.REVIEW_FAILED, Reason.UNKNOWN_TOKEN, Reason.GONE)
-"""The caller may be one whom it would refuse, or the resource one that it no longer serves."""
+"""With these reasons the API server may have a better answer than ours: 401, 403 or 404."""
 _NAMESPACE_READS_FOR_A_FEED = 4
 """This many open reads of single namespaces are worth loading a large type in all namespaces."""
 
 
 @dataclass(frozen=True, slots=True)
 class FeedOutlook:
-    """How things stand with the feed of one resource in one encoding."""
+    """The state of one resource's feed in one encoding."""
 
     running: bool = False
     obstacle: Reason | None = None
-    """Why none can be started."""
+    """Why this request can neither use the feed nor start it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,7 +53,7 @@ class Plan:
     filter: Filter = field(default_factory=Filter)
     """What the proxy applies. A relay leaves field selectors to the API server."""
     settles: bool = False
-    """The client would rather have protobuf, and takes JSON as that is what the feed has."""
+    """The client prefers protobuf, and gets JSON only because the feed is in JSON."""
     refusal: ApiError | None = None
     """The answer, unless the API server refuses the caller first, as with a 403 or a 404."""
 
@@ -111,7 +111,7 @@ def _relay_can_follow_moves(read: Read, reason: Reason) -> bool:
 
 
 def _needs_the_cache(read: Read, reason: Reason) -> ApiError:
-    """Controllers give up on a 400, so it is kept for what asking again cannot change."""
+    """Return 400 only if a retry cannot succeed, since controllers give up on a 400. Else 429."""
     message = (
         "a watch with paused, onChange or shardBy=owner|node|label must come from the cache, "
         f"and this one cannot: {reason.explanation} ({reason})"
@@ -127,7 +127,7 @@ def _format(read: Read, known: Circumstances, *, protobuf: bool) -> Format | Non
 
 
 def _suits_protobuf(read: Read) -> bool:
-    """Of a protobuf object, only the metadata and the selectable fields are decoded."""
+    """Filters can read only the metadata and the selectable fields of a protobuf object."""
     resource, wanted = read.resource, read.selection.filter
     by_node = any(term.key == "node" for term in wanted.of_type(ShardTerm))
     lacks_node = by_node and not resource.node_field.numbers

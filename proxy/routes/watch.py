@@ -1,6 +1,6 @@
-"""A WATCH from the cache: a subscription, a connection as its sink, and the waiting between them.
+"""A WATCH from the cache: connects a subscription to the client's socket, and drives it.
 
-The handler sleeps while the subscription is live, since the feed then writes to the socket.
+While the subscription is live the handler sleeps, because the feed's task writes to the socket.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from proxy.waiting import Pulse, give_way
 from proxy.wire.formats import writer_for
 
 _PATIENCE_SECONDS = 5
-"""How long a client may read nothing once it has fallen off the history, or its watch is over."""
+"""How long a client may read nothing, once it is behind the history's start or its watch ended."""
 
 
 class CachedWatch:
@@ -56,6 +56,7 @@ class CachedWatch:
         self._subscription.end(error)
 
     async def catch_up(self) -> bool:
+        """Send the client every write that finished before this call. False if that failed."""
         subscription = self._subscription
         with suppress(ApiError, NoFeed):
             if await self._freshness.catch_up():
@@ -122,7 +123,7 @@ class CachedWatch:
             self._subscription.send_bookmark()
 
     def _until_bookmark(self) -> float | None:
-        """A bookmark flushes the group, so its members take theirs at the same moment."""
+        """Watches with one filter get their bookmarks together, as each flushes their group."""
         if not self._read.options.bookmarks:
             return None
         phase = hash(self._subscription.filter) % 1000 / 1000 * self._bookmark_interval

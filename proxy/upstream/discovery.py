@@ -1,7 +1,7 @@
 """Finding out what a resource type is, and whether the API server itself serves it.
 
-These are the proxy's own requests. Only their 404 says that a type does not exist. After any other
-failure a type keeps its last description for a while, and without one the caller gets a 503.
+These requests are made in the proxy's name. Only a 404 means that a type does not exist. After any
+other failure, the type's last description is used for a while. With none, the caller gets a 503.
 """
 
 import asyncio
@@ -113,7 +113,7 @@ class Discovery:
 
     async def find(self, group: str, version: str, plural: str) -> Resource | None:
         """Return None if the API server does not name this type, and raise if it did not say."""
-        # With a dot in the plural, one CRD would have two spellings, each ending the other's feed.
+        # A dot in the plural would give one CRD two spellings, whose feeds would stop each other.
         if "." in plural or not all(map(is_subdomain, (qualified_name(plural, group), version))):
             return None
         key = group, version, plural
@@ -152,7 +152,7 @@ class Discovery:
         return count is None or count > PAGE_SIZE
 
     async def names(self) -> set[str]:
-        """Name every resource in the cluster, but for those of groups that do not answer."""
+        """Name every resource in the cluster, except in groups that do not answer."""
         groups = (await self._client.fetch("/apis", _GroupList)).groups
         versions = [("", "v1"), *((g.name, v.version) for g in groups for v in g.versions)]
 
@@ -244,7 +244,7 @@ class Discovery:
 
 def _lifetime(found: Resource | None) -> float:
     if not found:
-        return 0  # A CRD is used the moment that it has been created.
+        return 0  # Never remember a 404: clients use a CRD as soon as they have created it.
     return _DOUBTFUL_LIFETIME if found.definition_refused else _LIFETIME
 
 
