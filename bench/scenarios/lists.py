@@ -100,7 +100,7 @@ async def _pages(rig: Rig) -> Round:
 
 
 async def _whole(rig: Rig) -> Round:
-    figures = {}
+    figures: Round = {}
     for name, accept in ACCEPTS.items():
         with Replica(rig.cluster) as replica:
             async with feed_running(rig.cluster, replica.port, accept):
@@ -115,7 +115,8 @@ async def _whole(rig: Rig) -> Round:
 
 async def _relayed(rig: Rig) -> Round:
     """The proxy reads every Pod from the API server, and passes on one shard of 16."""
-    figures, limit = {}, rig.scaled(PAGE)
+    figures: Round = {}
+    limit = rig.scaled(PAGE)
     count = sum(shard_index(hash_uid(uid), 16) == 0 for uid in rig.uids)
     with Replica(rig.cluster, config=_NEVER_CACHE_PODS) as replica:
         for name, accept in ACCEPTS.items():
@@ -126,7 +127,7 @@ async def _relayed(rig: Rig) -> Round:
 
 
 async def _streaming(rig: Rig) -> Round:
-    figures = {}
+    figures: Round = {}
     with Replica(rig.cluster) as replica:
         async with feed_running(rig.cluster, replica.port, PREFERS_PROTOBUF):
             listed = await list_pods(rig, replica.port, rig.pods, PREFERS_PROTOBUF)

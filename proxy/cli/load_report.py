@@ -44,8 +44,8 @@ def print_table(result: Result) -> None:
     console.print(
         f" {settings.objects:,} ConfigMaps of {decimal(settings.object_bytes)}, "
         f"{settings.rate:g} updates a second for {settings.seconds:g} s, "
-        f"{settings.watchers:,} watchers.\n Each direct watcher gets every object. "
-        f"Each proxied watcher gets one shard of {settings.shards:,}."
+        f"{settings.watchers:,} watchers.\n A direct watcher gets every object, "
+        f"and a proxied watcher one shard of {settings.shards:,}."
     )
     console.print(table)
     for line in (*_verdicts(result), *_notes(result)):

@@ -23,14 +23,15 @@ _RETRIED_STATUSES = (429, 503)
 
 class Informer:
     def __init__(
-        self, client: Client, collection: str, shard: str, initial: frozenset[int]
+        self, client: Client, collection: str, shard: str, initial: frozenset[int], as_of: int
     ) -> None:
-        """`initial` holds the resourceVersions of the objects that it should get first."""
+        """`initial` holds the resourceVersions of its objects at the revision `as_of`."""
         self.initial = initial
         self.watches: list[Watcher] = []
         self.synced_at: float | None = None
         self.problem = ""
         """Why it has stopped, or why its last watch could not be opened."""
+        self._as_of = as_of
         self._client = client
         self._collection = collection
         self._query = {"watch": "1", "labelSelector": f"{LABEL}={LABEL_VALUE}"}
@@ -57,10 +58,11 @@ class Informer:
     async def run(self) -> None:
         """Watch until cancelled, or until a watch fails so that it cannot be resumed."""
         while True:
+            version = max([self._as_of, *(version for version, _ in self.events)])
             if self.synced_at is None:  # Initial events are not in order, so none can be resumed.
-                self._discarded_bytes, self.watches = self.bytes, []
+                version, self._discarded_bytes, self.watches = 0, self.bytes, []
             try:
-                await self._watch(max((version for version, _ in self.events), default=0))
+                await self._watch(version)
             except Unreachable as error:
                 self.problem = error.cause
             except (ValueError, DecodeError, zlib.error) as problem:

@@ -57,11 +57,7 @@ async def _check_proxy(proxy: Client) -> None:
             "Check --server and --certificate-authority"
         ) from None
     except ApiError as error:
-        hint = ". If you use a client certificate, start it with --client-certs"
-        raise SetupError(
-            f"the proxy at {server} answered {error.code}: {error.message}"
-            + hint * (error.code in (401, 403))
-        ) from None
+        raise SetupError(f"the proxy at {server} answered {error.code}: {error.message}") from None
 
 
 async def _in_namespace(

@@ -70,7 +70,7 @@ class Side:
         # A cache that lags may start a watch with versions that have since been replaced.
         replaced = set(map(_version, earlier)).difference(*initial)
         shards = {
-            self._informer(index, initial[index]): index
+            self._informer(index, initial[index], earlier[-1].version): index
             for index in (number % len(initial) for number in range(settings.watchers))
         }
         before = await read_api_server(self.api_server), await read_replicas(self.metrics)
@@ -125,9 +125,9 @@ class Side:
             versions[shard_index(hash_uid(write.uid), count)].append(write.version)
         return [*map(frozenset, versions)]
 
-    def _informer(self, index: int, initial: frozenset[int]) -> Informer:
+    def _informer(self, index: int, initial: frozenset[int], as_of: int) -> Informer:
         shard = f"{index}-of-{self.settings.shards}" if self.sharded else ""
-        return Informer(self.client, self.workspace.collection, shard, initial)
+        return Informer(self.client, self.workspace.collection, shard, initial, as_of)
 
     @asynccontextmanager
     async def _watching(self, informers: Iterable[Informer]) -> AsyncIterator[None]:
@@ -150,8 +150,8 @@ class Side:
             self.bar.reach(len(self._running) - len(waiting))
             if (received := sum(each.count for each in self._running)) > most:
                 most, heard_at = received, time.perf_counter()
-            # A proxy may first have to load every ConfigMap of the cluster.
-            patience = _QUIET_SECONDS if most else LIST_SECONDS
+            # Before a proxy answers a watch, it may have to load every ConfigMap of the cluster.
+            patience = _QUIET_SECONDS if all(each.watches for each in waiting) else LIST_SECONDS
             if not waiting or time.perf_counter() - heard_at > patience:
                 return
             await asyncio.sleep(0.1)

@@ -83,6 +83,16 @@ async def test_a_lost_and_a_repeated_event_are_counted(scripted, arguments):
     assert "the direct watchers were wrong" not in result.out
 
 
+async def test_a_watch_that_is_cut_is_resumed_with_no_fault(scripted, arguments, stack):
+    flags = "--objects=5", "--watchers=1", "--duration=1", "--json"
+    process = await commands.start(*commands.SHARDWATCH, *arguments(scripted.url, *flags))
+    stack.push_async_callback(commands.stop, process)
+    await commands.read_until(process, "Proxied: following", errors=True)
+    assert scripted.cut(watch=True) == 1
+    result = json.loads((await process.communicate())[0])
+    assert (result["ok"], result["proxied"]["resumed_watches"]) == (True, 1)
+
+
 async def test_a_server_that_ignores_shards_fails(cluster, arguments):
     result = await commands.shardwatch(*arguments(cluster.url, *SMALL, "--watchers=4", "--json"))
     proxied = json.loads(result.out)["proxied"]
