@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 from rich.filesize import decimal
@@ -61,28 +62,28 @@ def print_table(replicas: list[str], clients: list[ClientUsage], limit: int) -> 
         console.print(" No client has listed or watched anything in the last 30 minutes.")
         return
     title = f"Clients of {', '.join(replicas)}"
-    texts = ("user, and its open watches", "program", "routes")
+    # One column of text, so that the table fits a narrow terminal.
+    texts = ["user, program and routes, then open watches"]
     table = make_table(title, texts, ("watches", "lists", "events", "sent"))
     for client in clients[:limit]:
-        table.add_row(
-            printable(client.user) or "(unknown)",
-            printable(client.program) or "(unknown)",
-            ", ".join(sorted(client.routes)),
-            *(f"{number:,}" for number in (client.watches, client.lists, client.events)),
-            decimal(client.bytes),
-            style="bold",
-        )
+        counts = (f"{number:,}" for number in (client.watches, client.lists, client.events))
+        table.add_row(_describe_client(client), *counts, decimal(client.bytes), style="bold")
         for watch in client.open_watches[:_WATCHES_SHOWN]:
-            route = watch.route if watch.route == "cache" else f"{watch.route} ({watch.reason})"
-            figures = f"{watch.count:,}", "", "", decimal(watch.bytes)
-            table.add_row(f"  {printable(_subject(watch))}", "", route, *figures)
+            table.add_row(_describe_watch(watch), f"{watch.count:,}", "", "", decimal(watch.bytes))
         if smaller := sum(each.count for each in client.open_watches[_WATCHES_SHOWN:]):
-            table.add_row("  and smaller watches", "", "", f"{smaller:,}")
+            table.add_row("  smaller watches", f"{smaller:,}")
     console.print(table)
     if len(clients) > limit:
         console.print(f" {len(clients) - limit:,} more not shown: raise --limit, or use --json.")
 
 
-def _subject(watch: WatchUsage) -> str:
+def _describe_client(client: ClientUsage) -> str:
+    names = f"{client.user or '(unknown user)'}  {client.program or '(unknown program)'}"
+    return printable(f"{names}  ({', '.join(sorted(client.routes))})")
+
+
+def _describe_watch(watch: WatchUsage) -> str:
     within = watch.namespace and f"in {watch.namespace}"
-    return " ".join(filter(None, (watch.resource, within, watch.view, watch.filters)))
+    subject = " ".join(filter(None, (watch.resource, within, unquote(watch.view), watch.filters)))
+    route = watch.route if watch.route == "cache" else f"{watch.route}: {watch.reason}"
+    return printable(f"  {subject}  ({route})")
