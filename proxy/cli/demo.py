@@ -26,7 +26,7 @@ _CONFIG = {"apiVersion": "shardwatch/v1", "cache": {"bookmarkInterval": "500ms"}
 def command(
     keep: Annotated[bool, flag("keep", "Stay up afterwards, until Ctrl-C.")] = False,
 ) -> None:
-    """Show sharding at work in a sandbox cluster. Needs the `sandbox` extra.
+    """With the `sandbox` extra, show sharding in a test cluster.
 
     The demo runs etcd and kube-apiserver on loopback. The extra downloads them once: in a clone of
     shardwatch, run `pip install '.[sandbox]'`. Or set KUBEBUILDER_ASSETS to their folder.

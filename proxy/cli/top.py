@@ -30,7 +30,7 @@ def command(
     ] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """List the proxy's clients by user and program, most bytes first.
+    """List clients by user and program, most bytes first.
 
     You need the RBAC right to `get` the non-resource URL /shardwatch/top.
     """

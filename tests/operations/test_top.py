@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
+import yaml
 
 from proxy.kube.status import SetupError
 from proxy.observe.usage import MAX_PROGRAMS, OTHER_PROGRAMS
@@ -13,6 +15,8 @@ from tests.support import objects
 from tests.support.client import TABLE
 from tests.support.commands import log_lines
 from tests.support.waiting import eventually
+
+CHARTS_ROLE = Path(__file__).parents[2] / "deploy/shardwatch/templates/top.yaml"
 
 
 def named(program):
@@ -97,7 +101,8 @@ async def test_it_needs_its_own_right(cluster, replica, connect, direct, namespa
     with pytest.raises(SetupError, match="is not shardwatch"):
         await top(cluster)
 
-    metadata, rule = {"name": namespace}, {"nonResourceURLs": [TOP_PATH], "verbs": ["get"]}
+    metadata = {"name": namespace}
+    [rule] = yaml.safe_load(CHARTS_ROLE.read_text().partition("\nrules:")[2])
     await direct.create(f"{objects.RBAC}/clusterroles", {"metadata": metadata, "rules": [rule]})
     binding = {
         "roleRef": {"kind": "ClusterRole", **metadata},
