@@ -13,6 +13,8 @@ from proxy.kube.record import Change, Event, EventType, Record
 from proxy.wire.codec import Writer
 
 GroupKey = tuple[Filter, Writer, Framing]
+_Encoded = tuple[Sequence[bytes], int]
+"""The writes for a socket, and the size of their events before framing and gzip."""
 
 RUN_BYTES = 256 * 1024
 """Events are sent in runs of this size, so this is about all that a stalled client pins."""
@@ -76,31 +78,32 @@ class Group:
     def send(self, run: Sequence[Event]) -> list[Subscriber]:
         """Send events to every member, and return those whose sockets are now full."""
         first_rv = run[0].rv
-        shared = self._encode(run)
+        shared, size = self._encode(run)
         in_step, length = len(self.members), len(run)
         filled = []
         for member in self.members:
             framed, events = shared, length
             if member.rv >= first_rv:  # It joined within this run, or is ahead of the feed.
                 own = [event for event in run if event.rv > member.rv]
-                framed, events = self._encode(own), len(own)
-                self._count(own, framed, receivers=1)
+                (framed, own_size), events = self._encode(own), len(own)
+                self._count(events, own_size, receivers=1)
                 in_step -= 1
             if not member.sink.send(framed, events):
                 filled.append(member)
-        self._count(run, shared, receivers=in_step)
+        self._count(length, size, receivers=in_step)
         return filled
 
-    def _encode(self, run: Sequence[Event]) -> Sequence[bytes]:
+    def _encode(self, run: Sequence[Event]) -> _Encoded:
         if len(run) == 1 and _is_large(event := run[0]):
             return encode_large(
                 self._writer.event, self._framing, event.type, event.record, event.rv
             )
-        return self._framing([*map(self._writer.event, run)])
+        encoded = [*map(self._writer.event, run)]
+        return self._framing(encoded), sum(map(len, encoded))
 
-    def _count(self, events: Sequence[Event], framed: Sequence[bytes], *, receivers: int) -> None:
-        self._traffic.events_out += receivers * len(events)
-        self._traffic.bytes_out += receivers * sum(map(len, framed))
+    def _count(self, events: int, size: int, *, receivers: int) -> None:
+        self._traffic.events_out += receivers * events
+        self._traffic.bytes_out += receivers * size
 
 
 def group_key(subscription: Subscriber) -> GroupKey:
@@ -114,8 +117,9 @@ def encode_large(
     event_type: EventType,
     record: Record,
     rv: int,
-) -> Sequence[bytes]:
-    return framing([encode(Event(event_type, record, rv))])
+) -> _Encoded:
+    encoded = encode(Event(event_type, record, rv))
+    return framing([encoded]), len(encoded)
 
 
 def _total_size(records: Sequence[Record]) -> int:

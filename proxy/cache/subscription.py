@@ -22,7 +22,7 @@ from proxy.cache.subscriber import Sink
 from proxy.filters.filter import Filter
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.status import ApiError, cut_short
-from proxy.wire.codec import Writer, list_pieces
+from proxy.wire.codec import PIECE_ITEMS, Writer, list_pieces
 
 _CHANGES_A_TURN = 512
 """How much history, or how much of a snapshot, is read before the event loop gets a turn."""
@@ -203,10 +203,19 @@ class Subscription:
 def _as_added(
     candidates: Sequence[Record], wanted: Filter, traffic: Traffic
 ) -> Iterator[list[Event]]:
-    """Yield pieces that are quick to make. Some may be empty."""
+    """Yield pieces that are quick to make. Some may be empty.
+
+    Matches are gathered until they fill a piece, since gzip gains little from a few objects.
+    """
+    gathered: list[Record] = []
     for start in range(0, len(candidates), _CHANGES_A_TURN):
         examined = candidates[start : start + _CHANGES_A_TURN]
         matches = wanted.select(examined)
         traffic.count_filtered(examined, matches)
-        for piece in list_pieces(matches) if matches else [()]:
+        gathered += matches
+        if len(gathered) < PIECE_ITEMS and start + _CHANGES_A_TURN < len(candidates):
+            yield []
+            continue
+        for piece in list_pieces(gathered):
             yield [Event(EventType.ADDED, record, int(record.version)) for record in piece]
+        gathered.clear()

@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from typing import Any
 
 import msgspec
-import orjson
 
 from proxy.config.load import find_view
 from proxy.config.model import Config
@@ -22,6 +21,7 @@ from proxy.upstream.client import QUICK_SECONDS, Client, client_for_a_command
 from proxy.upstream.credentials import Credentials
 from proxy.upstream.discovery import Discovery
 from proxy.upstream.records import leases_path
+from proxy.wire import odd_json
 from proxy.wire.formats import reader_for
 
 _ALL_LEASES = "/apis/coordination.k8s.io/v1/leases"
@@ -138,7 +138,7 @@ async def _rings(client: Client, namespace: str | None, *, quiet: bool) -> list[
         try:
             async with client.open(path, {"labelSelector": RING_LABEL}) as reply:
                 return list(
-                    orjson.loads(await asyncio.wait_for(reply.read(), QUICK_SECONDS))["items"]
+                    odd_json.loads(await asyncio.wait_for(reply.read(), QUICK_SECONDS))["items"]
                 )
         except ApiError as error:
             if error.code != 403:

@@ -3,10 +3,10 @@
 from functools import lru_cache
 from typing import Any
 
-import msgspec
 import orjson
 
 from proxy.kube.record import Record
+from proxy.wire import odd_json
 
 
 @lru_cache(maxsize=4)
@@ -14,5 +14,5 @@ def document(record: Record) -> Any:
     """Decode an object. The cache spans one change, whichever filters ask."""
     try:
         return orjson.loads(record.body)
-    except orjson.JSONDecodeError:  # It stops at 1,024 levels, and the API server at 10,000.
-        return msgspec.json.decode(record.body)
+    except orjson.JSONDecodeError:  # It also stops at 1,024 levels, and the API server at 10,000.
+        return odd_json.loads(record.body)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import aiohttp
@@ -14,6 +14,7 @@ from proxy.kube.media import JSON
 from proxy.kube.query import parse_int64
 from proxy.kube.status import ApiError, bad_request, unavailable
 from proxy.routes.call import Call
+from proxy.routes.forwarded_events import has_events, whole_events
 from proxy.routes.stream import STALL_SECONDS, Stalled
 from proxy.routes.tunnel import tunnel
 from proxy.upstream.client import (
@@ -125,6 +126,9 @@ class Forwarder:
                     raise await failure(reply)
                 if _is_short_refusal(reply):  # `send` may have read it already.
                     return web.Response(status=403, headers=headers, body=await reply.read())
+            if has_events(call, reply):
+                response = web.StreamResponse(headers=headers)
+                return await _stream(call, response, whole_events(call, reply), whole_pieces=True)
             start = content.read_nowait(_SHORT_BODY_BYTES)
             if not (content.is_eof() or _may_trickle(call)):
                 # TLS writes are dear, so a short reply is read whole and goes out in one.
@@ -133,9 +137,7 @@ class Forwarder:
             if content.at_eof():
                 return web.Response(status=reply.status, headers=headers, body=start)
             response = web.StreamResponse(status=reply.status, headers=headers)
-            await call.begin(response)
-            await _copy(call, start, reply, response)
-            return response
+            return await _stream(call, response, _as_it_comes(start, reply), whole_pieces=False)
         except (aiohttp.ClientError, TimeoutError) as problem:
             raise Unreachable(problem) from problem
         finally:
@@ -234,24 +236,33 @@ def _is_text(value: str) -> bool:
     return value.encode(errors="ignore").decode() == value
 
 
-async def _copy(
-    call: Call, start: bytes, reply: aiohttp.ClientResponse, response: web.StreamResponse
-) -> None:
+async def _as_it_comes(start: bytes, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    if start:
+        yield start
+    async for data in reply.content.iter_chunked(_SHORT_BODY_BYTES):
+        yield data
+
+
+async def _stream(
+    call: Call, response: web.StreamResponse, body: AsyncIterator[bytes], *, whole_pieces: bool
+) -> web.StreamResponse:
+    """With `whole_pieces`, the response may end after any piece of the body."""
+    await call.begin(response)
     # A person may well leave logs unread in a pager, but a LIST is read at once or never.
     patience = None if _may_trickle(call) else STALL_SECONDS
-    data, between_lines = start, True
+    may_end = True
     try:
-        while data or (data := await reply.content.read(_SHORT_BODY_BYTES)):
-            between_lines = data.endswith(b"\n")
+        async for data in body:
+            may_end = whole_pieces
             try:
                 async with asyncio.timeout(patience):
                     await response.write(data)
             except TimeoutError:
                 raise Stalled from None
-            if len(data) == _SHORT_BODY_BYTES:  # More is waiting, so the read would not yield.
+            if len(data) > _SHORT_BODY_BYTES // 2:  # More may be buffered, so no read would yield.
                 await give_way()
-            data = b""
     except asyncio.CancelledError:
-        if not between_lines:  # A watch that is stopped must not seem to end in half an event.
+        if not may_end:  # A watch that is stopped must not seem to end in half an event.
             call.abort()
         raise
+    return response

@@ -7,14 +7,13 @@ from isal import isal_zlib
 
 from proxy.kube.media import Format
 from proxy.routes.call import Call
-from proxy.routes.stream import Stream
+from proxy.routes.framing import GZIP_WBITS
+from proxy.routes.stream import GZIP_HEADERS, Stream, accepts_gzip
 from proxy.waiting import give_way
 
 _GZIP_ABOVE_BYTES = 128 * 1024
 _SLICE_BYTES = 512 * 1024
 """So much is gzipped in one turn of the event loop: under a millisecond's work for most objects."""
-_GZIP_HEADER = 16 + isal_zlib.MAX_WBITS
-_GZIPPED = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
 
 
 class ListBody:
@@ -25,9 +24,7 @@ class ListBody:
         self.bytes = 0
         """Before any gzip."""
         self._stream = Stream(call, output.content_type(watch=False))
-        # The API server reads only the first such header, and takes `gzip;q=1` for another coding.
-        codings = call.http.headers.get("Accept-Encoding", "").split(",")
-        self._may_gzip = "gzip" in map(str.strip, codings)
+        self._may_gzip = accepts_gzip(call)
         self._gzip: isal_zlib.Compress | None = None
         self._unsent: list[bytes] = []
 
@@ -49,8 +46,8 @@ class ListBody:
     def _take(self, data: bytes) -> None:
         self.bytes += len(data)
         if self._may_gzip and not self._gzip and self.bytes > _GZIP_ABOVE_BYTES:
-            self._gzip = isal_zlib.compressobj(1, wbits=_GZIP_HEADER)
-            self._stream.response.headers.update(_GZIPPED)
+            self._gzip = isal_zlib.compressobj(1, wbits=GZIP_WBITS)
+            self._stream.response.headers.update(GZIP_HEADERS)
             self._unsent = [*map(self._gzip.compress, self._unsent)]
         if data := self._gzip.compress(data) if self._gzip else data:
             self._unsent.append(data)

@@ -8,12 +8,12 @@ from contextlib import suppress
 from aiohttp import web
 
 from proxy.cache.subscriber import Framing
+from proxy.routes import framing
 from proxy.routes.call import Call
 from proxy.waiting import shared_task
 
 _BUFFER_BYTES = 64 * 1024
-MAX_WRITE = 16 * 1024 - 16
-"""With its framing, one TLS record. A connection keeps a buffer as large as its largest write."""
+GZIP_HEADERS = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
 STALL_SECONDS = 30
 """How long a client may read nothing of a LIST, or of a watch that the cache does not serve."""
 
@@ -22,31 +22,23 @@ class Stalled(Exception):
     """The client has stopped reading, or has gone."""
 
 
-def http_chunks(pieces: Sequence[bytes]) -> list[bytes]:
-    """Frame bytes for chunked transfer, once, however many sockets they then go to."""
-    if 0 < (size := sum(map(len, pieces))) <= MAX_WRITE:  # The usual case takes one copy.
-        return [b"".join((b"%x\r\n" % size, *pieces, b"\r\n"))]
-    return [b"".join((b"%x\r\n" % len(part), part, b"\r\n")) for part in _slices(pieces)]
-
-
-def unchunked(pieces: Sequence[bytes]) -> list[bytes]:
-    """HTTP/1.0 has no chunks: its body ends when the connection does."""
-    return [*map(bytes, _slices(pieces))]
-
-
-def _slices(pieces: Sequence[bytes]) -> list[memoryview]:
-    data = memoryview(b"".join(pieces))
-    return [data[start : start + MAX_WRITE] for start in range(0, len(data), MAX_WRITE)]
+def accepts_gzip(call: Call) -> bool:
+    # The API server reads only the first such header, and takes `gzip;q=1` for another coding.
+    return "gzip" in map(str.strip, call.http.headers.get("Accept-Encoding", "").split(","))
 
 
 class Stream:
-    """Chunks are sent whole and in order, wherever the code that sends them is cancelled."""
+    """All that `send` is given goes out in order, even if the task that called it is cancelled."""
 
-    def __init__(self, call: Call, content_type: str) -> None:
+    def __init__(self, call: Call, content_type: str, *, gzip_each_write: bool = False) -> None:
         self.response: web.StreamResponse = web.StreamResponse(
             headers={"Content-Type": content_type, "Cache-Control": "no-cache, private"}
         )
-        self.framing: Framing = http_chunks if call.http.version >= (1, 1) else unchunked
+        chunked = call.http.version >= (1, 1)
+        self.framing: Framing = framing.http_chunk if chunked else framing.unchunked
+        if gzip_each_write:
+            self.framing = framing.gzipped_chunk if chunked else framing.gzipped_unchunked
+            self.response.headers.update(GZIP_HEADERS)
         self._call, self._outcome = call, call.outcome
         self._protocol = call.http.protocol
         self._backlog: deque[bytes] | None = None
@@ -86,7 +78,7 @@ class Stream:
             raise Stalled
 
     async def emptied(self) -> bool:
-        """As `drain`, for whoever does not own the stream."""
+        """Like `drain`, but return False instead of raising. For tasks that serve other clients."""
         with suppress(Stalled):
             return await self.drained(STALL_SECONDS)
         return False
@@ -105,7 +97,7 @@ class Stream:
                 return False
 
     def _start_emptying(self) -> asyncio.Task[None]:
-        # This is a task of its own because a cancelled wait leaves aiohttp unable to wait again.
+        # This is a separate task because aiohttp cannot drain again after a cancelled drain.
         if not self._emptying or self._emptying.done():
             self._emptying = shared_task(self._empty())
         return self._emptying

@@ -14,7 +14,8 @@ from aiohttp.abc import AbstractStreamWriter
 from proxy.auth.identity import subprotocols
 from proxy.kube.media import PROTOBUF, Format
 from proxy.routes.call import Call
-from proxy.routes.stream import MAX_WRITE, Stream
+from proxy.routes.framing import MAX_WRITE
+from proxy.routes.stream import Stream, accepts_gzip
 from proxy.waiting import shared_task
 from proxy.wire.protobuf_reader import LENGTH_BYTES
 
@@ -31,10 +32,15 @@ def is_websocket_watch(call: Call) -> bool:
 
 
 def watch_stream(call: Call, output: Format) -> Stream:
-    """Make the sink for a watch: a WebSocket if the client asks for one, else a chunked body."""
+    """Make the sink for a watch: a WebSocket if the client asks for one, else an HTTP body.
+
+    Like Kubernetes 1.37, the proxy gzips a streaming list and no other watch.
+    """
     if is_websocket_watch(call):
         return _WebSocketStream(call, output)
-    return Stream(call, output.content_type(watch=True))
+    streaming_list = call.query.flag("sendInitialEvents") and call.query.flag("allowWatchBookmarks")
+    gzipped = streaming_list and accepts_gzip(call)
+    return Stream(call, output.content_type(watch=True), gzip_each_write=gzipped)
 
 
 def text_messages(events: Sequence[bytes]) -> list[bytes]:

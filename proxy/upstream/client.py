@@ -16,6 +16,7 @@ from proxy.kube.media import JSON
 from proxy.kube.status import ApiError, SetupError
 from proxy.upstream.connections import Connector
 from proxy.upstream.credentials import Credentials
+from proxy.wire import odd_json
 
 T = TypeVar("T")
 Parameters = Mapping[str, str | int]
@@ -178,7 +179,7 @@ async def read_json(sending: Awaitable[aiohttp.ClientResponse], reply_type: type
                 raise await failure(reply)
             body = await reply.read()
     try:
-        return msgspec.json.decode(body, type=reply_type)
+        return odd_json.decoder(reply_type)(body)
     except msgspec.DecodeError as problem:
         raise Unreachable(problem) from problem
 

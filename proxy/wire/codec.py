@@ -10,7 +10,7 @@ from proxy.kube.record import Event, EventType, Record
 from proxy.kube.status import ApiError
 
 INITIAL_EVENTS_END = "k8s.io/initial-events-end"
-_PIECE_ITEMS, _PIECE_BYTES = 100, 512 * 1024
+PIECE_ITEMS, _PIECE_BYTES = 100, 512 * 1024
 
 whole_object = attrgetter("body")
 
@@ -69,8 +69,8 @@ class Writer(Protocol):
 
 def list_pieces(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
     """A list is encoded a piece at a time, and a client that stops reading holds only one."""
-    for start in range(0, len(records), _PIECE_ITEMS):
-        yield from _halved_to_fit(records[start : start + _PIECE_ITEMS])
+    for start in range(0, len(records), PIECE_ITEMS):
+        yield from _halved_to_fit(records[start : start + PIECE_ITEMS])
 
 
 def _halved_to_fit(piece: Sequence[Record]) -> Iterator[Sequence[Record]]:

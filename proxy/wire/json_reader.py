@@ -1,6 +1,6 @@
 """JSON from the API server to records, decoding only the values that filters read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from operator import attrgetter
 from typing import Any
@@ -11,11 +11,12 @@ from proxy.kube.record import EventType, Record, object_key
 from proxy.kube.resource import Origin, Resource
 from proxy.kube.selectable import FieldValue
 from proxy.kube.status import ApiError
+from proxy.wire import odd_json
 from proxy.wire.codec import Frame, ListMeta, Page, WireError, decoding
 
 _NOT_AN_OBJECT = str | int | float | bool | list[msgspec.Raw] | None
 _COMMONEST_FIRST = (EventType.MODIFIED, EventType.ADDED, EventType.DELETED)
-_UNREADABLE = (msgspec.DecodeError, RecursionError)
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class _Owner(msgspec.Struct, gc=False):
@@ -34,7 +35,8 @@ class _Metadata(msgspec.Struct, rename="camel", gc=False):
 
 class ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "next_page": "continue"}):
     version: str = ""
-    next_page: str = ""
+    next_page: str | None = None
+    """None if the key is missing, as it is on the last page of a built-in type."""
 
 
 class _List(msgspec.Struct):
@@ -47,12 +49,16 @@ class WatchEvent(msgspec.Struct):
     object: msgspec.Raw
 
 
+_split_list = odd_json.splitter(_List)
+_split_event = odd_json.splitter(WatchEvent)
+
+
 class JsonReader:
     def __init__(self, resource: Resource) -> None:
         paths = [(field.path.split("."), field.zero) for field in resource.fields]
         self._attributes = [[_attribute(key) for key in keys] for keys, _ in paths]
         metadata = ("metadata", _Metadata, msgspec.field(default_factory=_Metadata))
-        self._decode = msgspec.json.Decoder(_partial_type(paths, metadata)).decode
+        self._decode: Callable[[bytes], Any] = odd_json.decoder(_partial_type(paths, metadata))
         self._read_fields = attrgetter("metadata", *(".".join(each) for each in self._attributes))
         self._type_prefix = type_prefix(resource)
         self._event_starts = [
@@ -65,11 +71,11 @@ class JsonReader:
                 yield from map(self.record, map(bytes, page.items or ()))
 
         with decoding(*_UNREADABLE):
-            page = msgspec.json.decode(body, type=_List)
-        return Page(ListMeta(page.metadata.version, page.metadata.next_page), records())
+            page = _split_list(body)
+        return Page(ListMeta(page.metadata.version, page.metadata.next_page or ""), records())
 
     def single(self, body: bytes) -> Record:
-        with decoding(*_UNREADABLE, UnicodeDecodeError):
+        with decoding(*_UNREADABLE):
             return self.record(body)
 
     def frames(self, data: bytes) -> tuple[list[Frame], bytes]:
@@ -117,14 +123,14 @@ class JsonReader:
         for opening, event_type in self._event_starts:
             if data.startswith(opening, start) and data.endswith(b"}}", start, end):
                 return event_type, b"{" + data[start + len(opening) : end - 1]
-        event = msgspec.json.decode(data[start:end], type=WatchEvent)
+        event = _split_event(data[start:end])
         return event.type, bytes(event.object)
 
 
 def split_events(data: bytes) -> tuple[list[WatchEvent], bytes]:
     """Cut the whole lines of a watch into events, whose objects stay undecoded."""
     *lines, rest = data.split(b"\n")
-    return [msgspec.json.decode(line, type=WatchEvent) for line in lines], rest
+    return [*map(_split_event, lines)], rest
 
 
 def type_prefix(resource: Resource) -> bytes:

@@ -8,12 +8,12 @@ import msgspec
 import orjson
 
 from proxy.kube.record import Event, EventType, Record
-from proxy.kube.resource import Resource
+from proxy.kube.resource import Origin, Resource
 from proxy.kube.status import ApiError
 from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces, whole_object
 from proxy.wire.json_reader import event_start, type_prefix
+from proxy.wire.odd_json import members
 
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.encode
 """For documents with parts that were never decoded, which orjson cannot take from msgspec."""
 
@@ -27,6 +27,7 @@ class JsonWriter:
         else:
             self._kind, self._list_kind = resource.kind, resource.list_kind
             self._api_version = resource.api_version
+        self._always_continue = resource.origin is Origin.CUSTOM and not metadata_only
         prefix = b"" if metadata_only else type_prefix(resource)
         self._starts = {each: event_start(each, prefix) for each in EventType}
 
@@ -49,7 +50,8 @@ class JsonWriter:
 
     def list(self, meta: ListMeta, records: Sequence[Record]) -> Iterator[bytes]:
         head = {"kind": self._list_kind, "apiVersion": self._api_version}
-        yield orjson.dumps(head | {"metadata": list_metadata(meta)})[:-1] + b',"items":['
+        metadata = list_metadata(meta, always_continue=self._always_continue)
+        yield orjson.dumps(head | {"metadata": metadata})[:-1] + b',"items":['
         yield from json_items(records, partial_object if self._metadata_only else whole_object)
         yield b"]}\n"
 
@@ -72,24 +74,25 @@ def json_frame(event_type: EventType, body: object) -> bytes:
     return _encode({"type": event_type, "object": body}) + b"\n"
 
 
-def list_metadata(meta: ListMeta) -> dict[str, Any]:
-    members = {
+def list_metadata(meta: ListMeta, *, always_continue: bool) -> dict[str, Any]:
+    """The last page of custom resources has `"continue": ""`. Other lists leave the key out."""
+    optional = {
         "resourceVersion": meta.version,
         "continue": meta.next_page,
         "remainingItemCount": meta.remaining,
         "shardInfo": meta.shard_selector and {"selector": meta.shard_selector},
     }
-    return {name: value for name, value in members.items() if value}
+    required = {"continue": ""} if always_continue else {}
+    return required | {name: value for name, value in optional.items() if value}
 
 
 @lru_cache(maxsize=64)
 def partial_object(record: Record, version: str = "v1") -> bytes:
     head = b'{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/%b","metadata":'
-    return b"".join((head % version.encode(), _members(record.body).get("metadata", b"{}"), b"}"))
+    return b"".join((head % version.encode(), members(record.body).get("metadata", b"{}"), b"}"))
 
 
 def with_metadata(body: bytes, **changes: str) -> bytes:
     # Not a textual replacement: a label or a spec may hold the same key and value.
-    members = _members(body)
-    metadata = _members(members["metadata"]) | changes
-    return _encode(members | {"metadata": metadata})
+    parts = members(body)
+    return _encode(parts | {"metadata": members(parts["metadata"]) | changes})

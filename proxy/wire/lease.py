@@ -3,7 +3,7 @@
 What is not edited stays as it was sent, since the API server reads some JSON that others refuse.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from msgspec import Raw
 from proxy.kube import kube_yaml
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.kube.status import ApiError, bad_request
-from proxy.wire import messages
+from proxy.wire import messages, odd_json
 from proxy.wire.protobuf_reader import unwrap
 
 JSON_PATCH = "application/json-patch+json"
@@ -67,6 +67,12 @@ class _Object(msgspec.Struct):
     spec: _Spec | None = None
 
 
+_decode_named: Callable[[bytes], _Named] = odd_json.decoder(_Named)
+_decode_object: Callable[[bytes], _Object] = odd_json.decoder(_Object)
+_split_operations = odd_json.splitter(list[dict[str, Raw]])
+_whole = odd_json.splitter(Raw)
+
+
 @dataclass(frozen=True, slots=True)
 class LeaseFacts:
     holder: str
@@ -102,14 +108,14 @@ def name_in(body: bytes, content_type: str) -> str:
     with _as_bad_request():
         if content_type == PROTOBUF:
             return str(_NamedMessage.FromString(unwrap(body)).metadata.name)
-        metadata = msgspec.json.decode(_json(body, content_type), type=_Named).metadata
+        metadata = _decode_named(_json(body, content_type)).metadata
         return (metadata and metadata.name) or ""
 
 
 def read_lease(body: bytes, content_type: str) -> LeaseFacts:
     with _as_bad_request():
         if content_type != PROTOBUF:
-            return _facts(msgspec.json.decode(_json(body, content_type), type=_Object))
+            return _facts(_decode_object(_json(body, content_type)))
         spec = _LeaseMessage.FromString(unwrap(body)).spec
         return LeaseFacts(spec.holderIdentity, spec.leaseDurationSeconds)
 
@@ -128,7 +134,7 @@ def candidates_lease(body: bytes, content_type: str) -> str:
     with _as_bad_request():
         if content_type == PROTOBUF:
             return str(_CandidateMessage.FromString(unwrap(body)).spec.leaseName)
-        spec = msgspec.json.decode(_json(body, content_type), type=_Object).spec
+        spec = _decode_object(_json(body, content_type)).spec
         return (spec and spec.lease_name) or ""
 
 
@@ -139,13 +145,13 @@ def as_copy(body: bytes, content_type: str, copy: Copy) -> bytes:
             return _message_as_copy(body, copy)
         if content_type != JSON_PATCH:
             return bytes(_document_as_copy(Raw(_json(body, content_type)), copy))
-        operations = msgspec.json.decode(body, type=list[dict[str, Raw]])
+        operations = _split_operations(body)
         return msgspec.json.encode([_operation_on_copy(each, copy) for each in operations])
 
 
 def with_marks_restored(json_patch: bytes, patched: Mapping[str, Any], copy: Copy) -> bytes:
     """Extend a JSON patch if its result lacks the copy's labels, as a client's own diff may."""
-    operations: list[Any] = msgspec.json.decode(json_patch, type=list[Raw])
+    operations: list[Any] = _split_operations(json_patch)
     for field, entries in copy.marks.items():
         present = patched["metadata"].get(field, {})
         if not entries.items() <= present.items():
@@ -193,7 +199,7 @@ def _message_as_copy(body: bytes, copy: Copy) -> bytes:
 
 
 def _members(value: Raw | None) -> dict[str, Raw]:
-    return (value and msgspec.json.decode(value, type=dict[str, Raw] | None)) or {}
+    return odd_json.members(value) if value and bytes(value).strip() != b"null" else {}
 
 
 def _raw(value: object) -> Raw:
@@ -204,7 +210,7 @@ def _json(body: bytes, content_type: str) -> bytes:
     if content_type not in (_YAML, _APPLY):
         return body
     with suppress(msgspec.DecodeError, RecursionError):  # Most clients apply in JSON.
-        return bytes(msgspec.json.decode(body, type=Raw))
+        return bytes(_whole(body))
     return orjson.dumps(next(kube_yaml.load_all(body, _MAX_YAML_VALUES), None))
 
 

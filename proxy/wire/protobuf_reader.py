@@ -1,7 +1,9 @@
 """Protobuf from the API server to records, decoding only metadata and selectable fields."""
 
+import re
 from collections.abc import Iterator
 from operator import attrgetter
+from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
@@ -20,6 +22,7 @@ _METADATA: messages.Schema = {
     "labels": (11, messages.STRING_MAP),
     "ownerReferences": (13, [{"uid": (4, str), "controller": (6, bool)}]),
 }
+_INVALID_BYTE = re.compile("[\udc80-\udcff]")
 LENGTH_BYTES = 4
 """In a stream, each event follows its length."""
 
@@ -65,7 +68,14 @@ class ProtobufReader:
         # Asking for the metadata twice makes attrgetter return a tuple even with no fields.
         values = self._read_fields(self._decode(body))
         meta = values[0]
-        namespace, name = meta.namespace, meta.name
+        namespace, name, fields = meta.namespace, meta.name, values[2:]
+        owner = ""
+        for reference in meta.ownerReferences:
+            if reference.controller:
+                owner = reference.uid
+        # The API server checks labels and namespaces, but not all names, owners and fields.
+        if bytes in map(type, (name, owner, *fields)):
+            name, owner, fields = _as_text(name), _as_text(owner), (*map(_as_text, fields),)
         return Record(
             object_key(namespace, name),
             namespace,
@@ -73,10 +83,17 @@ class ProtobufReader:
             meta.uid,
             meta.resourceVersion,
             {label.key: label.value for label in meta.labels},
-            next((owner.uid for owner in meta.ownerReferences if owner.controller), ""),
-            self._unknown_node + values[2:],
+            owner,
+            self._unknown_node + fields,
             body,
         )
+
+
+def _as_text(value: Any) -> Any:
+    """The library returns a string that is not UTF-8 as bytes. Read it as JSON would show it."""
+    if not isinstance(value, bytes):
+        return value
+    return _INVALID_BYTE.sub("\ufffd", value.decode(errors="surrogateescape"))
 
 
 def split_frames(data: bytes) -> tuple[list[tuple[EventType, bytes]], bytes]:

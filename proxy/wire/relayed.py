@@ -9,6 +9,7 @@ import orjson
 from proxy.kube.media import JSON, PROTOBUF, Format, Shape
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.resource import Resource
+from proxy.wire import odd_json
 from proxy.wire.codec import (
     INITIAL_EVENTS_END,
     ListMeta,
@@ -79,19 +80,23 @@ class _JsonList:
         self._head: dict[str, Any] = {}
         self._items_key = items_key.encode()
         self._has_items = False
+        self._always_continue = False
 
     def measure(self, records: Sequence[Record]) -> int:
         return 0
 
     def list_start(self, meta: ListMeta | None, length: int) -> bytes:
-        head = self._head | ({"metadata": list_metadata(meta)} if meta else {})
+        head = self._head | ({"metadata": self._metadata(meta)} if meta else {})
         return b'%b,"%b":[' % (orjson.dumps(head)[:-1], self._items_key)
 
     def list_end(self, meta: ListMeta | None) -> bytes:
-        return b'],"metadata":%b}\n' % orjson.dumps(list_metadata(meta)) if meta else b"]}\n"
+        return b'],"metadata":%b}\n' % orjson.dumps(self._metadata(meta)) if meta else b"]}\n"
 
     def split(self, data: bytes) -> tuple[list[WatchEvent], bytes]:
         return split_events(data)
+
+    def _metadata(self, meta: ListMeta) -> dict[str, Any]:
+        return list_metadata(meta, always_continue=self._always_continue)
 
     def _items(
         self, records: Sequence[Record], encode: Callable[[Record], bytes]
@@ -108,6 +113,9 @@ class _List(msgspec.Struct, rename="camel"):
     metadata: ListMetadata | None = None
 
 
+_split_list = odd_json.splitter(_List)
+
+
 class _JsonObjects(_JsonList):
     def __init__(self, resource: Resource, output: Format) -> None:
         super().__init__("items")
@@ -117,14 +125,15 @@ class _JsonObjects(_JsonList):
         self._reader = reader_for(resource, JSON)
 
     def page(self, body: bytes) -> Page:
-        page = msgspec.json.decode(body, type=_List)
+        page = _split_list(body)
         # The reply names its own kind, which discovery may not know.
         self._head = {"kind": page.kind, "apiVersion": page.api_version}
         if self._metadata_only:
             self._head = {"kind": "PartialObjectMetadataList", "apiVersion": "meta.k8s.io/v1"}
         meta = page.metadata or ListMetadata()
+        self._always_continue = meta.next_page == "" and not self._metadata_only
         records = map(self._reader.single, map(bytes, page.items or ()))
-        return Page(ListMeta(meta.version, meta.next_page), records)
+        return Page(ListMeta(meta.version, meta.next_page or ""), records)
 
     def items(self, records: Sequence[Record]) -> Iterator[bytes]:
         return self._items(records, partial_object if self._metadata_only else whole_object)
@@ -188,6 +197,9 @@ class _Table(msgspec.Struct, rename="camel"):
     rows: list[dict[str, msgspec.Raw]] | None = None
 
 
+_split_table = odd_json.splitter(_Table)
+
+
 class _Tables(_JsonList):
     def __init__(self, resource: Resource, output: Format, include_object: str) -> None:
         super().__init__("rows")
@@ -205,7 +217,7 @@ class _Tables(_JsonList):
         self._head["columnDefinitions"] = table.column_definitions
         meta = msgspec.json.decode(table.metadata, type=ListMetadata)
         self._rows = {self._object_of(row): row for row in table.rows or ()}
-        return Page(ListMeta(meta.version, meta.next_page), iter(self._rows))
+        return Page(ListMeta(meta.version, meta.next_page or ""), iter(self._rows))
 
     def items(self, records: Sequence[Record]) -> Iterator[bytes]:
         return self._items(records, lambda r: msgspec.json.encode(self._reshaped(self._rows[r])))
@@ -226,7 +238,7 @@ class _Tables(_JsonList):
         return json_frame(event.type, table)
 
     def _read(self, body: bytes | msgspec.Raw) -> _Table:
-        table = msgspec.json.decode(body, type=_Table)
+        table = _split_table(body)
         if table.kind != "Table":
             raise WireError(f"asked for a Table and got a {table.kind}")
         self._unsent_columns = table.column_definitions or self._unsent_columns

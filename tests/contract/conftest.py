@@ -40,13 +40,8 @@ class Both:
         ours = await self.proxied.ask(path, **options)
         theirs = await self.direct.ask(path, **options)
         assert (ours.status, ours.route) == (200, route), (ours.reason, ours.body)
-        assert ours.items == theirs.items
-        for key in ("kind", "apiVersion"):
-            assert ours.body[key] == theirs.body[key]
+        assert comparable(ours.body) == comparable(theirs.body)
         assert media_type(ours) == media_type(theirs)
-        assert bool(ours.body["metadata"].get("continue")) == bool(
-            theirs.body["metadata"].get("continue")
-        )
         return ours
 
     async def refusal(self, path, status, **options):
@@ -76,6 +71,13 @@ class Pair:
         await self.theirs.count(len(summary))
         assert self.ours.summary == list(summary)
         assert self.ours.changes == self.theirs.changes
+
+
+def comparable(whole_list):
+    """The list's RV moves on between two requests, and a continue token contains it."""
+    metadata = whole_list["metadata"]
+    moving = {key: bool(metadata[key]) for key in metadata.keys() & {"resourceVersion", "continue"}}
+    return whole_list | {"metadata": metadata | moving}
 
 
 def media_type(reply):

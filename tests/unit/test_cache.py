@@ -17,7 +17,7 @@ from proxy.filters.jsonpath import JsonPath
 from proxy.kube.media import JSON, Format, Shape
 from proxy.kube.record import Change
 from proxy.kube.record import EventType as Type
-from proxy.routes.stream import http_chunks
+from proxy.routes.framing import unchunked
 from proxy.wire.codec import WireError
 from proxy.wire.formats import writer_for
 from tests.unit.records import PODS, pod, selection
@@ -51,7 +51,7 @@ class Clock:
 
 
 class Socket:
-    framing = staticmethod(http_chunks)
+    framing = staticmethod(unchunked)
 
     def __init__(self):
         self.writes, self.has_room = [], True
@@ -62,7 +62,7 @@ class Socket:
 
     @property
     def events(self):
-        lines = b"".join(chunk.partition(b"\r\n")[2][:-2] for chunk in self.writes).splitlines()
+        lines = b"".join(self.writes).splitlines()
         found = [(event["type"], event["object"]["metadata"]) for event in map(json.loads, lines)]
         return [(kind, meta["name"], int(meta["resourceVersion"])) for kind, meta in found]
 

@@ -1,11 +1,14 @@
 import json
+import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from proxy.kube.media import JSON, PROTOBUF, Format, Shape
 from proxy.kube.record import Event, EventType
 from proxy.kube.status import expired
-from proxy.wire import messages
+from proxy.wire import messages, odd_json
 from proxy.wire.codec import ListMeta, WireError
 from proxy.wire.formats import reader_for, writer_for
 from tests.unit.records import PODS, pod
@@ -63,3 +66,11 @@ def test_an_event_in_another_layout_is_read_too():
     line = json.dumps({"object": {"metadata": {"name": "a"}}, "type": "ADDED"}).encode()
     [(kind, record)], _ = reader_for(PODS, JSON).frames(line + b"\n")
     assert (kind, record.name) == ("ADDED", "a")
+
+
+@given(st.lists(st.sampled_from(rb"\\ \/ \ud800 \uDC00 \ud83d\ude00 d D _ ud800 /".split())))
+def test_odd_json_reads_as_in_go_and_keeps_its_bytes(parts):
+    text = b'"%b\xff\\udbff"' % b"".join(parts)
+    assert bytes(odd_json.members(b'{"a":%b}' % text)["a"]) == text
+    with_halves = json.loads(text.decode(errors="replace"))
+    assert odd_json.loads(text) == re.sub("[\ud800-\udfff]", "\ufffd", with_halves)

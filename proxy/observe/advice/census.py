@@ -4,8 +4,6 @@ import asyncio
 from collections import Counter
 from typing import Any
 
-import orjson
-
 from proxy.feeds.pool import Pool
 from proxy.filters.filter import Filter
 from proxy.filters.shard import ShardTerm
@@ -17,6 +15,7 @@ from proxy.observe.advice.memory import Account, TypeMemory, ViewMemory, digest
 from proxy.observe.advice.objections import namespaces_of, own_types
 from proxy.upstream.client import QUICK_SECONDS, Client
 from proxy.waiting import give_way
+from proxy.wire import odd_json
 
 _OWNED_SAMPLE = 200
 _SLICE = 2000
@@ -90,7 +89,7 @@ async def _services(memory: ViewMemory, account: Account, client: Client) -> set
     async def listed(plural: str, **parameters: str) -> Any:
         path = f"/api/v1/namespaces/{account.namespace}/{plural}"
         async with client.open(path, {"limit": 500, **parameters}) as reply:
-            return orjson.loads(await reply.read())["items"]
+            return odd_json.loads(await reply.read())["items"]
 
     own = (
         f"metadata.name={account.pod}" if account.pod else f"spec.serviceAccountName={account.name}"
