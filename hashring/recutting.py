@@ -35,6 +35,9 @@ def recut(
     objects. Shares are given up until none has more than 1.25 times the mean, where the keys allow
     that, but no more than ``most_changes`` of them if there is any other way.
 
+    A few objects say nothing of where later ones will fall. So with fewer than two for each share,
+    the ranges are of even width. They also are if that gives each key a share of its own.
+
     The shares in ``fixed`` are kept in any case. With those, there may be too few ranges to cover
     the space, or no room for all of them.
 
@@ -45,6 +48,11 @@ def recut(
     """
     if count < 1:
         raise ValueError("the space cannot be cut into no shares")
+    few_objects = sum(weights.values()) < 2 * count
+    if weights and (few_objects or len(weights) < count):
+        even = recut(shares, count, {}, fixed=fixed, most_changes=most_changes)
+        if few_objects or all(sum(it.start <= key < it.end for key in weights) < 2 for it in even):
+            return even
     scale = _Scale(weights, count)
     cuts = list(_ever_fewer_kept(scale, set(shares), set(fixed), count))
     cuts = [cut for cut in cuts if not cut.misfit] or [min(cuts, key=lambda cut: cut.misfit)]

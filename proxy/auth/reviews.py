@@ -96,6 +96,8 @@ class Reviewer:
         self._names = Memo[str](lifetime=lambda _: _YES_SECONDS)
         self._named = OrderedDict[bytes, _Named]()
         """In the order of their last reviews."""
+        self.has_reviewed = False
+        """Whether the proxy has ever had the right to create a review."""
         self._places = asyncio.Semaphore(_REVIEWS_AT_ONCE)
 
     async def authenticate(self, caller: Caller) -> User:
@@ -233,7 +235,7 @@ class Reviewer:
         body = {"apiVersion": f"{group}/v1", "kind": kind, "spec": spec}
         path = f"/apis/{group}/v1/{kind.lower()}s"
         try:
-            return (await self._client.fetch(path, _Review, post=body)).status
+            review = await self._client.fetch(path, _Review, post=body)
         except Unreachable:
             raise
         except ApiError as error:
@@ -243,6 +245,8 @@ class Reviewer:
             advice = "; see system:auth-delegator" if refused else ""
             logs.warning(f"cannot create a {kind}{advice}", code=error.code)
             raise CannotReview(Reason.NO_REVIEW if refused else Reason.REVIEW_FAILED) from error
+        self.has_reviewed = True
+        return review.status
 
 
 def _denial(user: User, info: RequestInfo, reason: str) -> ApiError:

@@ -91,7 +91,7 @@ class Leases:
 
     async def read_write(self, call: Call, seat: Seat) -> LeaseWrite | None:
         """None unless the call creates, updates or patches one of the seat's Leases for real."""
-        await refuse_old_lock(call, seat)
+        await refuse_old_lock(call, seat.view)
         if "dryRun" in call.query or not (original := await _lease_written(call, seat)):
             return None
         call, body = await _onto_copy(call, seat, original)

@@ -6,6 +6,7 @@ All seats would then compete for one lock, and at most one would work, with no e
 from cachetools import LRUCache
 
 from proxy import logs, metrics
+from proxy.filters.views import View
 from proxy.kube.request import RequestInfo
 from proxy.kube.status import bad_request
 from proxy.leases.seat import Seat
@@ -93,18 +94,18 @@ def check_candidate(seat: Seat, namespace: str, lease: str) -> None:
         )
 
 
-async def refuse_old_lock(call: Call, seat: Seat) -> None:
+async def refuse_old_lock(call: Call, view: View) -> None:
     """Older controllers keep their lock in a ConfigMap or Endpoints too, which is not renamed."""
     info = call.info
     writes = info.verb in ("create", "update", "patch")
-    if not (writes and info.resource in _OLD_LOCKS and seat.elects_in(info.namespace)):
+    if not (writes and info.resource in _OLD_LOCKS and Seat(view).elects_in(info.namespace)):
         return
     if _OLD_LOCK_ANNOTATION not in (body := await call.http.read()):
         return
     name = info.name or wire.name_in(body, call.http.content_type)
-    if seat.view.lists_lease(info.namespace, name):
+    if view.lists_lease(info.namespace, name):
         raise bad_request(
-            f"the view {seat.view.name} gives each shard or member its own Lease, but this "
+            f"the view {view.name} gives each shard or member its own Lease, but this "
             f"controller elects with {info.plural}/{name}, which all would share; start it with "
             "--leader-elect-resource-lock=leases, or set LeaderElectionResourceLock to leases"
         )

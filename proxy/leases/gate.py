@@ -6,7 +6,8 @@ all N shards. Replicas agree on it by compare-and-swap, and what they remember o
 No clock is compared with another. A foreign holder has expired when this replica has itself seen
 the Lease unchanged for its whole duration. That duration is a shard's own plus a margin, so an
 earlier write of the gate covers a shard's renewal, and the next one runs beside it. A shard thus
-waits for one write, as it would without the proxy.
+waits for one write, as it would without the proxy. While the API server is slow, a renewal of the
+gate takes several slow requests, and so the margin grows.
 """
 
 import asyncio
@@ -34,6 +35,9 @@ _REUSE_SECONDS = 1
 _REFUSAL_REUSE = 1 / 20
 """For this part of a rival's duration, up to _REUSE_SECONDS, one read serves every refusal."""
 _ATTEMPTS = 8
+_SLOW_SECONDS = 1
+_SLOW_REQUESTS_COVERED = 6
+"""Two renewals, each of which reads, loses to another replica's write, and reads again."""
 
 
 def _margin(seconds: int) -> int:
@@ -99,6 +103,8 @@ class Gate:
         self._looks = FreshAnswer[Document | None]()
         self._sighting: _Sighting | None = None
         self._last_asked = -math.inf
+        self._slowness = 0.0
+        """How long the last read took, if that was long."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -173,8 +179,10 @@ class Gate:
                     return None  # Another replica has just renewed it.
                 if self.is_held_by_rival(holder):
                     raise OtherSetLeads(self, holder)
+                if self._slowness:
+                    shared_task(self._read_beside_write(request))
                 try:
-                    return await self._write(lease, holder, seconds + _margin(seconds), request)
+                    return await self._write(lease, holder, self._duration(seconds), request)
                 except ApiError as error:
                     changed_meanwhile = error.code == 409 or (lease and error.code == 404)
                     if not changed_meanwhile:
@@ -184,12 +192,22 @@ class Gate:
             del self._renewals[holder]
             self._news.beat()
 
+    async def _read_beside_write(self, request: Request) -> None:
+        """If another replica's write wins, this shows it a whole slow request sooner."""
+        await asyncio.sleep(_SLOW_SECONDS / 4)
+        await self._read(request)
+
+    def _duration(self, seconds: int) -> int:
+        """For how long to hold the gate, for a shard's Lease of this many seconds."""
+        margin = max(_margin(seconds), math.ceil(self._slowness * _SLOW_REQUESTS_COVERED))
+        return min(seconds + margin, MAX_LEASE_SECONDS + _MAX_MARGIN_SECONDS)
+
     def _held_until(self, holder: Holder) -> float:
         seen = self._sighting
         return seen.written_after + seen.seconds if seen and seen.holder == holder else -math.inf
 
     def _is_fresh(self, holder: Holder, seconds: int, at: float) -> bool:
-        return self._held_until(holder) >= at - _REUSE_SECONDS + seconds + _margin(seconds)
+        return self._held_until(holder) >= at - _REUSE_SECONDS + self._duration(seconds)
 
     def _just_saw_rival(self, holder: Holder) -> bool:
         seconds = (
@@ -210,6 +228,8 @@ class Gate:
                 now = time.monotonic()
                 self._sighting = replace(seen, version=0, first_seen=now, written_after=-math.inf)
             return None
+        took = time.monotonic() - asked
+        self._slowness = took if took > _SLOW_SECONDS else 0
         # A version that the last read did not see was written after that read was sent.
         self._note(lease, asked=asked, written_after=self._last_asked)
         return lease

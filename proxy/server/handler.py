@@ -112,10 +112,10 @@ class Handler:
         if info.reads_collection and info.canonical:
             if viewpoint and (viewpoint.shard or viewpoint.member):
                 call = renamed_read(call, Seat(viewpoint.view, viewpoint.shard, viewpoint.member))
+            if role and role.applicant:
+                return await self.members.reads.serve(call, role.view, role.applicant)
             access, read = await self.reads.admit(call)
-            if role:
-                return await self.members.read(call, role, access, read)
-            return await self.view_reads.serve(call, access, read)
+            return await (self.reads if role else self.view_reads).serve(call, access, read)
         if own and info.spans_objects:
             raise bad_request(
                 f"{own[0]} applies to LIST and WATCH only. The API server would ignore it and "

@@ -9,9 +9,12 @@ from proxy.leases.copies import Leases
 from proxy.leases.gates import Gates
 from proxy.members.ring.census import Census
 from proxy.members.ring.rings import Rings
-from proxy.members.serving.fence import Locator
+from proxy.members.serving.elections import Elections
+from proxy.members.serving.fence import Fence
+from proxy.members.serving.locating import Locator
 from proxy.members.serving.placing import Placer
 from proxy.members.serving.profiles import Profiles
+from proxy.members.serving.reads import MemberReads
 from proxy.members.serving.requests import MemberRequests
 from proxy.observe.health import Health
 from proxy.observe.observer import Observer
@@ -80,11 +83,10 @@ def assemble(
     observer.rings = rings
     members = MemberRequests(
         rings=rings,
-        reads=reads,
-        reviewer=reviewer,
+        reads=MemberReads(rings, reads, forwarder),
+        elections=Elections(rings, leases),
+        fence=Fence(rings, Locator(pool, discovery, forwarder), reviewer, forwarder),
         forwarder=forwarder,
-        leases=leases,
-        locator=Locator(pool, discovery, forwarder),
     )
     usage = Usage(watches, forwarder)
     handler = Handler(
@@ -95,7 +97,7 @@ def assemble(
         reads=reads,
         view_reads=view_reads,
         shards=FixedShards(leases, definitions),
-        placer=Placer(config, reviewer, rings, Profiles(own)),
+        placer=Placer(config, reviewer, rings, Profiles(own, config)),
         members=members,
         usage=usage,
     )

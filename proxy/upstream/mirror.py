@@ -1,4 +1,8 @@
-"""A small collection that the proxy reads for its own use, kept current by one watch."""
+"""A small collection that the proxy reads for its own use, kept current by one watch.
+
+Each watch starts from a LIST of its own. Resuming would be cheaper, but etcd may have been restored
+since the last watch ended. The API server then accepts the old resourceVersion and sends nothing.
+"""
 
 import asyncio
 import random
@@ -85,7 +89,6 @@ class Mirror(Generic[T]):
         self._parameters = {"labelSelector": label_selector}
         self._decode = msgspec.json.Decoder(kind).decode
         self._changed = changed
-        self._rv = ""
         self._interruptible: asyncio.Timeout | None = None
 
     @property
@@ -95,21 +98,16 @@ class Mirror(Generic[T]):
     def list_again(self) -> None:
         """For a watch that is suspected of hanging, or a refusal that may have been lifted."""
         if self._interruptible and not self._interruptible.expired():
-            self._rv = ""
             self._interruptible.reschedule(0)
 
     async def run(self) -> None:
         refusals = 0
         while True:
             try:
-                if not self._rv:
-                    await self._list()
-                await self._watch()
+                await self._watch(await self._list())
                 refusals = 0
             except ApiError as error:
                 refusals = refusals + 1 if error.code == 403 else 0
-                if error.code in (403, 410, 504):  # 504 is for an RV from before a restore of etcd.
-                    self._rv = ""
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._interruptible:
                         seconds = _RETRY_SECONDS * max(refusals, 1)
@@ -117,7 +115,8 @@ class Mirror(Generic[T]):
             finally:
                 self._interruptible = None
 
-    async def _list(self) -> None:
+    async def _list(self) -> str:
+        """Return the resourceVersion of the list."""
         listed: list[T] = []
         parameters: Parameters = {**self._parameters, "limit": PAGE_SIZE}
         while True:
@@ -127,7 +126,7 @@ class Mirror(Generic[T]):
                 break
             parameters = next_page(parameters, page.metadata.token)
         before, self.objects = self.objects, {each.metadata.name: each for each in listed}
-        self._rv, self.loaded, self.refusal = page.metadata.resource_version, True, None
+        self.loaded, self.refusal = True, None
         for name, old in before.items():
             if name not in self.objects or self.objects[name].metadata.uid != old.metadata.uid:
                 self._changed(old, True)
@@ -135,6 +134,7 @@ class Mirror(Generic[T]):
             if before.get(name) != new:
                 self._changed(new, False)
         self._changed(None, False)
+        return page.metadata.resource_version
 
     async def _page(self, parameters: Parameters) -> _Page:
         try:
@@ -152,13 +152,12 @@ class Mirror(Generic[T]):
                 self._changed(None, False)
             raise
 
-    async def _watch(self) -> None:
+    async def _watch(self, rv: str) -> None:
         seconds = random.randint(*_WATCH_SECONDS)
         parameters: Parameters = {
             **self._parameters,
             "watch": "true",
-            "allowWatchBookmarks": "true",
-            "resourceVersion": self._rv,
+            "resourceVersion": rv,
             "timeoutSeconds": seconds,
         }
         try:
@@ -170,9 +169,10 @@ class Mirror(Generic[T]):
                 async for lines in batches(reply, _whole_lines):
                     for line in lines:
                         self._apply(msgspec.json.decode(line, type=_Event))
-                await asyncio.sleep(_RETRY_SECONDS / 10)  # A server that shuts down ends each one.
+                self.watching = False
+                await asyncio.sleep(_RETRY_SECONDS / 2)  # A server that shuts down ends each watch.
         except TimeoutError:
-            self._rv = ""
+            pass
         except msgspec.DecodeError as problem:
             raise ApiError(410, "", str(problem)) from problem
         finally:
@@ -182,7 +182,6 @@ class Mirror(Generic[T]):
         if event.type == "ERROR":
             raise ApiError.from_status(bytes(event.object))
         changed = self._decode(event.object)
-        self._rv = changed.metadata.resource_version
         if event.type == "DELETED":
             self.objects.pop(changed.metadata.name, None)
             self._changed(changed, True)

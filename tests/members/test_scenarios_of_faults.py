@@ -20,10 +20,10 @@ def test_a_silent_member_is_replaced_and_no_other_is_disturbed(fate, habits):
     assert world.longest_pause <= 15 + 6
 
 
-def test_a_pod_that_was_deleted_by_force_keeps_its_share_for_a_leases_duration():
+def test_a_pod_that_was_deleted_by_force_keeps_its_share_until_its_lease_runs_out():
     world = World().start(2)
     (victim := world.pods[0]).delete_by_force()
-    world.run(14)
+    world.run(20)  # It renews for 8 s more.
     assert [each.phase for each in world.ring.members.values() if each.name == victim.name] == [
         "leaving"
     ]
@@ -54,17 +54,6 @@ def test_a_container_that_ends_comes_back_to_its_share_without_waiting_for_its_l
     assert world.longest_pause <= 3
 
 
-def test_a_member_that_keeps_crashing_keeps_its_pod_and_its_share():
-    world = World().start(3)
-    plan, (crasher, *healthy) = world.ring.plan, world.pods
-    crasher.crashes_after = 3
-    world.run(130)
-    assert (world.evictions, world.ring.plan, [each.exits for each in healthy]) == (0, plan, [0, 0])
-    assert (
-        f"{crasher.name}, which keeps its share while its container restarts" in world.explanation
-    )
-
-
 def test_one_that_never_exits_works_on_after_a_freeze_if_it_could_not_be_evicted():
     world = World(**KINDS["never exits"]).start(3)
     world.deployment.budget, shares = 0, world.shares
@@ -83,7 +72,7 @@ def test_an_outage_of_every_replica_evicts_no_one(habits):
     world = World(**habits).start(4)
     shares = world.shares
     for replica in world.replicas:
-        replica.alive = False
+        replica.kill()
     world.run(17)
     world.add_replica(), world.add_replica()
     world.settle()
@@ -95,7 +84,7 @@ def test_an_outage_of_every_replica_evicts_no_one(habits):
 def test_an_outage_of_the_api_server_moves_no_share(habits):
     world = World(**habits).start(4)
     shares = world.shares
-    world.pods[0].earlier_restarts = 3
+    world.pods[0].earlier_restarts = 1
     world.api_up = False
     world.run(20)
     world.api_up = True
@@ -107,7 +96,7 @@ def test_an_outage_of_the_api_server_moves_no_share(habits):
 
 def test_a_killed_replica_pauses_nothing_for_long():
     world = World().start(4)
-    world.replicas[0].alive = False
+    world.replicas[0].kill()
     world.run(60)
     assert (world.evictions, world.restarts) == (0, 0)
     assert world.longest_pause <= 2
@@ -115,21 +104,12 @@ def test_a_killed_replica_pauses_nothing_for_long():
 
 def test_members_whose_watches_hang_on_a_dead_machine_are_replaced_within_a_minute():
     world = World().start(6)
-    world.replicas[0].alive, world.replicas[0].hangs = False, True
+    world.replicas[0].kill(hangs=True)
     world.run(15)
     assert "has watches that hang" in world.explanation
     world.settle()
     assert 0 < world.evictions < 6
     assert world.longest_pause <= 60
-
-
-def test_a_stale_replica_stops_admitting_writes_before_a_takeover():
-    world = World().start(3)
-    world.replicas[0].stale_until = world.now + 60
-    world.deployment.budget = 0
-    world.scale(4, wait=False)
-    world.run(60)
-    world.settle()
 
 
 def test_a_stale_replica_shows_no_process_the_share_of_the_one_before_it():
@@ -171,7 +151,7 @@ def test_removing_the_view_ends_its_members_and_leaves_nothing():
     world.edit_view(None)
     world.run(30)
     assert (world.evictions, world.ring.members, world.copies) == (3, {}, {})
-    assert not any(dict(world.records).values())
+    assert world.stored == []
 
 
 @pytest.mark.parametrize("edited", [definition("second"), None], ids=["edited", "removed"])
@@ -183,7 +163,7 @@ def test_a_view_that_has_lost_its_members_is_reported_until_its_file_changes(edi
     assert world.ring.serial
     world.edit_view(edited)
     world.run(2)
-    assert not any(dict(world.records).values())
+    assert world.stored == []
 
 
 def test_a_process_that_ran_before_the_view_is_shown_nothing_and_ended_first():

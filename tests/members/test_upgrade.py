@@ -59,6 +59,8 @@ async def test_the_ring_of_a_view_that_was_removed_is_no_fault(stage, direct, pr
 def test_a_member_whose_informers_are_in_doubt_is_ended(view, changes, ended):
     old = decode(STORED["lease"]["metadata"]["annotations"][RING_ANNOTATION], dict)
     old["members"]["a"] |= changes
-    filed = define(BUILT_IN_VIEWS[view], DEFAULT_PAUSE_RULES)
-    ring = migrated({RING_ANNOTATION: encode(old)}, filed)
-    assert "".join(sorted(each.name for each in ring.members.values() if each.stranger)) == ended
+    defined = define(BUILT_IN_VIEWS[view], DEFAULT_PAUSE_RULES)
+    ring = migrated({RING_ANNOTATION: encode(old)}, defined)
+    assert (
+        "".join(sorted(each.name for each in ring.members.values() if each.predates_view)) == ended
+    )

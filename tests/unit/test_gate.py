@@ -198,9 +198,11 @@ async def test_only_a_gate_of_ours_is_cut_down_to_the_limit(stored, clock, holde
 
 @pytest.mark.parametrize("replicas", [1, 3])
 @pytest.mark.parametrize("shards", [1, 3, 32])
-@pytest.mark.parametrize("write_seconds", [2, 3, 4.5])
+@pytest.mark.parametrize(
+    ("read_seconds", "write_seconds"), [(0.01, 2), (0.01, 3), (0.01, 4.5), (2.5, 2.5), (3, 3)]
+)
 def test_a_renewal_waits_for_one_slow_write_and_is_covered(
-    replicas, shards, write_seconds, monkeypatch
+    replicas, shards, read_seconds, write_seconds, monkeypatch
 ):
     """client-go renews 2 s after its last renewal, and waits 5 s for it."""
     stored, slow, chance = StoredLease(), False, random.Random(0)
@@ -211,7 +213,7 @@ def test_a_renewal_waits_for_one_slow_write_and_is_covered(
 
     async def request(method, *rest):
         nonlocal gate_ends
-        await (asyncio.sleep(0.01) if method == "GET" else write())
+        await (asyncio.sleep(read_seconds if slow else 0.01) if method == "GET" else write())
         lease = await stored(method, *rest)
         if method != "GET":
             gate_ends = now() + lease["spec"]["leaseDurationSeconds"]
@@ -219,8 +221,10 @@ def test_a_renewal_waits_for_one_slow_write_and_is_covered(
 
     async def shard(gates):
         await asyncio.sleep(chance.uniform(0, 2))
+        if read_seconds > 1:  # A replica that has not seen the gate lately must read it first.
+            gates = [chance.choice(gates)]
         while now() < 200:
-            if shards == 1 and now() > 100:
+            if shards == 1 and now() > 100 and read_seconds < 1:
                 gates = [replica()]  # One that has just started.
             asked = now()
             assert await leads(chance.choice(gates), OLD, request, shards_write=write)
@@ -241,7 +245,9 @@ def test_a_renewal_waits_for_one_slow_write_and_is_covered(
 
     monkeypatch.setattr(gate_module, "time", SimpleNamespace(monotonic=now))
     run_in_virtual_time(run())
-    assert write_seconds <= max(waits) < write_seconds + 0.1
+    # When reads are slow too, the first renewals wait for the gate's margin to grow.
+    assert write_seconds <= max(waits) < (write_seconds + 0.1 if read_seconds < 1 else 5)
+    assert max(waits[len(waits) // 2 :]) < write_seconds + 0.1
 
 
 async def test_a_gate_is_still_taken_for_a_candidate_that_gave_up(stored):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hashring import SPACE, equal_ranges, gaps, imbalance, intersect, overlaps, recut
+from hashring import SPACE, HashRange, equal_ranges, gaps, imbalance, intersect, overlaps, recut
 
 
 def objects(count, seed=0):
@@ -73,3 +73,20 @@ def test_any_history_gives_a_division(counts, keys, chance):
         left = chance.sample(ranges, min(count, len(ranges)))
         ranges = recut(left, count, weights, most_changes=5)
         assert_division(ranges, count)
+
+
+@pytest.mark.parametrize("objects", [1, 2, 3, 7])
+def test_a_few_objects_are_no_reason_for_uneven_shares(objects):
+    for seed in range(20):
+        chance = random.Random(seed)
+        weights = {chance.randrange(SPACE): 1 for _ in range(objects)}
+        shares = recut([HashRange(0, SPACE)], 4, weights)
+        assert [each.size / SPACE for each in shares] == pytest.approx([0.25] * 4, abs=0.01)
+
+
+def test_two_busy_namespaces_that_are_neighbours_still_get_a_share_each():
+    weights = {SPACE // 10: 500, SPACE // 9: 500}
+    holding = [
+        sum(key in range(it.start, it.end) for key in weights) for it in recut([], 4, weights)
+    ]
+    assert sorted(holding) == [0, 0, 1, 1]

@@ -1,7 +1,7 @@
-"""Which definition of the view newcomers get, and what becomes of those who have another."""
+"""Which definition of the view newcomers get, and what becomes of members that have another."""
 
 from proxy.members.core.draft import Draft
-from proxy.members.core.roster import can_be_refused, end
+from proxy.members.core.phases import Change
 from proxy.members.core.state import MAX_DEFINITIONS, Cause, Ending, Phase
 
 
@@ -19,7 +19,7 @@ def learn_definitions(draft: Draft) -> None:
 def follow_definition(draft: Draft) -> None:
     """While the replicas' files differ, the stored definition stays in force on all of them."""
     ring = draft.ring
-    if ring.carried:
+    if ring.from_annotation:
         newcomers = [s for each in draft.living for s in each.sightings.values() if not s.epoch]
         newest = [m.definition for m in ring.members.values() if not draft.outdated(m)]
         digests = newest or [each.definition for each in ring.members.values()]
@@ -34,22 +34,25 @@ def follow_definition(draft: Draft) -> None:
 
 
 def expel(draft: Draft) -> None:
-    """End at once those whose successors may never ask to join, so that no chain would form."""
-    if draft.ring.carried:
+    """End at once the members of a view whose users or Leases have changed.
+
+    Others are ended when an heir needs their share. But these Pods' successors may not be members.
+    """
+    if draft.ring.from_annotation:
         return
     for key, member in list(draft.members.items()):
         if member.definition == draft.ring.definition:
             continue
         audience = draft.current.audience if draft.current else None
         if not member.bound:
-            del draft.members[key]  # It joins again, if the view still admits it.
+            draft.move(key, Change.LEFT)  # It joins again, if the view still admits it.
         elif draft.definition_of(member).audience != audience and not member.ending:
             if member.phase is Phase.GONE or draft.terminating(member):
                 continue
             if member.evictable:
-                end(draft, key, Ending.EVICT, Cause.VIEW)
-            elif can_be_refused(draft, member):
-                end(draft, key, Ending.REFUSE, Cause.VIEW)
+                draft.end(key, Ending.EVICT, Cause.VIEW)
+            elif draft.can_be_refused(member):
+                draft.end(key, Ending.REFUSE, Cause.VIEW)
 
 
 def drop_unused(draft: Draft) -> None:

@@ -3,16 +3,17 @@
 from dataclasses import dataclass, field
 
 from hashring import HashRange, intersect, subtract
-from proxy.members.core.draft import Draft
+from proxy.members.core.draft import Draft, Timer
 from proxy.members.core.population import Population, takes_part
-from proxy.members.core.state import Cause, Ending, Member, Phase
+from proxy.members.core.repair import remedy_for
+from proxy.members.core.state import Cause, Ending, Member, Phase, Remedy
 
-CAUSES = {
+_CAUSES = {
     Cause.SHARES: "the shares change",
     Cause.VIEW: "its view has changed",
     Cause.SILENT: "it has been silent for too long",
     Cause.BLIND: "its watches hang on a replica of the proxy that has died",
-    Cause.STRANGER: "it holds objects from before it had a share",
+    Cause.PREDATES_VIEW: "it holds objects from before it had a share",
 }
 
 
@@ -52,13 +53,18 @@ def explain(draft: Draft, population: Population) -> Explanation:
             notes[key] = Note(text, draft.in_phase(key) if moving else 0, blind)
 
     waits, unowned = [], draft.ring.unowned()
-    idle = [(key, each) for key, each in draft.members.items() if not each.active or each.stranger]
-    for key, member in sorted(idle, key=lambda pair: pair[1].phase is Phase.GONE):
+    idle = [(key, each) for key, each in draft.members.items() if not each.owns_share]
+    for key, member in sorted(idle, key=lambda it: it[1].phase is Phase.GONE or it[1].sidelined):
         if ranges := intersect(member.share, unowned):
             unowned = subtract(unowned, ranges)
             text = f"{member.name}, which {notes[key].text}"
-            if member.phase is Phase.GONE:
+            if member.phase is Phase.GONE or member.sidelined:
                 text = f"a successor to {text}; {_remedy(draft, population)}"
+            if remedy_for(draft, tuple(ranges)) is Remedy.LEAVE:
+                text += (
+                    f"; {_hexadecimal(ranges)} has stopped two members in turn, and is not moved "
+                    "again: look in their logs for an object that crashes whoever holds it"
+                )
             waits.append(Wait(ranges, member.name, _unowned_for(draft, ranges), text))
     if unowned and draft.current:
         text = f"a new member; {_remedy(draft, population)}"
@@ -66,22 +72,34 @@ def explain(draft: Draft, population: Population) -> Explanation:
     return Explanation(notes, waits)
 
 
+def cause_of(member: Member) -> str:
+    """Why the member is being ended."""
+    if member.cause is Cause.SILENT and member.crashed:
+        return "its container keeps crashing"
+    return _CAUSES[member.cause or Cause.SHARES]
+
+
 def _unowned_for(draft: Draft, ranges: list[HashRange]) -> float:
-    return max(draft.lasted("unowned", end) for each in ranges for end in (each.start, -each.end))
+    return max(
+        draft.lasted(Timer.UNOWNED, end) for each in ranges for end in (each.start, -each.end)
+    )
 
 
 def _about(draft: Draft, key: str, member: Member) -> str:
-    """What follows "It" in a sentence."""
-    cause = f", as {CAUSES[member.cause]}" if member.cause else ""
+    """A sentence about the member, less its subject."""
+    cause = f", as {cause_of(member)}" if member.cause else ""
     obstacle = f"cannot be evicted ({member.obstacle})" if member.obstacle else ""
     if draft.terminating(member):
         return f"is being deleted{cause}"
     if member.ending is Ending.EVICT:
-        return f"is being evicted{cause}"
+        error = member.pod and draft.facts.eviction_errors.get(member.pod.uid)
+        return f"is being evicted{cause}" + (
+            f" (the last attempt failed: {error})" if error else ""
+        )
     if member.ending is Ending.REFUSE:
         return f"is refused its Lease until it restarts{cause}" + (obstacle and f", and {obstacle}")
     if member.phase is Phase.GONE:
-        return f"has gone{cause}"
+        return f"has gone{cause}" + (obstacle and f", and {obstacle}")
     if member.phase is Phase.WAITING:
         return _about_waiting(draft, key, member)
     if draft.signs(key).blind_for:
@@ -92,7 +110,10 @@ def _about(draft: Draft, key: str, member: Member) -> str:
 
 
 def _about_waiting(draft: Draft, key: str, member: Member) -> str:
-    if draft.restarting(member):
+    if member.sidelined:
+        failure = "its container kept crashing" if member.crashed else "it did not start to work"
+        return f"has lost its share, as {failure}; see its logs"
+    if draft.restarting(key):
         return "keeps its share while its container restarts; see its logs"
     if member.pod and not takes_part(draft, member.pod.workload):
         return (
@@ -101,12 +122,20 @@ def _about_waiting(draft: Draft, key: str, member: Member) -> str:
         )
     if not member.share:
         return "stands by for a share"
-    if not draft.ready(member):
+    if not draft.ready(key):
         return "has not asked for its Lease yet"
     blockers = [draft.members[other].name for other in draft.blockers(member, member.share)]
     if names := [*blockers, *draft.outsiders(member)]:
         return f"waits for the end of {_some(names)}"
+    if member.draining:
+        return "waits for its predecessor's last writes to land, through every replica of the proxy"
+    if draft.signs(key).between_watches:
+        return "has yet to open one of its watches again"
     return "is being sent the last writes in its share"
+
+
+def _hexadecimal(ranges: list[HashRange]) -> str:
+    return _some([f"the range 0x{each.start:016x} to 0x{each.end:016x}" for each in ranges])
 
 
 def _some(names: list[str]) -> str:

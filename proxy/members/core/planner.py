@@ -3,10 +3,9 @@
 from hashring import HashRange, gaps, imbalance, recut
 from hashring.recutting import LIMIT
 from proxy.members.core import durations
-from proxy.members.core.draft import Draft
+from proxy.members.core.draft import Draft, Timer
 from proxy.members.core.facts import CountObjects
 from proxy.members.core.population import Population
-from proxy.members.core.roster import can_be_refused, end
 from proxy.members.core.state import Cause, Definition, Ending, Member, Phase, Share, overlap
 
 _MOST_ENDED_FOR_ONE = 5
@@ -18,7 +17,7 @@ _WORTHWHILE_GAIN = 0.9
 class Planner:
     def __init__(self, draft: Draft, population: Population, definition: Definition) -> None:
         self.placed: set[str] = set()
-        """The members whose share is the one that the plan has for them. Others are misfits."""
+        """The members whose share is in the plan. A bound member with another share is a misfit."""
         self._draft, self._population, self._definition = draft, population, definition
         self._members = draft.members
         self._ended: list[str] = []
@@ -46,14 +45,19 @@ class Planner:
             return self._cut(kept, fixed, count) if population.counted or gathered else plan
         unplaced = any(not self._members[key].share for key in population.present)
         if gaps(part for share in plan for part in share):
+            # (a) Shares that could not be changed left a hole. Try again if anything can move.
             due = unplaced or count < len(plan) or len(fixed) < len(kept)
         elif any((share,) not in plan for share in fixed):
+            # (b) The plan needs the end of a member that turns out to be impossible to end.
             due = True
         elif count == len(plan):
+            # (c) The number of shares is right, but they may have grown uneven.
             return self._rebalanced(kept, fixed)
         elif count > len(plan) and not population.counted:
+            # (d) More members have come, and no workload says whether they will stay.
             due = population.unchanged_for >= self._definition.delay
         else:
+            # (e) The number has changed. Wait for a rollout to end, and for a new Pod to join.
             steady = population.overdue or (population.counted and not population.changing)
             due = steady and (unplaced or count < len(plan))
         most = _MOST_ENDED_FOR_ONE * max(abs(count - len(plan)), 1)
@@ -62,14 +66,14 @@ class Planner:
     def _keepable(self) -> tuple[list[HashRange], list[HashRange], int]:
         """The shares that a cut may keep, those that it must, and how many members get none."""
         bound = {k: m for k in sorted(self._population.present) if (m := self._members[k]).bound}
-        fixed = {key for key, member in bound.items() if not self._ways_to_end(member)}
+        fixed = {key for key in bound if not self._ways_to_end(key)}
         kept: dict[str, HashRange] = {}
         for key in sorted(bound, key=lambda key: (key not in fixed, not bound[key].active)):
             share = bound[key].share
             usable = key in fixed or (self._fits(bound[key]) and not bound[key].ending)
             if usable and len(share) == 1 and not overlap(share, tuple(kept.values())):
                 kept[key] = share[0]
-        # An heir shares its predecessor's share, and is in no one's way.
+        # An heir in a rollout has the same share as its predecessor, so it is not useless.
         useless = len(fixed - kept.keys() - self.placed)
         return list(kept.values()), [kept[key] for key in fixed & kept.keys()], useless
 
@@ -92,17 +96,17 @@ class Planner:
         enough = sum(weights.values()) >= _FEWEST_OBJECTS * len(plan)
         if not (enough and self._at_rest() and unevenness(plan) > LIMIT):
             return plan
-        if draft.lasted("uneven") < self._definition.delay * durations.DELAYS_TO_REBALANCE:
+        if draft.lasted(Timer.UNEVEN) < self._definition.delay * durations.DELAYS_TO_REBALANCE:
             return plan
         better = self._cut(kept, fixed, len(plan))
         if draft.facts.weights_age <= durations.FRESH_COUNT:
-            del draft.since["uneven",]
+            del draft.since[Timer.UNEVEN,]
         return better if unevenness(better) <= _WORTHWHILE_GAIN * unevenness(plan) else plan
 
     # Dealing
 
     def _deal(self) -> None:
-        """Pencil in shares for the members that are not bound. Each step does that anew."""
+        """Give a provisional share to each member that is not bound. Each step does that anew."""
         draft, members = self._draft, self._members
         takers: dict[Share, list[Member]] = {share: [] for share in draft.ring.plan}
 
@@ -113,7 +117,7 @@ class Planner:
 
         def precedence(key: str) -> tuple[object, ...]:
             each = members[key]
-            idle = not each.active, not each.bound, draft.outdated(each), not draft.ready(each)
+            idle = not each.active, not each.bound, draft.outdated(each), not draft.ready(key)
             return *idle, not each.share, each.epoch, key
 
         self.placed = set()
@@ -123,7 +127,7 @@ class Planner:
             if not member.bound:
                 choices = [share for share in takers if eligible and has_room(share, member)]
                 if (best := self._soonest(member, choices)) != member.share:
-                    draft.change(key, share=best, free_since=0)
+                    draft.change(key, share=best, free_since=0, draining=False)
             share = members[key].share
             if eligible and share in takers and has_room(share, member):
                 takers[share].append(member)
@@ -141,7 +145,7 @@ class Planner:
         return min(choices, key=cost, default=())
 
     def _fits(self, member: Member) -> bool:
-        if self._draft.ring.carried:  # Its successor would carry the same view.
+        if self._draft.ring.from_annotation:  # Its successor would carry the same view.
             return self._draft.definition_of(member).division == self._definition.division
         return member.definition == self._draft.ring.definition
 
@@ -153,17 +157,20 @@ class Planner:
         for key, member in members.items():
             if draft.signs(key).blind_for >= durations.BLIND and member.has_read:
                 self._end(key, Cause.BLIND)
-        for key in (key for key in waiting if draft.ready(members[key])):
+        for key in (key for key in waiting if draft.ready(key)):
             for other in list(draft.blockers(members[key], members[key].share)):
                 # A rollout removes the predecessor itself, unless it waits for the heir to lead.
                 patience = max(self._definition.delay, durations.LEAST_PATIENCE)
-                if other not in self.placed or draft.lasted("heir", key, other) >= patience:
+                if (
+                    other not in self.placed
+                    or draft.lasted(Timer.HEIR_WAITS, key, other) >= patience
+                ):
                     self._end(other)
         if any(each.ending is Ending.REFUSE and each.active for each in members.values()):
             return
         for share in self._without_a_taker() if not self._ended else ():
             self._end_first(self._misfits(), in_the_way_of=share)
-        expected = any(not draft.restarting(members[key]) for key in waiting)
+        expected = any(not draft.restarting(key) for key in waiting)
         if not (self._ended or expected or any(m.phase is Phase.LEAVING for m in members.values())):
             self._end_first(self._misfits())
 
@@ -173,9 +180,11 @@ class Planner:
         return [s for s in self._draft.ring.plan if s not in taken and overlap(s, unowned)]
 
     def _misfits(self) -> list[str]:
-        """In the order in which to end them. To end one that waits pauses no work."""
+        """In the order in which to end them: first those that wait, as that pauses no work."""
         stay = (Phase.WAITING, Phase.WORKING)
-        bound = [k for k, m in self._members.items() if m.bound and m.phase in stay]
+        bound = [
+            k for k, m in self._members.items() if m.bound and m.phase in stay and not m.sidelined
+        ]
         misfits = (key for key in bound if key not in self.placed)
         return sorted(misfits, key=lambda k: (self._members[k].active, self._members[k].share))
 
@@ -184,13 +193,13 @@ class Planner:
             member = self._members[key]
             return member.active and not overlap(member.share, in_the_way_of)
 
-        endable = (key for key in misfits if self._ways_to_end(self._members[key]))
+        endable = (key for key in misfits if self._ways_to_end(key))
         if key := min(endable, key=far, default=None):
             self._end(key)
 
     def _end(self, key: str, cause: Cause | None = None) -> None:
         member = self._members[key]
-        ways = self._ways_to_end(member)
+        ways = self._ways_to_end(key)
         if not ways or member.phase in (Phase.LEAVING, Phase.GONE):
             return
         # If the last one were evicted and no Pod could start, no one would be left to take over.
@@ -199,16 +208,30 @@ class Planner:
             return
         # Pods that always start too late would have members evicted and refused in turn for ever.
         way = ways[-1] if last or self._draft.ring.stalls > 1 else ways[0]
-        end(self._draft, key, way, cause or (Cause.SHARES if self._fits(member) else Cause.VIEW))
+        if way is Ending.EVICT and not cause and self._is_last_ready_pod(key):
+            return
+        self._draft.end(key, way, cause or (Cause.SHARES if self._fits(member) else Cause.VIEW))
         if way is Ending.EVICT:
             self._ended.append(key)
 
-    def _ways_to_end(self, member: Member) -> list[Ending]:
-        """A Pod that crashes keeps its logs, and none is evicted while new ones do not come."""
+    def _is_last_ready_pod(self, key: str) -> bool:
+        """Whether to wait for another Pod to be Ready, so that the workload's webhooks stay up."""
+        draft, pod = self._draft, self._members[key].pod
+        if not (pod and (workload := draft.facts.workloads.get(pod.workload))):
+            return False
+        doomed = {m.pod.name for m in self._members.values() if m.pod and m.ending is Ending.EVICT}
+        is_last = set(workload.ready) - doomed == {pod.name}
+        another_may_come = max(workload.desired, len(workload.pods)) > 1
+        if not (is_last and another_may_come):
+            return False
+        return draft.lasted(Timer.LAST_READY, key) < self._definition.delay
+
+    def _ways_to_end(self, key: str) -> list[Ending]:
+        """No Pod is evicted while new Pods do not come, and a crashing Pod is left to `repair`."""
+        member = self._members[key]
         in_vain = self._population.missing and self._population.overdue
-        evictable = member.evictable and not (in_vain or self._draft.restarting(member))
-        refusable = can_be_refused(self._draft, member)
-        return [Ending.EVICT] * evictable + [Ending.REFUSE] * refusable
+        evictable = member.evictable and not (in_vain or self._draft.restarting(key))
+        return [Ending.EVICT] * evictable + [Ending.REFUSE] * self._draft.can_be_refused(member)
 
     def _at_rest(self) -> bool:
         working = all(self._members[key].phase is Phase.WORKING for key in self.placed)
@@ -218,6 +241,6 @@ class Planner:
     def _count_stalls(self) -> None:
         draft, population = self._draft, self._population
         if population.missing and population.overdue and population.counted:
-            draft.set(stalls=draft.ring.stalls + (draft.lasted("stalled") == 0))
+            draft.set(stalls=draft.ring.stalls + (draft.lasted(Timer.STALLED) == 0))
         elif self._at_rest() and len(self.placed) == population.wanted:
             draft.set(stalls=0)

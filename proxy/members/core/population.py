@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from proxy.members.core import durations
-from proxy.members.core.draft import Draft
-from proxy.members.core.state import MAX_SHARES, Ending, Member, Phase
+from proxy.members.core.draft import Draft, Timer
+from proxy.members.core.repair import longest_gap
+from proxy.members.core.state import MAX_SHARES
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +13,7 @@ class Population:
     """The members that should have a share, now or after a restart of their container."""
     wanted: int
     counted: bool
-    """Workloads say how many are wanted. If not, that is how many there are."""
+    """Workloads say how many are wanted. If none does, `wanted` is how many are present."""
     missing: int
     changing: bool
     """A rollout is under way, or Pods that are no longer wanted have yet to be deleted."""
@@ -22,43 +22,47 @@ class Population:
     """Whatever is missing or changing has been waited for long enough."""
 
 
-def take_stock(draft: Draft, delay: float) -> Population:
-    _follow_workloads(draft, delay)
+def take_stock(draft: Draft, patience: float) -> Population:
+    _follow_workloads(draft, patience)
     names = [name for name in draft.ring.workloads if takes_part(draft, name)]
     workloads = {name: known for name in names if (known := draft.facts.workloads.get(name))}
-    present = {key: each for key, each in draft.members.items() if _is_present(draft, each)}
+    present = {key: each for key, each in draft.members.items() if _is_present(draft, key)}
     loose = sum(not (each.pod and each.pod.workload in workloads) for each in present.values())
     counted = bool(workloads) and not loose
     desired = sum(each.desired for each in workloads.values())
     expected = loose + sum(max(each.desired, len(each.pods)) for each in workloads.values())
     expected = expected if counted else max(expected, len(draft.ring.plan))
-    unchanged_for = draft.lasted("population", desired, frozenset(present))
+    unchanged_for = draft.lasted(Timer.POPULATION, desired, frozenset(present))
+    missing = max(min(expected, MAX_SHARES) - len(present), 0)
+    # A sidelined member has been waited for already. And Pods that come and go must not put off
+    # the takeover of a range for ever.
+    all_sidelined = 0 < missing <= sum(each.sidelined for each in draft.members.values())
+    gap_is_overdue = longest_gap(draft) >= 2 * patience
     return Population(
         present=frozenset(present),
         wanted=min(desired + loose, MAX_SHARES),
         counted=counted,
-        missing=max(min(expected, MAX_SHARES) - len(present), 0),
+        missing=missing,
         changing=any(each.rolling or len(each.pods) > each.desired for each in workloads.values()),
         unchanged_for=unchanged_for,
-        overdue=unchanged_for >= max(delay, durations.LEAST_PATIENCE),
+        overdue=unchanged_for >= patience or all_sidelined or gap_is_overdue,
     )
 
 
 def takes_part(draft: Draft, workload: str) -> bool:
-    """Beside one that asks for the Lease, a workload that does not only shares its account."""
+    """False for a workload that never asks for the Lease, beside another workload that does."""
     asked = draft.ring.workloads
     return asked.get(workload, True) or not any(asked.values())
 
 
-def _is_present(draft: Draft, member: Member) -> bool:
-    if member.pod and not takes_part(draft, member.pod.workload):
+def _is_present(draft: Draft, key: str) -> bool:
+    member = draft.members[key]
+    if member.sidelined or (member.pod and not takes_part(draft, member.pod.workload)):
         return False
-    if member.phase is Phase.LEAVING:
-        return member.ending is Ending.REFUSE and not draft.terminating(member)
-    return member.phase is not Phase.GONE
+    return draft.stays_in_ring(key)
 
 
-def _follow_workloads(draft: Draft, delay: float) -> None:
+def _follow_workloads(draft: Draft, patience: float) -> None:
     asked: dict[str, bool] = {}
     for member in draft.members.values():
         if member.pod and (name := member.pod.workload):
@@ -67,6 +71,6 @@ def _follow_workloads(draft: Draft, delay: float) -> None:
     for name in draft.ring.workloads.keys() - asked.keys():
         # All its Pods may be replaced at once.
         wanted = (known := draft.facts.workloads.get(name)) and known.desired
-        if wanted and draft.lasted("no members", name) < max(delay, durations.LEAST_PATIENCE):
+        if wanted and draft.lasted(Timer.WORKLOAD_EMPTY, name) < patience:
             asked[name] = draft.ring.workloads[name]
     draft.set(workloads=asked)

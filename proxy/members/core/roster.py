@@ -1,12 +1,14 @@
-"""Who is there: the changes of phase that members, and not the planner, bring about."""
+"""Who is there: following each member's Pod, process and signs of life."""
 
 from itertools import product
 
 from msgspec.structs import replace
 
 from proxy.members.core import durations
-from proxy.members.core.draft import Draft
-from proxy.members.core.facts import AnnounceRefusal, Sighting
+from proxy.members.core.draft import Draft, Timer
+from proxy.members.core.facts import Sighting
+from proxy.members.core.phases import Change
+from proxy.members.core.repair import should_replace_silent
 from proxy.members.core.state import (
     EVERYTHING,
     MAX_MEMBERS,
@@ -33,7 +35,7 @@ def _may_join(draft: Draft, sighting: Sighting) -> bool:
         known = facts.pods.get(pod.uid)
         if not known or known.terminating:
             return False
-    in_force = ring.carried or sighting.definition == ring.definition
+    in_force = ring.from_annotation or sighting.definition == ring.definition
     return in_force and sighting.definition in ring.definitions and len(ring.members) < MAX_MEMBERS
 
 
@@ -44,104 +46,107 @@ def follow_members(draft: Draft) -> None:
             rule(draft, key)
 
 
-def end(draft: Draft, key: str, ending: Ending, cause: Cause) -> None:
-    phase = Phase.LEAVING if draft.members[key].active else Phase.GONE
-    draft.change(key, phase=phase, ending=ending, cause=cause, free_since=0)
-    if ending is Ending.REFUSE:
-        draft.effects.append(AnnounceRefusal(draft.members[key]))
-
-
-def can_be_refused(draft: Draft, member: Member) -> bool:
-    """A process that does not lead loses nothing with its Lease, and so does not exit."""
-    return member.active and draft.ring.elects(member) and not member.stays
-
-
 def _follow_pod(draft: Draft, key: str) -> None:
     member = draft.members[key]
     if not (member.pod and (pod := draft.pod(member))):
         return
     if pod.workload != member.pod.workload and not pod.removed:  # It was adopted or orphaned.
         draft.change(key, pod=replace(member.pod, workload=pod.workload))
-    if not (pod.terminating or pod.ended):
-        return
-    # A Pod that was deleted by force works on, so its removal alone proves nothing.
-    surely_dead = pod.removed and draft.lasted("removed", key) >= draft.ring.timeout(member)
-    if pod.ended or surely_dead or (pod.removed and not member.active):
-        del draft.members[key]
-    else:
-        draft.change(key, phase=Phase.LEAVING if member.active else Phase.GONE, free_since=0)
+    if pod.ended:
+        draft.move(key, Change.POD_ENDED)
+    elif pod.removed and not member.active:
+        draft.move(key, Change.LEFT)
+    elif pod.terminating:  # Even a removed Pod may still run, until its Lease has run out.
+        draft.move(key, Change.MUST_END)
 
 
 def _follow_process(draft: Draft, key: str) -> None:
     """Notice that the process has exited, and that another has its name or soon will."""
     member, signs = draft.members[key], draft.signs(key)
-    if (pod := draft.pod(member)) and pod.terminating:
+    if draft.terminating(member):
         return
-    restarted = False
-    if pod and pod.exits != member.exits:
-        draft.change(key, exits=pod.exits)
-        # Of several containers, the one that ended may be a sidecar.
-        restarted = member.exits is not None and (pod.containers == 1 or not signs.watches)
+    exited = _container_has_exited(draft, key)
     holder = signs.latest.holder if signs.latest else ""
-    replaced = holder != member.holder and same_lease(holder, member.holder)
+    has_new_identity = holder != member.holder and same_lease(holder, member.holder)
+    if not (exited or has_new_identity):
+        return
     refused = member.ending is Ending.REFUSE
-    if not (restarted or replaced):
-        return
-    fresh = Member(member.name, member.pod, member.definition, draft.ring.serial)
-    exits = draft.members[key].exits
-    ended = refused or member.phase is Phase.GONE
-    # A process that reads before it asks for the Lease may have been given this share already.
-    if member.stranger or (ended and not (replaced and signs.watches and not restarted)):
-        draft.members[key] = fresh
-        draft.change(key, exits=exits, obstacle=member.obstacle, lease_seconds=member.lease_seconds)
-        return
-    if ended or restarted:
-        _wait_again(draft, key)
-    draft.change(key, epoch=fresh.epoch, holder=holder if replaced else "", stays=False)
+    was_ended = refused or member.phase is Phase.GONE
+    # A process that reads before it asks for the Lease may have been given the old share already.
+    has_old_share = has_new_identity and signs.watches and not exited
+    starts_afresh = member.predates_view or ((was_ended or member.sidelined) and not has_old_share)
+    if was_ended or exited or starts_afresh:
+        draft.move(key, Change.RESTARTED, crashed=member.crashed or (exited and not refused))
+    if starts_afresh:
+        draft.change(key, share=(), has_read=False, has_watched=False)
+    holder = holder if has_new_identity and not starts_afresh else ""
+    draft.change(key, epoch=draft.ring.serial, holder=holder, stays=False)
+
+
+def _container_has_exited(draft: Draft, key: str) -> bool:
+    member, signs = draft.members[key], draft.signs(key)
+    if not (pod := draft.pod(member)) or pod.exits == member.exits:
+        return False
+    is_news = member.exits is not None
+    if is_news and pod.containers > 1:
+        # The container may be a sidecar. It was the controller's only if that has fallen silent.
+        if draft.lasted(Timer.CONTAINER_EXITED, key, member.exits) < durations.HUNG_UP:
+            return False
+        is_news = not signs.watches and signs.quiet >= durations.HUNG_UP
+    draft.change(key, exits=pod.exits)
+    return is_news
 
 
 def _follow_requests(draft: Draft, key: str) -> None:
     member, signs = draft.members[key], draft.signs(key)
     if (asked := signs.latest) and asked.holder:
-        draft.change(key, holder=member.holder or asked.holder)
-        draft.change(key, lease_seconds=max(member.lease_seconds, asked.lease_seconds))
+        seconds = max(member.lease_seconds, asked.lease_seconds)
+        draft.change(key, holder=member.holder or asked.holder, lease_seconds=seconds)
     if signs.watches and not member.has_watched:
         draft.change(key, has_watched=True)
-    if signs.resumes and not (member.has_read or member.stranger):
-        # It was running before the view was. Until it has ended, it may act on any object.
-        draft.change(key, phase=Phase.LEAVING, share=EVERYTHING)
-        end(draft, key, Ending.EVICT if member.evictable else Ending.REFUSE, Cause.STRANGER)
+    if signs.resumes and not (member.has_read or member.predates_view):
+        draft.move(key, Change.PREDATES_VIEW, share=EVERYTHING)
+        draft.end(key, Ending.EVICT if member.evictable else Ending.REFUSE, Cause.PREDATES_VIEW)
 
 
 def _follow_eviction(draft: Draft, key: str) -> None:
+    _note_obstacle(draft, key)
     member = draft.members[key]
-    if member.pod and member.pod.uid in draft.facts.obstacles:
-        draft.change(key, obstacle=draft.facts.obstacles[member.pod.uid])
-    member = draft.members[key]
-    if member.stranger and member.evictable:
+    if member.predates_view and member.evictable:
         draft.change(key, ending=Ending.EVICT)
     if member.evictable or member.ending is not Ending.EVICT or draft.terminating(member):
         return
-    if member.cause and (member.stranger or can_be_refused(draft, member)):
-        end(draft, key, Ending.REFUSE, member.cause)
-    elif member.active:
-        draft.change(key, phase=Phase.WORKING, ending=None, cause=None)
+    if member.cause and (member.predates_view or draft.can_be_refused(member)):
+        draft.end(key, Ending.REFUSE, member.cause)
     elif member.cause is Cause.SILENT:
         draft.change(key, ending=None)
     else:
-        _wait_again(draft, key)
+        draft.move(key, Change.CANNOT_END)
+
+
+def _note_obstacle(draft: Draft, key: str) -> None:
+    """An eviction that does not happen in time, for any reason, counts as refused."""
+    member, facts = draft.members[key], draft.facts
+    if not member.pod:
+        return
+    if member.pod.uid in facts.obstacles:
+        draft.change(key, obstacle=facts.obstacles[member.pod.uid])
+    error = facts.eviction_errors.get(member.pod.uid)
+    still_runs = error or (draft.pod(member) and not draft.terminating(member))
+    is_pending = member.ending is Ending.EVICT and still_runs
+    if is_pending and draft.lasted(Timer.EVICTING, key) >= durations.EVICTION:
+        draft.change(key, obstacle=error or "the API server has not carried out the eviction")
 
 
 def _follow_silence(draft: Draft, key: str) -> None:
-    member, signs = draft.members[key], draft.signs(key)
-    # Silence counts only while this replica could have heard.
-    known_for = draft.lasted("known", key, member.epoch, member.active, member.exits)
+    member = draft.members[key]
     copies = [copy for copy in draft.facts.copies if member.active and copy.member == member.name]
-    quiet = min(known_for, signs.quiet, *(copy.age for copy in copies))
+    quiet = min([draft.quiet(key), *(copy.age for copy in copies)])
     # A Pod that neither elects nor watches has no way to show life, and is left to its kubelet.
     is_asked = draft.ring.elects(member) or member.has_watched or not draft.pod(member)
     silent = quiet >= draft.ring.timeout(member) and (is_asked or draft.terminating(member))
     if member.active:
+        known_for = draft.known_for(key)
         released = bool(copies) and not any(copy.held or copy.age > known_for for copy in copies)
         _follow_active(draft, key, silent=silent, released=released)
     else:
@@ -153,42 +158,37 @@ def _follow_active(draft: Draft, key: str, *, silent: bool, released: bool) -> N
     refused, terminating = member.ending is Ending.REFUSE, draft.terminating(member)
     # Some controllers release a Lease that they have lost, and then ask for it again.
     for_good = not member.has_watched if refused else terminating or not draft.pod(member)
-    if member.stranger:
-        if in_phase >= draft.ring.timeout(member):
-            draft.change(key, phase=Phase.GONE)
-    elif silent and draft.restarting(member) and not refused:
-        _wait_again(draft, key)
+    if member.predates_view:
+        if in_phase >= draft.ring.timeout(member):  # It has been refused all this time.
+            draft.move(key, Change.STOPPED)
     elif silent:
-        ending = Ending.EVICT if member.evictable and not terminating else member.ending
-        draft.change(key, phase=Phase.GONE, cause=Cause.SILENT, ending=ending)
+        replaced = not terminating and should_replace_silent(draft, key) and member.evictable
+        ending = Ending.EVICT if replaced else member.ending
+        draft.move(key, Change.STOPPED, cause=Cause.SILENT, ending=ending)
     elif (released and for_good) or (refused and member.has_watched and _has_hung_up(draft, key)):
-        draft.change(key, phase=Phase.GONE)
+        draft.move(key, Change.STOPPED)
     elif refused and in_phase - draft.signs(key).heard > member.lease_seconds:
         # It asks on after its Lease has run out. Keeping it idle would help no one.
-        draft.change(key, phase=Phase.WORKING, ending=None, cause=None, stays=True)
+        draft.move(key, Change.CANNOT_END, stays=True)
 
 
 def _follow_idle(draft: Draft, key: str, *, silent: bool) -> None:
     member, in_phase = draft.members[key], draft.in_phase(key)
     gone, terminating = member.phase is Phase.GONE, draft.terminating(member)
-    # One that waits, or was told to restart, is expected to ask again.
-    expected = not gone or member.stranger or member.ending is Ending.REFUSE
+    # A member that waits, or was told to restart, is expected to ask again.
+    expected = not gone or member.predates_view or member.ending is Ending.REFUSE
     unwatched = not (draft.pod(member) or draft.signs(key).watches)
     left = unwatched and (silent if expected else _has_hung_up(draft, key))
-    doomed = member.stranger or member.ending is Ending.EVICT or terminating
+    doomed = member.predates_view or member.ending is Ending.EVICT or terminating
     if left or (silent and terminating):
-        del draft.members[key]
+        draft.move(key, Change.LEFT)
     elif gone and draft.signs(key).heard < in_phase and not doomed:
-        _wait_again(draft, key)
+        draft.move(key, Change.HEARD_AGAIN)
 
 
 def _has_hung_up(draft: Draft, key: str) -> bool:
-    """Where no kubelet reports an exit, this frees the share. It proves no new process."""
+    """Whether a process outside a Pod, whose exit no kubelet reports, has closed its watches."""
     member, signs = draft.members[key], draft.signs(key)
     if draft.pod(member) or signs.watches or signs.blind_for:
         return False
-    return min(draft.lasted("hung up", key, member.epoch), signs.quiet) >= durations.HUNG_UP
-
-
-def _wait_again(draft: Draft, key: str) -> None:
-    draft.change(key, phase=Phase.WAITING, ending=None, cause=None, free_since=0)
+    return min(draft.lasted(Timer.HUNG_UP, key, member.epoch), signs.quiet) >= durations.HUNG_UP

@@ -18,23 +18,15 @@ MAX_DEFINITIONS = 4
 
 
 class Phase(StrEnum):
-    """
-    From      To        When
-    waiting   working   no active member overlaps it, and every replica has cleared it
-    waiting   gone      its Pod is deleted or evicted
-    working   leaving   its Pod is deleted, or the planner ends it
-    working   waiting   its container has ended, and will come back to the same share
-    leaving   working   it turns out that it cannot be ended
-    leaving   waiting   it was refused its Lease and has exited; the next process gets a new share
-    active    gone      it has been silent for its timeout, or has released its Lease
-    gone      waiting   it is heard again, or a new process has taken its name
-    any       (removed) its Pod has ended, or nothing more is heard of it
-    """
+    """`phases.py` has the table of changes."""
 
     WAITING = "waiting"
+    """It may fill its cache, but gets no Lease and may not write."""
     WORKING = "working"
     LEAVING = "leaving"
+    """It is being ended, and works until then."""
     GONE = "gone"
+    """It has stopped, and its share is free."""
 
 
 class Ending(StrEnum):
@@ -49,9 +41,26 @@ class Cause(StrEnum):
     SHARES = "shares"
     VIEW = "view"
     SILENT = "silent"
+    """It does no work: it has frozen, keeps crashing, or never finishes starting."""
     BLIND = "blind"
-    STRANGER = "stranger"
+    """Its watches are connected to a replica that has died, so it sees no changes."""
+    PREDATES_VIEW = "stranger"
     """It holds objects that it did not get under its share, so none of its requests is served."""
+
+
+class Remedy(StrEnum):
+    """The steps of a repair, in the order in which `repair.py` takes them."""
+
+    REPLACE = "replace"
+    MOVE = "move"
+    LEAVE = "leave"
+
+
+class Repair(msgspec.Struct, frozen=True):
+    """Ranges whose member has failed, and in which no member has worked steadily since."""
+
+    ranges: Share
+    remedy: Remedy
 
 
 class Pod(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -63,7 +72,7 @@ class Pod(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Definition(msgspec.Struct, frozen=True):
-    """A view, as a process is bound to it."""
+    """A view, as it was when a process joined. The process keeps it for life."""
 
     text: str
     division: str
@@ -92,26 +101,38 @@ class Member(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     exits: int | None = None
     """How often its Pod's containers have ended."""
     free_since: int = 0
-    """The ring's serial when its share became free, which every replica must then clear."""
+    """Names the current stage of its handover, which every replica must confirm. It is a serial."""
+    draining: bool = False
+    """That stage is the wait for earlier writes to land. In the next, its watches catch up."""
     ending: Ending | None = None
     cause: Cause | None = None
     obstacle: str = ""
     """Why it cannot be evicted."""
     stays: bool = False
     """It did not exit when it was refused its Lease."""
+    proven: bool = False
+    """Some process in its Pod has worked steadily."""
+    crashed: bool = False
+    """Its container has exited unasked, and it has not worked steadily since."""
+    sidelined: bool = False
+    """It has failed, and gets no share until it has recovered."""
 
     @property
     def active(self) -> bool:
         return self.phase in (Phase.WORKING, Phase.LEAVING)
 
     @property
+    def owns_share(self) -> bool:
+        return self.active and not self.predates_view
+
+    @property
     def bound(self) -> bool:
-        """Until then it has seen nothing, and its share is only pencilled in."""
+        """Whether its share is fixed. Until the process has read or worked, it may get another."""
         return self.has_read or self.phase is not Phase.WAITING
 
     @property
-    def stranger(self) -> bool:
-        return self.cause is Cause.STRANGER
+    def predates_view(self) -> bool:
+        return self.cause is Cause.PREDATES_VIEW
 
     @property
     def evictable(self) -> bool:
@@ -122,19 +143,20 @@ class Ring(msgspec.Struct, frozen=True, rename="camel"):
     format: int = 2
     serial: int = 0
     """Counts the changes."""
-    carried: bool = False
-    """Its Pods carry the view in an annotation."""
+    from_annotation: bool = msgspec.field(default=False, name="carried")
+    """The members' Pods carry the view, and the config file does not have it."""
     definition: str = ""
-    """The digest of the one that newcomers get. Empty once the view has been removed."""
+    """The digest of the definition that newcomers get. Empty once the view has been removed."""
     definitions: dict[str, Definition] = {}
     plan: tuple[Share, ...] = ()
     """The shares that there should be."""
     members: dict[str, Member] = {}
     """By `key_of`."""
     workloads: dict[str, bool] = {}
-    """Those of the members, and whether any Pod of each has asked for the Lease."""
+    """The members' workloads, and whether any Pod of each has asked for the Lease."""
     stalls: int = 0
     """How often new Pods have failed to come in time, since all was last well."""
+    repairs: tuple[Repair, ...] = ()
 
     @property
     def in_use(self) -> bool:
@@ -142,18 +164,19 @@ class Ring(msgspec.Struct, frozen=True, rename="camel"):
         return bool(self.members or self.workloads)
 
     def timeout(self, member: Member) -> float:
-        stated = self.definitions[member.definition].timeout
-        return stated or member.lease_seconds or durations.TIMEOUT
+        """Never shorter than its Lease, since a controller works on until that has run out."""
+        stated = self.definitions[member.definition].timeout or 0
+        return max(stated, member.lease_seconds) or durations.TIMEOUT
 
     def elects(self, member: Member) -> bool:
         return self.definitions[member.definition].elects
 
     def unowned(self) -> list[HashRange]:
-        owners = (each for each in self.members.values() if each.active and not each.stranger)
+        owners = (each for each in self.members.values() if each.owns_share)
         return gaps(part for each in owners for part in each.share)
 
     def owner_of(self, point: int) -> Member | None:
-        owners = (each for each in self.members.values() if each.active and not each.stranger)
+        owners = (each for each in self.members.values() if each.owns_share)
         return next((each for each in owners if holds(each.share, point)), None)
 
 

@@ -6,14 +6,14 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from proxy import logs, metrics
 from proxy.kube.status import ApiError
 from proxy.members.core import durations
-from proxy.members.core.explain import CAUSES
+from proxy.members.core.explain import cause_of
 from proxy.members.core.facts import Copy, Evict
-from proxy.members.core.state import MAX_MEMBERS, Cause, Ending, Member, Pod
+from proxy.members.core.state import MAX_MEMBERS, Ending, Member, Pod
 from proxy.upstream.client import Document, Request
 from proxy.upstream.records import leases_path
 
@@ -26,10 +26,12 @@ class Actions:
     def __init__(self, request: Request, view_name: str, done: Callable[[], None]) -> None:
         self.obstacles: dict[str, str] = {}
         """By a Pod's UID, the answer to the last eviction, until it is stored in the ring."""
+        self.errors: TTLCache[str, str] = TTLCache(MAX_MEMBERS, 2 * durations.EVICTION)
+        """By a Pod's UID, an error of the last eviction that may pass."""
         self._request, self._view, self._done = request, view_name, done
         self._restarts = RESTARTS.labels(view_name)
         self._running: dict[Hashable, asyncio.Task[None]] = {}
-        self._evicted = LRUCache[str, bool](2 * MAX_MEMBERS)
+        self._evicted: TTLCache[str, bool] = TTLCache(2 * MAX_MEMBERS, durations.EVICTION / 2)
 
     def close(self) -> None:
         for task in self._running.values():
@@ -44,7 +46,7 @@ class Actions:
         work: Callable[[], Coroutine[Any, Any, None]],
         pause: float = durations.RETRY,
     ) -> None:
-        """An effect recurs at every step until it has worked. This tries it at a slower pace."""
+        """The core repeats an effect at every step until it has worked. Try it less often."""
 
         async def attempt() -> None:
             try:
@@ -87,21 +89,23 @@ class Actions:
         try:
             await self._request("POST", path, eviction)
         except ApiError as error:
-            if not (obstacle := _obstacle(error)):
-                raise
-            if not effect.dry_run:
-                logs.warning("cannot evict a member", view=self._view, pod=pod.name, error=obstacle)
-            self.obstacles[pod.uid] = obstacle
+            if error.code in (404, 409):  # The Pod has gone, or another has its name.
+                return
+            text, known = _explained(error), self.obstacles if _will_last(error) else self.errors
+            if not effect.dry_run and text != known.get(pod.uid):
+                logs.warning("cannot evict a member", view=self._view, pod=pod.name, error=text)
+            known[pod.uid] = text
         else:
             self.obstacles[pod.uid] = ""
+            self.errors.pop(pod.uid, None)
             if not effect.dry_run:
                 self._evicted[pod.uid] = True
                 await self._announce(effect.member, "has evicted it")
         self._done()
 
     async def _announce(self, member: Member, how: str) -> None:
-        """Let whoever describes the Pod tell this from a crash."""
-        cause = CAUSES[member.cause or Cause.SHARES]
+        """Record an Event, so that `kubectl describe pod` tells this from a crash."""
+        cause = cause_of(member)
         if pod := member.pod:
             message = f"A member of the view {self._view} must end, as {cause}. shardwatch {how}."
             event = _restart_event(pod, message, once=member.ending is Ending.EVICT)
@@ -136,9 +140,12 @@ def _restart_event(pod: Pod, message: str, *, once: bool) -> Document:
     }
 
 
-def _obstacle(error: ApiError) -> str:
-    """Empty for trouble that passes, and for a Pod that is no longer there."""
-    text = " ".join([*(each.get("message", "") for each in error.details.get("causes", ()))])
-    text = text or error.message
-    about_budgets = "disruptionbudget" in f"{error.message} {text}".lower().replace(" ", "")
-    return text[:_LONGEST_OBSTACLE] if about_budgets or error.code in (400, 403, 422) else ""
+def _explained(error: ApiError) -> str:
+    causes = " ".join(each.get("message", "") for each in error.details.get("causes", ()))
+    return (causes or error.message)[:_LONGEST_OBSTACLE]
+
+
+def _will_last(error: ApiError) -> bool:
+    """Whether to refuse the member's Lease at once. After any other error, that takes a while."""
+    words = f"{error.message} {_explained(error)}".lower().replace(" ", "")
+    return "disruptionbudget" in words or error.code in (400, 403, 422)

@@ -27,25 +27,29 @@ _SHARE_OF_TIME = 0.02
 """The most of the event loop's time that routine counting may take."""
 
 
+Scope = tuple[str, str]
+"""A type, and a namespace or "" for all."""
+
+
 @dataclass(frozen=True, slots=True)
 class Census:
     pool: Pool
     discovery: Discovery
     config: Config
 
-    async def take(self, view: View, types: Collection[str], *, for_a_cut: bool) -> dict[int, int]:
-        """Count the types that members read. A type that is not cached cannot be counted."""
+    async def take(self, view: View, scopes: Collection[Scope], *, load: bool) -> dict[int, int]:
+        """Count the cached objects in these scopes. With `load`, first cache them if none is."""
+        types = {name for name, _ in scopes}
         with ExitStack() as held:
-            if for_a_cut and not self._feeds(types):
-                # The first cut is made before anyone has read anything.
-                types = {*types, *_named_by(view)}
+            if load and not self._feeds(types):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(durations.LOAD_TO_COUNT):
                         await asyncio.gather(*(self._load(name, held) for name in types))
             weights: Counter[int] = Counter()
             for feed in self._feeds(types):
+                namespaces = {where for name, where in scopes if name == feed.source.resource.name}
                 with suppress(ApiError):  # The view's selectors may not suit the type.
-                    await _count(view, feed, weights)
+                    await _count(view, feed, namespaces, weights)
             return _coarse(weights)
 
     def _feeds(self, names: Collection[str]) -> list[Feed]:
@@ -67,15 +71,17 @@ class Weights:
 
     def __init__(self, census: Census) -> None:
         self.points: dict[int, int] = {}
+        self.listable: dict[int, int] = {}
+        """The last count of objects that members may list. No other count is ever published."""
         self.counted_at = -math.inf
         self._census = census
         self._view: View | None = None
-        self._types: Collection[str] = ()
+        self._scopes: Collection[Scope] = ()
         self._due = -math.inf
         self._counting: asyncio.Task[None] | None = None
 
-    def follow(self, view: View | None, types: Collection[str]) -> None:
-        self._view, self._types = view, types
+    def follow(self, view: View | None, scopes: Collection[Scope]) -> None:
+        self._view, self._scopes = view, scopes
         if time.monotonic() >= self._due:
             self._start(for_a_cut=False)
 
@@ -91,7 +97,10 @@ class Weights:
     def _start(self, *, for_a_cut: bool) -> None:
         async def count(view: View) -> None:
             began = time.monotonic()
-            self.points = await self._census.take(view, self._types, for_a_cut=for_a_cut)
+            # The first cut may be made before any member has read anything.
+            guessed = _named_by(view) if for_a_cut and not self._scopes else ()
+            self.points = await self._census.take(view, guessed or self._scopes, load=for_a_cut)
+            self.listable = {} if guessed else self.points
             now = time.monotonic()
             self.counted_at = now if for_a_cut else self.counted_at
             took = 0 if for_a_cut else now - began
@@ -101,13 +110,14 @@ class Weights:
             self._counting = shared_task(count(self._view))
 
 
-def _named_by(view: View) -> set[str]:
-    """A Pod's own view could name types that the Pod may not read, and so names none."""
+def _named_by(view: View) -> set[Scope]:
+    """The types that the view divides. A Pod's own view may name types that the Pod cannot read."""
     rules = (view.rule_for(rule.pattern) for rule in view.rules if "*" not in rule.pattern)
-    return {r.pattern for r in rules if r.shard_by not in (None, UNSHARDED) and not view.carried}
+    divided = (rule for rule in rules if rule.shard_by not in (None, UNSHARDED))
+    return set() if view.carried else {(rule.pattern, "") for rule in divided}
 
 
-async def _count(view: View, feed: Feed, weights: Counter[int]) -> None:
+async def _count(view: View, feed: Feed, namespaces: set[str], weights: Counter[int]) -> None:
     resource = feed.source.resource
     if not (term := view.shard_term(resource, ())):
         return
@@ -118,12 +128,13 @@ async def _count(view: View, feed: Feed, weights: Counter[int]) -> None:
     records = feed.cache.store.candidates(visible)
     for start in range(0, len(records), _RECORDS_A_TURN):
         some = visible.select(records[start : start + _RECORDS_A_TURN])
+        some = some if "" in namespaces else [it for it in some if it.namespace in namespaces]
         weights.update(term.hash(each) for each in some if not term.shares(each))
         await asyncio.sleep(0)
 
 
 def _coarse(weights: Counter[int]) -> dict[int, int]:
-    """Move the light hashes of each narrow slice onto one of them. Heavy ones keep their place."""
+    """Count neighbouring hashes with few objects as one hash. Those with many stay apart."""
     if len(weights) <= _MOST_POINTS:
         return dict(weights)
     heavy, width = weights.total() / _MOST_POINTS, SPACE // _MOST_POINTS

@@ -1,7 +1,7 @@
 """A view as it is stored with the ring, so that every replica serves a process alike."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 
 import msgspec
 
@@ -13,6 +13,7 @@ from proxy.filters.rules import Rule, digest
 from proxy.filters.shard import ShardTerm
 from proxy.filters.views import View
 from proxy.members.core.state import Definition
+from proxy.members.ring.kept import Kept
 
 
 class _Rule(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -44,23 +45,35 @@ class Defined:
     definition: Definition
 
 
-@lru_cache(maxsize=1024)
+_DEFINED = Kept[Defined](2 * 2**20)
+_VIEWS = Kept[View](4 * 2**20)
+
+
 def define(view: View, pause_rules: tuple[PauseRule, ...]) -> Defined:
+    make = partial(_define, view, pause_rules)
+    return _DEFINED.made((view, pause_rules), make, lambda it: len(it.definition.text))
+
+
+def view_of(definition: Definition) -> View:
+    """Raise ValueError for a definition that this release cannot read."""
+    text = definition.text
+    return _VIEWS.made(text, partial(_view_of, text), lambda _: len(text))
+
+
+def _define(view: View, pause_rules: tuple[PauseRule, ...]) -> Defined:
     pauses = [(each.path.source, each.value, each.resources) for each in pause_rules]
     stored = _View(view.name, [*map(_stored, view.rules)], view.leases, view.users, pauses)
     text = msgspec.json.encode(stored, order="deterministic").decode()
     audience = digest([sorted(view.users), sorted(view.leases)])
     settings = view.members.timeout, view.members.delay, view.members.settle
     definition = Definition(text, view.ownership_digest, audience, bool(view.leases), *settings)
-    # The Pods of a rollout may differ in their settings alone.
+    # Two Pods of one rollout may carry views that differ only in their `members` settings.
     identity = [text, settings] if view.carried else [view.definition_digest(pause_rules), audience]
     return Defined(view_of(definition), digest(identity), definition)
 
 
-@lru_cache(maxsize=1024)
-def view_of(definition: Definition) -> View:
-    """Raise ValueError for what this release cannot read."""
-    stored = msgspec.json.decode(definition.text, type=_View)
+def _view_of(text: str) -> View:
+    stored = msgspec.json.decode(text, type=_View)
     pauses = tuple(
         PauseRule(
             JsonPath.parse(at) if isinstance(at, str) else JsonPath.of_keys(*at), value, types

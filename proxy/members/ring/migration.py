@@ -40,13 +40,13 @@ class _Ring(msgspec.Struct):
     members: dict[str, _Member]
 
 
-def migrated(annotations: Mapping[str, str], filed: Defined) -> Ring:
+def migrated(annotations: Mapping[str, str], defined: Defined) -> Ring:
     """Each process keeps what its informers hold. If that is in doubt, it is ended."""
     old = decode(annotations.get(RING_ANNOTATION, ""), _Ring)
-    same_division = old.definition == filed.definition.division
+    same_division = old.definition == defined.definition.division
     members = {}
     for name, was in old.members.items():
-        member = Member(name, was.pod, filed.digest, epoch=1, lease_seconds=was.lease_seconds)
+        member = Member(name, was.pod, defined.digest, epoch=1, lease_seconds=was.lease_seconds)
         steady = same_division and was.acknowledged and not was.outdated
         if steady and was.granted and was.granted == was.claim:
             # A member that had been told to restart may have missed renewals, and exit anyway.
@@ -57,16 +57,16 @@ def migrated(annotations: Mapping[str, str], filed: Defined) -> Ring:
                 "phase": Phase.GONE if was.phase is Phase.GONE else Phase.WAITING,
             }
         elif was.types or was.granted:
-            changes = {"phase": Phase.LEAVING, "share": EVERYTHING, "cause": Cause.STRANGER}
+            changes = {"phase": Phase.LEAVING, "share": EVERYTHING, "cause": Cause.PREDATES_VIEW}
             changes["ending"] = Ending.REFUSE
         else:
             continue
         members[key_of(name, was.pod)] = msgspec.structs.replace(member, has_read=True, **changes)
     plan = sorted(each.share for each in members.values() if each.phase is Phase.WORKING)
-    definitions = {filed.digest: filed.definition}
+    definitions = {defined.digest: defined.definition}
     return Ring(
         serial=1,
-        definition=filed.digest,
+        definition=defined.digest,
         definitions=definitions,
         plan=tuple(plan),
         members=members,

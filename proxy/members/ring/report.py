@@ -33,7 +33,7 @@ class MemberReport(msgspec.Struct, rename="camel"):
     planned: list[Span]
     """Where it is to write once the handovers under way are done."""
     objects: int
-    """Of the cached types that members watch."""
+    """Counted in the cache, among the objects that members have been allowed to list."""
     watches: int
     step: str
     """What it waits for, or what is wrong with it."""
@@ -44,7 +44,7 @@ class MemberReport(msgspec.Struct, rename="camel"):
 class WaitReport(msgspec.Struct, rename="camel"):
     ranges: list[Span]
     member: str
-    """The one that is waited for, if it has a name yet."""
+    """The member that is waited for, if it has a name yet."""
     seconds: float
     waits_for: str
 
@@ -59,17 +59,17 @@ class RingReport(msgspec.Struct, rename="camel"):
     planner: str = ""
     """The address of the replica that plans."""
     plans: bool = True
-    """Whether that is this one."""
+    """Whether this replica is the planner."""
     problem: str = ""
     """Why this replica admits no writes."""
 
 
-def ring_report(loop: RingLoop, replica: str) -> RingReport:
-    ring, explanation = loop.ring, loop.state.explanation
-    replicas = loop.stored.replicas(time.monotonic())
+def ring_report(loop: RingLoop) -> RingReport:
+    ring, explanation = loop.ring, loop.replica.state.explanation
+    replicas = loop.replica.peers(time.monotonic())
     sightings = [each.heartbeat.sightings for each in replicas.values() if each.living]
-    owned = {k: m.share if m.active and not m.stranger else () for k, m in ring.members.items()}
-    objects = weigh(owned, loop.weights.points)
+    owned = {k: m.share if m.owns_share else () for k, m in ring.members.items()}
+    objects = weigh(owned, loop.weights.listable)
     members = []
     for key, member in sorted(ring.members.items()):
         note = explanation.notes.get(key, Note(""))
@@ -88,7 +88,7 @@ def ring_report(loop: RingLoop, replica: str) -> RingReport:
             )
         )
     unowned = ring.unowned() if ring.definition else []
-    planner, serves = Facts(replicas=replicas).planner, loop.trusted or loop.witness.idle
+    planner, serves = Facts(peers=replicas).planner, loop.trusted or loop.replica.witness.idle
     return RingReport(
         view=loop.name,
         handover="restart",
@@ -100,6 +100,6 @@ def ring_report(loop: RingLoop, replica: str) -> RingReport:
             for each in explanation.waits
         ],
         planner=replicas[planner].heartbeat.address if planner else "",
-        plans=serves and planner in (None, replica),
+        plans=serves and planner in (None, loop.replica.name),
         problem=loop.problem or ("" if serves else "its heartbeat is overdue"),
     )

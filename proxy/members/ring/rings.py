@@ -42,7 +42,7 @@ class Rings:
         self.has_users = False
         """Whether any caller can have a view without naming it in its path."""
         self.views_for_members: dict[str, View] = {}
-        """Those that a member's path can name. One that is removed stays until its members go."""
+        """The views that a member's path can name. A removed view stays until its members go."""
         self.by_pod: dict[str, list[tuple[RingLoop, Member]]] = {}
         self._services = Services(
             replica=secrets.token_hex(5),
@@ -62,6 +62,10 @@ class Rings:
         records.listeners.append(self._note)
         self.reloaded()
 
+    @property
+    def has_carried_views(self) -> bool:
+        return any(map(is_carried, self._loops))
+
     def reloaded(self) -> None:
         for view in self._services.config.views.values():
             if view.members.handover != "restart":
@@ -80,7 +84,7 @@ class Rings:
         return loop if task and not task.done() else None
 
     def open(self, view_name: str) -> RingLoop:
-        """Call this only for a caller that has been authorized, and note it before any await."""
+        """Only for an authorized caller. Note its request before any await, or the loop ends."""
         if is_carried(view_name) and not self.find(view_name):
             carried = Counter(name.partition(".")[0] for name in self._loops if is_carried(name))
             crowded = carried[view_name.partition(".")[0]] >= MAX_CARRIED_IN_A_NAMESPACE
@@ -93,7 +97,7 @@ class Rings:
 
     def reports(self) -> list[RingReport]:
         loops = (loop for loop, _ in self._loops.values() if loop.in_use and loop.stored.record)
-        return [ring_report(loop, self._services.replica) for loop in loops]
+        return [ring_report(loop) for loop in loops]
 
     def in_use(self) -> list[str]:
         return [name for name, (loop, _) in self._loops.items() if loop.in_use]
@@ -139,21 +143,22 @@ class Rings:
                 if member.pod:
                     self.by_pod.setdefault(member.pod.uid, []).append((loop, member))
             at_work = {member.definition for member in ring.members.values() if member.active}
-            for digest, definition in () if ring.carried else ring.definitions.items():
+            for digest, definition in () if ring.from_annotation else ring.definitions.items():
                 defined = Defined(view_of(definition), digest, definition)
                 if digest == ring.definition and ring.in_use:
                     self._in_force[loop.name] = defined
                 elif digest in at_work:
                     self._retired.append(defined)
-        filed = self._services.config.views.values()
+        from_config = self._services.config.views.values()
         views = [
             *(e.view for e in self._retired),
-            *filed,
+            *from_config,
             *(e.view for e in self._in_force.values()),
         ]
         self.views_for_members = {view.name: view for view in views}
         self.has_users = any(view.users for view in views)
-        # Those who watched without the view resume with it, and so show that they ran before it.
+        # End the watches of users who have just gained a view. A process that then resumes its
+        # watch shows that it ran before the view, and must be ended.
         earlier, self._audiences = self._audiences, {v.users: v for v in views if v.takes_members}
         for users in self._audiences.keys() - earlier.keys():
             self._watches.end_unviewed(self._audiences[users].names)

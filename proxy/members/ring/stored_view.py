@@ -1,9 +1,10 @@
-"""One view's ring and heartbeats, as they stand in the proxy's namespace."""
+"""Reading and writing one view's ring and heartbeats, which are Leases in the proxy's namespace."""
 
 import time
 
 from proxy import logs
-from proxy.members.core.facts import Heartbeat, Replica
+from proxy.members.core.facts import Heartbeat
+from proxy.members.core.replica import Replica
 from proxy.members.core.state import Ring
 from proxy.members.ring import stored
 from proxy.upstream.mirror import Metadata
@@ -11,25 +12,15 @@ from proxy.upstream.records import Records
 
 
 class StoredView:
-    def __init__(self, records: Records, view_name: str, *, carried: bool) -> None:
-        self.ring = Ring(carried=carried)
-        """The last that could be read. If its Lease is spoilt or deleted, it is stored again."""
-        self.intact = False
+    def __init__(self, records: Records, view_name: str, replica: Replica) -> None:
         self.other_format = 0
-        self._records, self._view = records, view_name
+        """The format of the stored ring, if it is not the one that this release writes."""
+        self._records, self._view, self._replica = records, view_name, replica
         self._name = stored.ring_name(view_name)
-        self._heartbeats: dict[str, tuple[Heartbeat, float]] = {}
 
     @property
     def record(self) -> Metadata | None:
         return self._records.get(self._name)
-
-    @property
-    def empty(self) -> bool:
-        return not (self.record or self._heartbeats or self.ring.members)
-
-    def replicas(self, now: float) -> dict[str, Replica]:
-        return {name: Replica(beat, now - at) for name, (beat, at) in self._heartbeats.items()}
 
     def note(self, record: Metadata, deleted: bool) -> None:
         if record.name == self._name:
@@ -39,10 +30,8 @@ class StoredView:
         try:
             heartbeat = stored.read_heartbeat(record.annotations)
         except ValueError:
-            heartbeat = Heartbeat()  # Its replica may live, and be admitting writes.
-        self._heartbeats[replica] = heartbeat, time.monotonic()
-        if deleted:
-            del self._heartbeats[replica]
+            heartbeat = Heartbeat()  # Its replica may be alive, and admitting writes.
+        self._replica.note_heartbeat(replica, None if deleted else heartbeat, time.monotonic())
 
     async def store_ring(self, ring: Ring, expected: Metadata | None) -> bool:
         return await self._records.store(
@@ -54,7 +43,7 @@ class StoredView:
 
     async def store_heartbeat(self, replica: str, heartbeat: Heartbeat) -> bool:
         name = stored.heartbeat_name(self._view, replica)
-        # The time makes each differ, as the API server skips a write that changes nothing.
+        # The API server skips a write that changes nothing, so each heartbeat has the time in it.
         annotations = {
             stored.HEARTBEAT_ANNOTATION: stored.encode(heartbeat),
             stored.SENT_ANNOTATION: f"{time.time():.3f}",
@@ -68,14 +57,11 @@ class StoredView:
             await self._records.delete(record)
 
     def _note_ring(self, record: Metadata, deleted: bool) -> None:
-        self.intact, self.other_format = False, 0
+        ring, self.other_format = None, 0
         try:
             ring = stored.read_ring(record.annotations)
         except stored.OtherFormat as other:
             self.other_format = 0 if deleted else other.number
         except ValueError as problem:
             logs.warning("cannot read the members' shares", lease=self._name, error=problem)
-        else:
-            self.intact = not deleted
-            abandoned = deleted and not ring.members
-            self.ring = Ring(carried=ring.carried, serial=ring.serial) if abandoned else ring
+        self._replica.note_ring(ring, time.monotonic(), deleted=deleted)

@@ -31,8 +31,17 @@ class _Container(msgspec.Struct, frozen=True, rename="camel"):
         return "terminated" in self.state or ("waiting" in self.state and bool(self.last_state))
 
 
+class _Condition(msgspec.Struct, frozen=True):
+    type: str
+    status: str
+
+
+_READY = _Condition("Ready", "True")
+
+
 class _PodStatus(msgspec.Struct, frozen=True, rename="camel"):
     phase: str = ""
+    conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_Container, ...] = ()
 
 
@@ -56,7 +65,7 @@ class _Set(Object, frozen=True):
 class Namespace:
     def __init__(self, client: Client, name: str) -> None:
         self.listeners: set[Callable[[str], None]] = set()
-        """Each gets the name of a workload that has changed, or nothing if any may have."""
+        """Each is called with the name of a workload that has changed, or "" if any may have."""
         self._name = name
         self._pods: dict[str, _Pod] = {}
         self._removed = LRUCache[str, PodState](1024)
@@ -81,7 +90,7 @@ class Namespace:
 
     @property
     def watched(self) -> bool:
-        """False while the proxy lacks the right."""
+        """False while the proxy may not list and watch Pods here."""
         return self._mirrors[0].loaded and not self._mirrors[0].refusal
 
     def pod(self, uid: str) -> PodState | None:
@@ -95,9 +104,9 @@ class Namespace:
         # A rollout updates the annotation only on the ReplicaSets that have Pods.
         latest = max(sets.values(), key=lambda each: (each.spec.replicas > 0, _revision(each)))
         desired = latest.metadata.annotations.get(_DESIRED, "")
-        alive = [pod for pod in self._pods_of.get(name, {}).values() if not _state(pod).ended]
+        alive = [pod for pod in self._pods_of.get(name, {}).values() if _may_be_running(pod)]
         outsiders = [p for p in alive if carried and VIEW_ANNOTATION not in p.metadata.annotations]
-        staying = [pod for pod in alive if not pod.metadata.deletion_timestamp]
+        staying = [pod for pod in alive if not _state(pod).terminating]
         joining = [p for p in staying if not (is_observer(p.metadata) or p in outsiders)]
         return Workload(
             desired=int(desired)
@@ -106,6 +115,7 @@ class Namespace:
             pods=tuple(sorted(pod.metadata.name for pod in joining)),
             rolling=any(map(self._is_outdated, staying)),
             outsiders=tuple(sorted(pod.metadata.name for pod in outsiders)),
+            ready=tuple(pod.metadata.name for pod in staying if _READY in pod.status.conditions),
         )
 
     def _is_outdated(self, pod: _Pod) -> bool:
@@ -156,7 +166,7 @@ class Namespaces:
         self._open: dict[str, Namespace] = {}
 
     def follow(self, names: set[str], listener: Callable[[str], None]) -> None:
-        """Make these the only ones that the listener hears of."""
+        """Make these the only namespaces that the listener hears of."""
         for name in names - self._open.keys():
             self._open[name] = Namespace(self._client, name)
         for name, namespace in list(self._open.items()):
@@ -174,7 +184,10 @@ class Namespaces:
             return None
         states = {pod.uid: it for pod in pods if (it := self._open[pod.namespace].pod(pod.uid))}
         owners = filter(None, {*ring.workloads, *(each.workload for each in states.values())})
-        found = {o: self._open[_namespace_of(o)].workload(o, carried=ring.carried) for o in owners}
+        found = {
+            o: self._open[_namespace_of(o)].workload(o, carried=ring.from_annotation)
+            for o in owners
+        }
         return replace(
             facts,
             pods=states,
@@ -216,13 +229,25 @@ def _revision(replica_set: _Set) -> int:
     return int(text) if text.isdecimal() else 0
 
 
+def _may_be_running(pod: _Pod) -> bool:
+    state, containers = _state(pod), pod.status.container_statuses
+    never_started = _is_finished(pod) and not any("running" in each.state for each in containers)
+    return not (state.ended or never_started)
+
+
+def _is_finished(pod: _Pod) -> bool:
+    return pod.status.phase in ("Succeeded", "Failed")
+
+
 def _state(pod: _Pod) -> PodState:
-    containers, terminating = pod.status.container_statuses, bool(pod.metadata.deletion_timestamp)
+    """The Pod garbage collector sets the phase too, so only containers' states prove an end."""
+    containers = pod.status.container_statuses
+    terminating = bool(pod.metadata.deletion_timestamp) or _is_finished(pod)
     stopped = bool(containers) and all("terminated" in each.state for each in containers)
     return PodState(
         workload=workload_of(pod.metadata),
         terminating=terminating,
-        ended=pod.status.phase in ("Succeeded", "Failed") or (terminating and stopped),
+        ended=terminating and stopped,
         restarting=not terminating and any(each.down for each in containers),
         exits=sum(each.restart_count + each.down for each in containers),
         containers=len(containers),

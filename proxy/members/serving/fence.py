@@ -1,33 +1,30 @@
-"""Finding the range that a member's write falls in, and refusing one that is not its own."""
+"""The fence: a member's write goes on only if its object is in the member's share."""
 
-import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+import time
 from dataclasses import dataclass
-from urllib.parse import quote
+from functools import partial
 
-import orjson
+from aiohttp import web
 
-from hashring import hash_name
 from proxy import metrics
-from proxy.feeds.pool import Pool
+from proxy.auth.reviews import Reviewer
 from proxy.filters.shard import ShardTerm
 from proxy.filters.views import View
-from proxy.kube.media import JSON, PROTOBUF
-from proxy.kube.record import Record, object_key
 from proxy.kube.request import RequestInfo
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.leases.elections import needs_leadership
 from proxy.members.core.admission import Point
 from proxy.members.core.state import Member
-from proxy.routes.ask import dry_run
+from proxy.members.core.witness import Applicant
+from proxy.members.ring.loop import RingLoop
+from proxy.members.ring.rings import Rings
+from proxy.members.ring.traffic import tracked_write
+from proxy.members.serving.locating import Locator
+from proxy.members.serving.waiting import state_of
+from proxy.routes.access import authorize
 from proxy.routes.call import Call
-from proxy.routes.forward import Forwarder, own_request_headers
-from proxy.upstream.client import QUICK_SECONDS, breaks_as_unreachable, failure
-from proxy.upstream.discovery import Discovery
-from proxy.wire.codec import WireError
-from proxy.wire.formats import reader_for
+from proxy.routes.forward import Forwarder, caller_headers
 
 FENCED_WRITES = metrics.counter(
     "fenced_writes", "Members' writes that were refused with 423.", "view"
@@ -61,87 +58,35 @@ def fencing_term(info: RequestInfo, view: View) -> ShardTerm | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Locator:
-    pool: Pool
-    discovery: Discovery
+class Fence:
+    rings: Rings
+    locator: Locator
+    reviewer: Reviewer
     forwarder: Forwarder
 
-    async def point_of(
-        self, call: Call, term: ShardTerm, is_own: Callable[[Point], object]
-    ) -> Point:
-        """An object that exists is judged as it is, and a new one by the body that creates it."""
-        info = call.info
-        if term.key == "namespace":
-            return hash_name(info.namespace)
-        if term.key == "name" and info.name:
-            return hash_name(info.name)
-        if not (resource := await self.discovery.find(info.group, info.version, info.plural)):
-            return None
-        if not info.name:
-            return await self._point_of_new(call, resource, term)
-        # The cache is what the member acts on. It may trail, so it never causes a refusal.
-        cached = self._cached(resource, info, term)
-        if cached and is_own(point := _point(cached, term)):
-            return point
-        if found := await self._current(call, resource):
-            return _point(found, term)
-        return await self._point_of_new(call, resource, term)
+    async def write(
+        self, call: Call, view: View, who: Applicant, term: ShardTerm
+    ) -> web.StreamResponse:
+        loop, body = self.rings.find(view.name), await call.http.read()
+        if not loop:
+            raise await self._refusal(call, view, who, None, None)
+        replica = loop.replica
+        point = await self.locator.point_of(call, term, partial(replica.owner, who))
+        if replica.owner(who, point) and not loop.trusted:
+            await loop.until_trusted()
+        headers = caller_headers(call, {"Content-Length": None})
+        # Nothing may be awaited between this check and `tracked_write`, or an heir could miss it.
+        if not (member := replica.writer(who, point, time.monotonic())):
+            raise await self._refusal(call, view, who, loop, point)
+        sending = self.forwarder.send(call, call.http.method, call.target, headers, body or None)
+        reply = await tracked_write(replica.traffic, member, sending, loop.traffic_changed)
+        return await self.forwarder.pass_on(call, reply)
 
-    async def _point_of_new(self, call: Call, resource: Resource, term: ShardTerm) -> Point:
-        """None where the API server decides: a UID, the end of a generateName, or a node."""
-        info, content_type = call.info, call.http.content_type
-        creates = info.verb in ("create", "update") or call.is_apply
-        if not creates or info.subresource or term.key == "uid":
-            return None
-        new = None
-        if content_type in (JSON, PROTOBUF) and _tells(term, resource, content_type):
-            with suppress(WireError):
-                new = reader_for(resource, content_type).single(await call.http.read())
-        new = new or await self._rehearsed(call, resource)
-        given = {"owner": new.owner, "name": new.name, "node": new.node}
-        return term.hash(new) if given.get(term.key, True) else None
-
-    async def _rehearsed(self, call: Call, resource: Resource) -> Record:
-        """Let the API server read a body in YAML, or in any other form that it takes."""
-        body = await call.http.read()
-        new = await dry_run(self.forwarder, call, body)
-        metadata = new["metadata"]
-        if "generateName" in metadata and metadata["name"].encode() not in body:
-            metadata["name"] = ""  # The real request would get another.
-        return reader_for(resource, JSON).single(orjson.dumps(new))
-
-    def _cached(self, resource: Resource, info: RequestInfo, term: ShardTerm) -> Record | None:
-        key = object_key(info.namespace if resource.namespaced else "", info.name)
-        for feed in (pooled.feed for pooled in self.pool):
-            if feed.source.resource == resource and _tells(term, resource, feed.source.encoding):
-                return feed.cache.store.get(key)
-        return None
-
-    async def _current(self, call: Call, resource: Resource) -> Record | None:
-        info = call.info
-        collection = resource.path(quote(info.namespace) if resource.namespaced else "")
-        path = f"{collection}/{quote(info.name)}"
-        with breaks_as_unreachable():
-            async with (
-                asyncio.timeout(QUICK_SECONDS),
-                await self.forwarder.send(call, "GET", path, own_request_headers(call)) as reply,
-            ):
-                if reply.status == 404:
-                    return None
-                if reply.status == 403:
-                    error = await failure(reply)
-                    hint = "shardwatch reads an object as the member, to find its range"
-                    raise ApiError(403, error.reason, f"{error.message} ({hint})", error.details)
-                if not reply.ok:
-                    raise await failure(reply)
-                return reader_for(resource, JSON).single(await reply.read())
-
-
-def _tells(term: ShardTerm, resource: Resource, encoding: str) -> bool:
-    """Of most types in protobuf, the node is not decoded."""
-    return term.key != "node" or encoding == JSON or bool(resource.node_field.numbers)
-
-
-def _point(record: Record, term: ShardTerm) -> Point:
-    """An object that every member sees is in no range."""
-    return None if term.shares(record) else term.hash(record)
+    async def _refusal(
+        self, call: Call, view: View, who: Applicant, loop: RingLoop | None, point: Point
+    ) -> Locked:
+        await authorize(call, self.reviewer)  # Only a caller who may write learns who the owner is.
+        FENCED_WRITES.labels(view.name).inc()
+        works = call.outcome.strayed = bool(loop and loop.replica.owner(who, None))
+        owner = loop.ring.owner_of(point) if loop and point is not None else None
+        return Locked(who.name, owner, "" if works else state_of(loop, who))

@@ -1,6 +1,6 @@
 """Which view a request is for, and which member or observer sends it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from cachetools import FIFOCache
 
@@ -22,73 +22,74 @@ from proxy.members.serving.profiles import (
     pod_of,
 )
 from proxy.reasons import Reason
+from proxy.routes.access import authorize
 from proxy.routes.call import Call
+
+_NEVER_FILTERED = ("authentication.k8s.io", "authorization.k8s.io")
 
 
 @dataclass(frozen=True, slots=True)
 class Role:
+    """A caller's part in a view that has members."""
+
     view: View
     applicant: Applicant | None = None
-    """None for an observer, and for a Pod whose own view divides nothing."""
+    """None for an observer."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Placed:
-    viewpoint: Viewpoint | None
-    role: Role | None = None
-    edition: int = 0
-    """For a member in the ring, or a caller with no view: the rings' edition that it holds for."""
-
-
-@dataclass(frozen=True, slots=True)
 class Placer:
-    config: Config
-    reviewer: Reviewer
-    rings: Rings
-    profiles: Profiles
-    _members: FIFOCache[object, _Placed] = field(default_factory=lambda: FIFOCache(16384))
+    def __init__(
+        self, config: Config, reviewer: Reviewer, rings: Rings, profiles: Profiles
+    ) -> None:
+        self.rings = rings
+        self._config, self._reviewer, self._profiles = config, reviewer, profiles
+        self._placed = FIFOCache[object, tuple[Viewpoint | None, Role | None]](16384)
+        """Members in the ring, and callers with no view, for one edition of the rings."""
+        self._edition = 0
 
     def may_have_a_view(self, call: Call) -> bool:
         """If not, there is no need to know who the caller is."""
+        info = call.info
         if call.viewpoint:
             return bool(call.viewpoint.member)
+        if info.canonical and (not info.plural or info.group in _NEVER_FILTERED):
+            return False
         return self.rings.has_users or call.caller.may_be_a_pod
 
     async def place(self, call: Call) -> tuple[Call, Role | None]:
-        user = await self._user_of(call)
-        named = call.viewpoint
+        user, named = await self._user_of(call), call.viewpoint
+        if self._edition != self.rings.edition:
+            self._edition = self.rings.edition
+            self._placed.clear()
         key = user, named and named.view.name, named and named.member
-        if not (placed := self._members.get(key)) or placed.edition != self.rings.edition:
-            placed = await self._place(named, user)
-            if placed.edition:
-                self._members[key] = placed
-        return (call.seen_as(placed.viewpoint) if placed.viewpoint or named else call), placed.role
+        if not (placed := self._placed.get(key)):
+            edition, found = self._edition, await self._find(call, user)
+            member = self._member_of(found)
+            placed = _viewpoint_of(found, member), found if isinstance(found, Role) else None
+            if (member or not found) and edition == self.rings.edition:
+                self._placed[key] = placed
+        viewpoint, role = placed
+        return (call.seen_as(viewpoint) if viewpoint or named else call), role
 
-    async def _place(self, named: Viewpoint | None, user: User | None) -> _Placed:
+    async def _find(self, call: Call, user: User | None) -> Role | View | None:
+        """A View is for a caller whose view divides nothing, and so has no members."""
         pod = pod_of(user) if user else None
         if pod and not self.rings.records.mirror.answered:
             raise unavailable("shardwatch has yet to read which Pods are members")
-        edition = self.rings.edition
-        found: Role | View | None = None
-        if named:
-            found = await self._by_path(named, user, pod)
-        elif user:
-            found = await self._by_user(user, pod)
-        if not found and (not pod or (await self.profiles.of(pod)).readable):
-            return _Placed(None, None, edition)
-        if not isinstance(found, Role):
-            return _Placed(Viewpoint(found) if found else None)
-        if not (who := found.applicant):
-            return _Placed(None if found.view.sharded else Viewpoint(found.view), found)
-        loop = self.rings.find(found.view.name)
-        member = loop and loop.ring.members.get(who.key)
-        viewpoint = Viewpoint(found.view, member=who.name, ranges=member.share if member else ())
-        return _Placed(viewpoint, found, edition if member else 0)
+        if call.viewpoint:
+            return await self._by_path(call.viewpoint, user, pod)
+        return await self._by_user(call, user, pod) if user else None
+
+    def _member_of(self, found: Role | View | None) -> Member | None:
+        if isinstance(found, Role) and found.applicant:
+            loop = self.rings.find(found.view.name)
+            return loop.ring.members.get(found.applicant.key) if loop else None
+        return None
 
     async def _user_of(self, call: Call) -> User | None:
         """None for a caller that only the API server can name."""
         try:
-            call.outcome.user = await self.reviewer.recognize(call.caller)
+            call.outcome.user = await self._reviewer.recognize(call.caller)
         except CannotReview as problem:
             if self._needs_a_name(call, problem.reason):
                 # Served without its view, the caller would see what belongs to others.
@@ -104,27 +105,41 @@ class Placer:
             return False
         if call.viewpoint:
             return bool(call.viewpoint.view.users) or call.viewpoint.member == SELF
-        # A proxy that may review no token serves no Pod's own view, and `enable` refuses it.
-        return self.rings.has_users or failure is not Reason.NO_REVIEW
+        # A proxy that has never had the right to review tokens, as on a laptop, only forwards.
+        had_the_right = self._reviewer.has_reviewed or self.rings.has_carried_views
+        return self.rings.has_users or had_the_right or failure is not Reason.NO_REVIEW
 
-    async def _by_user(self, user: User, pod: Pod | None) -> Role | View | None:
-        """A process keeps its view. Of the others, a Pod's own comes first, then the stored."""
+    async def _by_user(self, call: Call, user: User, pod: Pod | None) -> Role | View | None:
+        """The first of these that applies to the caller.
+
+        (a) The view that its process joined under. (b) The view that its Pod carries. (c) A stored
+        view that lists the user. (d) One in this replica's config file. (e) One that listed the
+        user until lately, and whose members still work.
+        """
         for loop, member in self.rings.by_pod.get(pod.uid, ()) if pod else ():
             role = _role_of(loop, member)
             unprefixed = role.view.carried or role.view.names(user.name)
             if unprefixed and member.name == _own_name(role.view, member.pod):
                 return role
-        profile = await self.profiles.of(pod) if pod else None
-        if profile and profile.view:
-            defined = define(profile.view, self.config.pause_rules)
+        profile = await self._profiles.of(pod) if pod else None
+        if profile and profile.view_text is not None:
+            if not self._profiles.is_compiled(profile):
+                await authorize(call, self._reviewer)  # A Pod with no rights costs no compiling.
+            if not (view := self._profiles.view_of(profile)).sharded:
+                return view
+            defined = define(view, self._config.pause_rules)
         elif in_force := self.rings.stored_definition(user.name, in_force=True):
             defined = in_force
-        elif filed := self.config.view_of_user(user.name):
-            if not filed.sharded:
-                return filed
-            defined = define(filed, self.config.pause_rules)
+        elif from_config := self._config.view_of_user(user.name):
+            if not from_config.sharded:
+                return from_config
+            defined = define(from_config, self._config.pause_rules)
         elif retired := self.rings.stored_definition(user.name, in_force=False):
-            defined = retired  # It is held off until those members have gone.
+            defined = retired
+        elif profile and not profile.readable:
+            raise unavailable(
+                "shardwatch cannot tell whether this Pod has a view, as it may not get Pods"
+            )
         else:
             return None
         return self._newcomer(defined, SELF, user, profile)
@@ -144,14 +159,14 @@ class Placer:
         if user and not view.admits(user.name):
             raise forbidden(f'User "{user.name}" is not among the users of the view {view.name}')
         defined = self.rings.definition_in_force(view.name)
-        defined = defined or define(view, view.pause_rules or self.config.pause_rules)
-        return self._newcomer(defined, name, user, await self.profiles.of(pod) if pod else None)
+        defined = defined or define(view, view.pause_rules or self._config.pause_rules)
+        return self._newcomer(defined, name, user, await self._profiles.of(pod) if pod else None)
 
     def _newcomer(
         self, defined: Defined, name: str, user: User | None, profile: Profile | None
     ) -> Role:
         view, pod = defined.view, profile.pod if profile else None
-        if not view.sharded or (profile and profile.observer):
+        if profile and profile.observer:
             return Role(view)
         if name == SELF and not pod:
             raise bad_request(
@@ -169,6 +184,14 @@ class Placer:
             raise forbidden(f"the view {view.name} belongs to {min(loop.ring.workloads)}")
         name = _own_name(view, pod) if name == SELF else name
         return Role(view, Applicant(name, pod, defined.digest, defined.definition))
+
+
+def _viewpoint_of(found: Role | View | None, member: Member | None) -> Viewpoint | None:
+    if not isinstance(found, Role):
+        return Viewpoint(found) if found else None
+    if not (who := found.applicant):
+        return None  # An observer sees everything.
+    return Viewpoint(found.view, member=who.name, ranges=member.share if member else ())
 
 
 def _role_of(loop: RingLoop, member: Member) -> Role:

@@ -22,8 +22,12 @@ class Pod:
         self.process = None
         self.exits = self.earlier_restarts = 0
         self.lost = self.terminating = self.removed = False
-        self.crashes_after = math.inf
-        self.state = PodState(WORKLOAD)
+        self.crashes_after, self._probe_seconds = math.inf, world.deployment.probe_seconds
+        self.freezes = ""
+        """When its processes freeze: "before it asks" for its Lease, or "once it works"."""
+        self._sidecar_exits, self._sidecar_down, self._sidecar_turns_at = 0, False, 0
+        self._main_exits, self._main_down, self._token_until = 0, False, math.inf
+        self.state = PodState(WORKLOAD, containers=1 + world.deployment.sidecars_crash)
         """As it has been reported."""
         self._start_at = world.now + world.chance.uniform(*START)
         self._started_at = self._kill_at = self._stop_at = self._report_at = self._remove_at = (
@@ -35,12 +39,22 @@ class Pod:
         return bool(self.process and not self.process.exited)
 
     @property
+    def healthy(self):
+        ails = self.lost or self.freezes or self.crashes_after < math.inf
+        return not (ails or (self.running and self.process.frozen))
+
+    @property
+    def has_token(self):
+        return self.world.now < self._token_until
+
+    @property
     def ready(self):
-        if not self.running or self.terminating:
+        if not self.running or self.terminating or self._sidecar_down:
             return False
         habits = self.process.habits
         synced = self.world.now >= self.process.synced_at or not habits.syncs_first
-        return synced and (self.process.leads or not habits.ready_once_leading)
+        probed = self.world.now >= self._started_at + self._probe_seconds
+        return probed and synced and (self.process.leads or not habits.ready_once_leading)
 
     def delete(self, grace=None):
         now = self.world.now
@@ -56,6 +70,13 @@ class Pod:
         self.delete()
         self.removed, self._stop_at = True, self.world.now + 8
         self._tell(removed=True)
+
+    def delete_node(self):
+        """The Pod garbage collector removes the Pod. Its process runs on, with no kubelet."""
+        self.terminating = self.removed = True
+        self._token_until, self._stop_at = self.world.now + 10, self.world.now + 60
+        self._kill_at = self._stop_at
+        self._tell(terminating=True, removed=True)
 
     def lose_node(self):
         self.lost = True
@@ -85,7 +106,20 @@ class Pod:
                 now,
                 now + REPORT,
             )
+        if self.state.containers > 1 and now >= self._sidecar_turns_at and not self.terminating:
+            self._turn_sidecar()
         self._report()
+
+    def _turn_sidecar(self):
+        self._sidecar_down = not self._sidecar_down and self._sidecar_turns_at > 0
+        wait = BACKOFF[min(self._sidecar_exits, len(BACKOFF) - 1)][0] if self._sidecar_down else 2
+        self._sidecar_exits += self._sidecar_down
+        self._sidecar_turns_at = self.world.now + wait
+        self._tell_containers()
+
+    def _tell_containers(self):
+        restarting = (self._main_down or self._sidecar_down) and not self.terminating
+        self._tell(exits=self._main_exits + self._sidecar_exits, restarting=restarting)
 
     def _can_start(self):
         return self.exits or self.world.deployment.can_start(self)
@@ -97,7 +131,9 @@ class Pod:
         if now >= self._report_at:
             self._report_at, down = math.inf, not self.running
             ended = down and self.terminating
-            self._tell(exits=self.exits, restarting=down and not ended, ended=ended)
+            self._main_exits, self._main_down = self.exits, down
+            self._tell_containers()
+            self._tell(ended=ended)
             self._remove_at = now + REMOVAL if ended else math.inf
         if now >= self._remove_at:
             self.removed = True
@@ -116,7 +152,12 @@ class Deployment:
         self.max_surge, self.max_unavailable = 1.0, 0.0
         self.budget = None
         """How many Pods its disruption budget lets be unavailable."""
+        self.eviction_error = ""
+        """What an admission webhook answers every eviction with, as a 429."""
+        self.sidecars_crash, self.probe_seconds = False, 0
         self.can_start = lambda pod: True
+        self.afflict = lambda pod: None
+        """Called for each new Pod."""
         self.pods, self.evicted = [], []
         self._sizes = {}
 
@@ -124,9 +165,16 @@ class Deployment:
     def live(self):
         return [pod for pod in self.pods if not pod.terminating]
 
+    @property
+    def replaces_pods(self):
+        """Whether an eviction is sure to bring a healthy Pod in the place of the evicted one."""
+        all_start = all(pod.healthy and (pod.exits or self.can_start(pod)) for pod in self.live)
+        return self.budget is None and not self.eviction_error and all_start
+
     def workload(self):
         rolling = any(pod.revision != self.revision for pod in self.live)
-        return Workload(self.desired, tuple(pod.name for pod in self.live), rolling)
+        ready = tuple(pod.name for pod in self.live if pod.ready)
+        return Workload(self.desired, tuple(pod.name for pod in self.live), rolling, ready=ready)
 
     def evict(self, identity, grace, dry_run):
         pod = next((each for each in self.live if each.name == identity.name), None)
@@ -164,7 +212,8 @@ class Deployment:
     def _scale(self, revision, size):
         own = [pod for pod in self.live if pod.revision == revision]
         for _ in range(size - len(own)):
-            self.pods.append(Pod(self.world, revision))
+            self.pods.append(pod := Pod(self.world, revision))
+            self.afflict(pod)
             self.world.changes += 1
         if len(own) > size:
             self.world.chance.shuffle(own)

@@ -12,4 +12,4 @@ every_kind = pytest.mark.parametrize("habits", KINDS.values(), ids=KINDS)
 
 
 def freeze(pod):
-    pod.process.frozen = pod.process.was_frozen = True
+    pod.process.freeze()

@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 from proxy.members.core import durations
+from proxy.members.core.state import holds
 
 LEASE, RENEW_DEADLINE, RETRY = 15, 10, 2
+WRITES_A_SECOND = 1
 BLIND_SECONDS = 165
 """How long client-go takes to notice a dead peer over HTTP/1.1."""
 
@@ -27,7 +29,9 @@ class Process:
         self.seen = None
         """The share and the definition that its informers hold."""
         self.synced_at = math.inf
-        self.frozen = self.exited = self.was_frozen = False
+        self.frozen = self.exited = self.was_frozen = self.has_worked = False
+        self.known_revision = 0
+        """Its informers have every write up to this one."""
         self.renewed_at = None
         self._next_ask = self._next_read = world.now
         self._ask_until = self._read_until = 0
@@ -47,7 +51,7 @@ class Process:
 
     @property
     def blind(self):
-        return not (self._watch and self._watch[0].alive)
+        return not (self._watch and self._watch.replica.alive)
 
     def tick(self):
         if self.habits.elects and not self.frozen:
@@ -58,6 +62,11 @@ class Process:
             self.leads or self.habits.syncs_first
         ):
             self._read()
+        if self.acts:
+            self._work()
+
+    def freeze(self):
+        self.frozen = self.was_frozen = True
 
     def list_again(self):
         """As after a 410."""
@@ -77,12 +86,15 @@ class Process:
                 return self.exit()
         if now < self._next_ask or (self.habits.syncs_first and now < self.synced_at):
             return None
+        if self.pod.freezes == "before it asks":
+            return self.freeze()
         if now > self._ask_until:
             self._ask_until = now + durations.HOLD_LEASE
         replica, who = self._connect()
         free = world.api_up and self._may_take_copy()
         if who and world.api_up:
-            replica.witness.note_look_at_lease(who, now)
+            replica.core.witness.note_other_request(who, now)
+            replica.core.witness.note_look_at_lease(who, now)
         if who and free and replica.lets_lead(who, self.identity, LEASE):
             world.copies[who.name] = self.identity, now
             self.renewed_at = now
@@ -107,34 +119,49 @@ class Process:
         self._read_until = self._read_until or now + durations.HOLD_READ
         replica, who = self._connect(anew=True)
         # The cache goes on serving watches while the API server is away.
-        reachable = who and (self.seen or self.world.api_up)
-        if member := reachable and replica.lets_read(who, resumes=self._resumes):
+        reachable = who and (self._resumes or self.world.api_up)
+        if watch := reachable and replica.watch(who, self, resumes=self._resumes):
+            member = replica.ring.members[who.key]
             shown = member.share, member.definition
             assert self.seen in (None, shown), f"the share of {who.name} changed while it ran"
-            self.seen, self._read_until, self._resumes = shown, 0, True
+            self.seen, self._read_until, self._resumes, self._watch = shown, 0, True, watch
             self.synced_at = min(self.synced_at, now + self.habits.sync_seconds)
-            (counts := replica.witness.watches_of(who.key))["pods"] += 1
-            self._watch = replica, who, member.epoch, counts
         elif not who or now >= self._read_until:
             self._next_read, self._read_until = now + 1, 0
 
     def _check_watch(self):
         if not self._watch:
             return
-        replica, who, epoch, _ = self._watch
+        replica = self._watch.replica
         if replica.hangs:
             self._hangs_since = self._hangs_since or self.world.now
             if self.world.now > self._hangs_since + BLIND_SECONDS:
                 self._close_watch()
-        elif not replica.alive or replica.cuts(who, epoch):
+        elif self._watch.expired:
+            self.list_again()
+            self._next_read = self.world.now + 1
+        elif not replica.alive or self._watch.ended:
             self._close_watch()
+        else:
+            self._watch.deliver()
+
+    def _work(self):
+        world = self.world
+        if world.poison is not None and holds(self.seen[0], world.poison):
+            self.exit()
+        elif self.pod.freezes == "once it works":
+            self.freeze()
+        elif world.api_up and world.chance.random() < WRITES_A_SECOND * world.TICK:
+            replica, who = self._connect(anew=True)
+            if who:
+                replica.write(who, world.write_seconds)
 
     def ran_before_the_view(self):
         self.seen, self.synced_at, self._resumes = ((), "no view"), 0, True
 
     def _close_watch(self):
         if self._watch:
-            self._watch[3]["pods"] -= 1
+            self._watch.replica.core.traffic.close_read(self._watch, self.world.now)
         self._watch = self._hangs_since = None
 
     def _connect(self, *, anew=False):
@@ -143,4 +170,4 @@ class Process:
         if living and (anew or replica not in living):
             replica = self.world.chance.choice(living)
             self._connection = self._connection if anew else replica
-        return (replica, replica.applicant(self)) if living else (None, None)
+        return (replica, replica.applicant(self)) if living and self.pod.has_token else (None, None)

@@ -1,33 +1,17 @@
-"""The clock, the API server, and the checks that hold at every moment of every run."""
+"""The clock and the API server, and what a scenario can do and look at."""
 
 import itertools
+import math
 import random
 from dataclasses import replace
-from functools import cache
 
-from hashring import SPACE, overlaps
+from hashring import SPACE
 from proxy.members.core.facts import Copy
-from proxy.members.core.state import Definition, Phase, Ring, holds
+from proxy.members.core.state import Definition, Phase, Ring
+from tests.members.simulation.checks import Progress, Safety
 from tests.members.simulation.deployment import WORKLOAD, Deployment
 from tests.members.simulation.process import Habits
 from tests.members.simulation.replica import Replica
-
-_PROBES = [(2 * number + 1) * SPACE // 256 for number in range(128)]
-
-
-@cache
-def _probes_in(share):
-    return [point for point in _PROBES if holds(share, point)]
-
-
-def _clash(processes):
-    return _overlap(tuple(each.seen for each in processes))
-
-
-@cache
-def _overlap(holdings):
-    divisions = {digest.partition(":")[2] for share, digest in holdings if share}
-    return len(divisions) > 1 or overlaps(part for share, _ in holdings for part in share)
 
 
 def definition(name="first", *, division="by-namespace", audience="operator", elects=True):
@@ -45,9 +29,18 @@ class World:
         self.weights = {self.chance.randrange(SPACE): 1 for _ in range(objects)}
         self.api_up, self.changes = True, 0
         self.ring, self.records, self.copies = Ring(), [], {}
+        self.ring_version, self.revision, self.writes = 0, 0, []
+        self.latency = 0
+        """Of the proxy's own writes."""
+        self.write_seconds = 0.1
+        """How long a member's write is held by admission webhooks."""
+        self.sends_bookmarks = True
+        self.poison = None
+        """The hash of an object that crashes whoever works on it."""
+        self.safety, self.progress = Safety(self), Progress(self)
         self._numbers = itertools.count(1)
         self.deployment = Deployment(self)
-        self.filed = definition(elects=self.habits.elects)
+        self.from_config = definition(elects=self.habits.elects)
         self.replicas = []
         self.add_replica(), self.add_replica()
         self.measure()
@@ -69,17 +62,23 @@ class World:
         self.deployment.revision += 1
 
     def add_replica(self):
-        self.replicas.append(replica := Replica(self, self.unique("replica"), self.filed))
+        self.replicas.append(replica := Replica(self, self.unique("replica"), self.from_config))
         return replica
 
-    def edit_view(self, filed, *replicas):
-        self.filed = filed
+    def edit_view(self, from_config, *replicas):
+        self.from_config = from_config
         for replica in replicas or self.replicas:
-            replica.filed = filed
+            replica.from_config = from_config
+
+    def restore(self, ring):
+        """Take the stored ring back to an earlier one, as a restore of etcd does."""
+        self.ring_version += 1
+        self.records.append(("ring", ring))
 
     def run(self, seconds):
         for _ in range(round(seconds / self.TICK)):
             self.now = round(self.now + self.TICK, 1)
+            self._land_writes()
             self.deployment.tick()
             for replica in self.chance.sample(self.replicas, len(self.replicas)):
                 if replica.alive:
@@ -98,18 +97,18 @@ class World:
 
     def measure(self):
         """Forget the pauses, evictions and restarts so far."""
-        self._worked_at = dict.fromkeys(_PROBES, self.now)
-        self._longest, self.restarts, self.refused = 0, 0, []
+        self.progress.reset()
+        self.restarts, self.refused = 0, []
         self.deployment.evicted = []
 
     @property
     def longest_pause(self):
-        return max(self._longest, self.now - min(self._worked_at.values()))
+        return self.progress.longest_pause
 
     @property
     def unworked(self):
         """The part of the space in which no one can write at this moment."""
-        return sum(at < self.now for at in self._worked_at.values()) / len(_PROBES)
+        return self.progress.unworked
 
     @property
     def evictions(self):
@@ -125,13 +124,19 @@ class World:
 
     @property
     def explanation(self):
-        said = next(each for each in self.replicas if each.alive).state.explanation
+        said = next(each for each in self.replicas if each.alive).core.state.explanation
         return " | ".join(each.text for each in (*said.waits, *said.notes.values()))
+
+    @property
+    def stored(self):
+        """The names of the Leases that the proxy has in its namespace."""
+        return [name for name, it in {name: it for name, it, *_ in self.records}.items() if it]
 
     def describe(self):
         members = "\n".join(map(str, self.ring.members.values()))
         pods = [(p.name, p.revision, p.ready, p.state) for p in self.deployment.pods]
-        return f"at {self.now}: {self.explanation}\n{self.ring.plan}\n{members}\n{pods}"
+        ring = f"{self.ring.plan}\n{self.ring.repairs}"
+        return f"at {self.now}: {self.explanation}\n{ring}\n{members}\n{pods}"
 
     # For the other parts
 
@@ -140,8 +145,9 @@ class World:
 
     def store(self, ring):
         joined = [m for key, m in (ring or Ring()).members.items() if key not in self.ring.members]
-        assert {m.name for m in joined if m.pod} <= {p.name for p in self.pods}, "a dead Pod joins"
-        self.ring = ring or Ring()
+        dead = {m.name for m in joined if m.pod} - {p.name for p in self.pods}
+        assert not dead or self.latency or self.disturbed, "a dead Pod joins"
+        self.ring, self.ring_version = ring or Ring(), self.ring_version + 1
         self.records.append(("ring", ring))
 
     def cluster_facts(self):
@@ -166,23 +172,25 @@ class World:
     def _is_settled(self):
         wanted, workload = self.deployment.desired, self.deployment.workload()
         as_planned = sorted(self.shares.values()) == sorted(self.ring.plan)
-        current = all(m.definition == self.filed[0] for m in self.ring.members.values() if m.active)
+        current = all(
+            m.definition == self.from_config[0] for m in self.ring.members.values() if m.active
+        )
         whole = len(self.shares) == min(wanted, 64) and len(workload.pods) == wanted
         return whole and as_planned and current and not (workload.rolling or self.unworked)
+
+    def _land_writes(self):
+        for write in [each for each in self.writes if self.now >= each.lands_at]:
+            self.revision += 1
+            self.safety.check_landing(write)
+            if not write.abandoned:
+                write.replica.core.traffic.close_write(write, self.now, answered=True)
+        self.writes = [each for each in self.writes if self.now < each.lands_at < math.inf]
 
     def _check(self):
         acting = [pod.process for pod in self.deployment.pods if pod.running and pod.process.acts]
         admitted = [each for each in acting if self._is_admitted(each)]
-        assert not _clash(admitted), f"two workers may write {self.describe()}"
-        # The fence cannot stop what is done outside the cluster, so nearly none may need it.
-        unfenced = [
-            each for each in acting if not (each.was_frozen or each.blind or self.disturbed)
-        ]
-        assert not _clash(unfenced), f"two workers act {self.describe()}"
-        for process in (each for each in admitted if self.api_up and not each.blind):
-            for point in _probes_in(process.seen[0]):
-                self._longest = max(self._longest, self.now - self._worked_at[point] - self.TICK)
-                self._worked_at[point] = self.now
+        self.safety.check_workers(acting, admitted)
+        self.progress.check([each for each in admitted if self.api_up and not each.blind])
 
     @property
     def disturbed(self):
@@ -190,5 +198,7 @@ class World:
         return any(0 < each.stale_until > self.now - 15 for each in self.replicas)
 
     def _is_admitted(self, process):
+        if not process.pod.has_token:
+            return False
         asking = ((each, each.applicant(process)) for each in self.replicas if each.alive)
-        return any(who and replica.lets_write(who) for replica, who in asking)
+        return any(who and replica.core.writer(who, None, self.now) for replica, who in asking)
