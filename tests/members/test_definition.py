@@ -4,7 +4,7 @@ from proxy.members.ring.definition import define
 FILE = """
 apiVersion: shardwatch/v1
 pauseRules:
-  - {annotation: "odd key's [x].y", value: "1", resources: [pods]}
+  - {annotation: "odd.example.com/a.key", value: "1", resources: [pods]}
   - {path: '.status.conditions[?(@.type=="Held")].status'}
 views:
   v:
