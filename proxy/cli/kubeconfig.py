@@ -13,6 +13,7 @@ from proxy.cli.options import (
     ConfigFile,
     ContextName,
     Kubeconfig,
+    ProxyAuthority,
     StateDirectory,
     examples,
     flag,
@@ -68,10 +69,7 @@ def command(
     server: Annotated[
         str | None, flag("server", f"The proxy's URL. Else {LOCAL}, or in a cluster {SERVICE}.")
     ] = None,
-    certificate_authority: Annotated[
-        Path | None,
-        flag("certificate-authority", "The CA of the proxy's certificate, if not the kept one."),
-    ] = None,
+    certificate_authority: ProxyAuthority = None,
     state_dir: StateDirectory = None,
     config: ConfigFile = None,
 ) -> None:

@@ -3,7 +3,6 @@
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,6 +11,7 @@ from proxy.cli.kubeconfig import LOCAL, proxy_cluster
 from proxy.cli.options import (
     ContextName,
     Kubeconfig,
+    ProxyAuthority,
     StateDirectory,
     allow_many_open_files,
     examples,
@@ -35,10 +35,7 @@ def command(
     kubeconfig: Kubeconfig = None,
     context: ContextName = None,
     server: Annotated[str, flag("server", "The proxy's URL.")] = LOCAL,
-    certificate_authority: Annotated[
-        Path | None,
-        flag("certificate-authority", "The CA of the proxy's certificate, if not the kept one."),
-    ] = None,
+    certificate_authority: ProxyAuthority = None,
     state_dir: StateDirectory = None,
     metrics: Annotated[
         list[str] | None,

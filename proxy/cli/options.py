@@ -51,3 +51,7 @@ StateDirectory = Annotated[
     Path | None,
     flag("state-dir", "Where the proxy's own certificate is kept. Else ~/.local/state/shardwatch."),
 ]
+ProxyAuthority = Annotated[
+    Path | None,
+    flag("certificate-authority", "The CA of the proxy's certificate. Else that in --state-dir."),
+]

@@ -1,10 +1,16 @@
 """`shardwatch top`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from proxy.cli.kubeconfig import LOCAL
-from proxy.cli.options import ContextName, Kubeconfig, StateDirectory, examples, flag
+from proxy.cli.options import (
+    ContextName,
+    Kubeconfig,
+    ProxyAuthority,
+    StateDirectory,
+    examples,
+    flag,
+)
 from proxy.cli.status import AsJson
 
 EXAMPLES = examples(
@@ -20,10 +26,7 @@ def command(
         list[str] | None,
         flag("server", f"A replica's URL. Repeat it to add up several replicas. Else {LOCAL}."),
     ] = None,
-    certificate_authority: Annotated[
-        Path | None,
-        flag("certificate-authority", "The CA of the proxy's certificate, if not the kept one."),
-    ] = None,
+    certificate_authority: ProxyAuthority = None,
     state_dir: StateDirectory = None,
     limit: Annotated[
         int, flag("limit", "How many clients the table shows. JSON has them all.", min=1)

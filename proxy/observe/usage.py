@@ -6,11 +6,11 @@ totals once, when the request ends. A report adds the open watches to those tota
 
 import time
 import uuid
+from collections import OrderedDict
 from collections.abc import Iterable
 
 import msgspec
 from aiohttp import web
-from cachetools import LRUCache
 
 from proxy.filters.parameters import OWN_PARAMETERS
 from proxy.kube.media import JSON
@@ -46,7 +46,8 @@ class Usage:
         self._watches = watches
         self._forwarder = forwarder
         self._replica = str(uuid.uuid4())
-        self._users = LRUCache[str, _UserTotals](MAX_USERS)
+        self._users = OrderedDict[str, _UserTotals]()
+        """The user who has been quiet for longest comes first."""
 
     def read_ended(self, call: Call, sent_bytes: int) -> None:
         totals = self._totals_of(call)
@@ -99,6 +100,9 @@ class Usage:
         name, program = _user_name(call), _as_text(call.program)
         if not (user := self._users.get(name)):
             user = self._users[name] = _UserTotals()
+            if len(self._users) > MAX_USERS:
+                self._users.popitem(last=False)
+        self._users.move_to_end(name)
         user.last_active = time.monotonic()
         if program not in user.programs and len(user.programs) >= MAX_PROGRAMS:
             program = OTHER_PROGRAMS

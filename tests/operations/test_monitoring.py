@@ -104,7 +104,8 @@ async def test_each_users_shards_are_a_set_of_their_own(
     for index, user in enumerate(("admin", "reader")):
         await connect(replica, user, prefix=f"/views/declared/shards/{index}-of-2").watch(pods.path)
         client = connect(replica, user)
-        watches += [await client.watch(pods.path, shard=f"{n}-of-2") for n in range(2)]
+        in_url = connect(replica, user, prefix="/filter/resources=pods&shard=0-of-2/-")
+        watches += await in_url.watch(pods.path), await client.watch(pods.path, shard="1-of-2")
     assert (await shardwatch_here("status", "--check", replica.metrics_url)).ok
     assert "reader" not in await scrape(replica)
 
