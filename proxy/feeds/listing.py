@@ -91,8 +91,9 @@ class Load:
         return self.store
 
     async def _keep(self, records: list[Record]) -> None:
+        has_similar = bool(self._similar)
         for record in records:
-            known = self._similar.get(record.key)
+            known = self._similar.get(record.key) if has_similar else None
             self.store.put(known if known and known.body == record.body else record)
         if not self.listing.done:
             await self.listing.memory.make_room_to_load(loaded=self.listing.bytes)

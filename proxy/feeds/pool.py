@@ -29,6 +29,7 @@ from proxy.feeds.demand import Demand
 from proxy.feeds.feed import Feed, NoFeed
 from proxy.feeds.freshness import Freshness
 from proxy.feeds.memory import Memory, NoRoom, give_back
+from proxy.feeds.path_warning import PathWarnings
 from proxy.feeds.source import Source
 from proxy.feeds.verify import keep_verifying
 from proxy.filters.path_budget import PathBudget
@@ -60,6 +61,7 @@ class PooledFeed:
     feed: Feed
     freshness: Freshness
     paths: PathBudget = field(default_factory=PathBudget)
+    path_warnings: PathWarnings = field(default_factory=PathWarnings)
     demand: Demand = field(default_factory=Demand)
     json_demand: Demand = field(default_factory=Demand)
     """The demand from clients that cannot be served from a protobuf feed."""

@@ -6,13 +6,13 @@ that a resumed watch gets the same events as one that stayed connected.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count
 
 import msgspec
 
-from proxy.filters.documents import document
 from proxy.filters.jsonpath import JsonPath
+from proxy.filters.outline import Outline
 from proxy.kube.patterns import matches
 from proxy.kube.record import Change, Record
 
@@ -84,25 +84,37 @@ PRESETS: dict[str, dict[str, frozenset[JsonPath]]] = {
     },
 }
 
+_KNOWN_PATHS = LIFECYCLE.union(*(paths for each in PRESETS.values() for paths in each.values()))
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class OnChange:
     paths: frozenset[JsonPath]
     serial: int = field(default_factory=count().__next__, compare=False, repr=False)
     """What a change remembers its verdict by, so that the history keeps no paths alive."""
+
+    @property
+    def spelt_out(self) -> frozenset[JsonPath]:
+        """The paths that someone typed, and so may have misspelt."""
+        return self.paths - _KNOWN_PATHS
+
+    @cached_property
+    def _compared(self) -> tuple[tuple[JsonPath, ...], Outline]:
+        paths = *self.paths, *LIFECYCLE
+        return paths, Outline(paths)
 
     def passes(self, change: Change) -> bool:
         if change.differs is None:
             change.differs = {}
         verdict = change.differs.get(self.serial)
         if verdict is None:
-            verdict = any_differs(change, self.paths) or any_differs(change, LIFECYCLE)
+            verdict = any_differs(change, *self._compared)
             if len(change.differs) < _VERDICTS_KEPT:
                 change.differs[self.serial] = verdict
         return verdict
 
     def fingerprint(self, record: Record) -> int:
-        return fingerprint(record, self.paths | LIFECYCLE)
+        return fingerprint(record, *self._compared)
 
 
 _one_of_each = lru_cache(maxsize=256)(OnChange)
@@ -133,14 +145,16 @@ def on_change(watched: Iterable[JsonPath | str], resource: str) -> OnChange | No
     return _one_of_each(frozenset(paths)) if paths else None
 
 
-def any_differs(change: Change, paths: Iterable[JsonPath]) -> bool:
+def any_differs(change: Change, paths: Iterable[JsonPath], outline: Outline) -> bool:
     """Each path is evaluated once for a live change, however many filters ask."""
-    known = _compared(change)
+    known, documents = _verdicts(change), None
     for path in paths:
         differs = known.get(path)
         if differs is None:
-            before, after = _values(change.old, path), _values(change.new, path)
-            differs = known[path] = before != after
+            old, new = documents = documents or [
+                record and outline.read(record) for record in (change.old, change.new)
+            ]
+            differs = known[path] = _values(old, path) != _values(new, path)
             if len(known) > _PATHS_KEPT:
                 known.clear()
         if differs:
@@ -148,16 +162,17 @@ def any_differs(change: Change, paths: Iterable[JsonPath]) -> bool:
     return False
 
 
-def fingerprint(record: Record, paths: Iterable[JsonPath]) -> int:
+def fingerprint(record: Record, paths: Iterable[JsonPath], outline: Outline) -> int:
     """What is kept of an object where there is no room for it, to see if these values change."""
-    return hash(frozenset((path, _values(record, path)) for path in paths))
+    decoded = outline.read(record)
+    return hash(frozenset((path, _values(decoded, path)) for path in paths))
 
 
-def _values(record: Record | None, path: JsonPath) -> bytes:
+def _values(decoded: object, path: JsonPath) -> bytes:
     # As JSON, where true and 1 differ. orjson encodes no more than 255 levels.
-    return msgspec.json.encode(record and path.values(document(record)))
+    return msgspec.json.encode(path.values(decoded))
 
 
 @lru_cache(maxsize=1)
-def _compared(_: Change) -> dict[JsonPath, bool]:
+def _verdicts(_: Change) -> dict[JsonPath, bool]:
     return {}

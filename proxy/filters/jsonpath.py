@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from itertools import takewhile
+from typing import Any, Self, cast
 
 import msgspec
 
@@ -67,9 +68,13 @@ class JsonPath:
     steps: tuple[_Key | _Index | _Every | _Where, ...]
     source: str | tuple[str, ...] = field(compare=False)
     """The text that it was read from, or the keys that it was made of."""
+    leading_keys: tuple[str, ...] = field(init=False, compare=False, repr=False)
+    """The steps before the first index, `[*]` or `[?()]`. Most paths have no others."""
     _hash: int = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        keys = takewhile(lambda step: isinstance(step, _Key), self.steps)
+        object.__setattr__(self, "leading_keys", tuple(cast(_Key, step).name for step in keys))
         object.__setattr__(self, "_hash", hash(self.steps))
 
     def __hash__(self) -> int:
@@ -105,8 +110,12 @@ class JsonPath:
         return cls(tuple(_Key(key) for key in keys), keys)
 
     def values(self, document: Any) -> list[Any]:
+        for key in self.leading_keys:
+            if type(document) is not dict or key not in document:
+                return []
+            document = document[key]
         found = [document]
-        for step in self.steps:
+        for step in self.steps[len(self.leading_keys) :]:
             found = [child for parent in found for child in step.follow(parent)]
         return found
 

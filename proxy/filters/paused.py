@@ -6,9 +6,9 @@ from functools import lru_cache
 from yaml import SafeLoader
 
 from proxy.filters.changes import GENERATION, LIFECYCLE, any_differs, fingerprint
-from proxy.filters.documents import document
 from proxy.filters.fields import as_text
 from proxy.filters.jsonpath import JsonPath
+from proxy.filters.outline import Outline
 from proxy.kube.patterns import matches
 from proxy.kube.record import Change, Record
 
@@ -22,9 +22,8 @@ class PauseRule:
     """With None, any value pauses but false and null."""
     resources: tuple[str, ...] = ("*",)
 
-    def holds(self, record: Record) -> bool:
-        found = self.path.values(document(record))
-        return any(map(self._means_paused, found))
+    def holds(self, decoded: object) -> bool:
+        return any(map(self._means_paused, self.path.values(decoded)))
 
     def _means_paused(self, found: object) -> bool:
         if self.value is None:
@@ -41,6 +40,10 @@ DEFAULT_PAUSE_RULES = (
     PauseRule(JsonPath.of_keys("spec", "paused"), "true"),
     PauseRule(JsonPath.of_keys("spec", "suspend"), "true"),
 )
+
+
+_NEVER_MUTED = GENERATION | LIFECYCLE
+_NEVER_MUTED_OUTLINE = Outline(_NEVER_MUTED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +63,12 @@ class Mute:
         states = (change.old, change.new)
         if not all(record and _is_paused(record, self.rules) for record in states):
             return True
-        return any_differs(change, GENERATION) or any_differs(change, LIFECYCLE)
+        return any_differs(change, _NEVER_MUTED, _NEVER_MUTED_OUTLINE)
 
     def fingerprint(self, record: Record) -> int | None:
         """None for an object that is not paused, since each update of such an object passes."""
         paused = _is_paused(record, self.rules)
-        return fingerprint(record, GENERATION | LIFECYCLE) if paused else None
+        return fingerprint(record, _NEVER_MUTED, _NEVER_MUTED_OUTLINE) if paused else None
 
 
 def parse_pause_mode(text: str) -> str:
@@ -82,5 +85,11 @@ def rules_for(resource: str, rules: tuple[PauseRule, ...]) -> tuple[PauseRule, .
 def _is_paused(record: Record, rules: tuple[PauseRule, ...]) -> bool:
     # The rules change when the config is reloaded, so the verdict is kept with them.
     if record.paused is None or record.paused[0] is not rules:
-        record.paused = rules, any(rule.holds(record) for rule in rules)
+        decoded = _outline(rules).read(record)
+        record.paused = rules, any(rule.holds(decoded) for rule in rules)
     return record.paused[1]
+
+
+@lru_cache(maxsize=64)
+def _outline(rules: tuple[PauseRule, ...]) -> Outline:
+    return Outline(rule.path for rule in rules)

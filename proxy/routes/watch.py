@@ -34,15 +34,18 @@ class CachedWatch:
         self._call = call
         self._read = read
         self._feed, self._freshness = pooled.feed, pooled.freshness
+        self._path_warnings = pooled.path_warnings
         self._bookmark_interval = bookmark_interval
         self._stream = watch_stream(call, output)
         self._writer = writer_for(read.resource, output)
         self._state_changed = Pulse()
 
     async def serve(self, watch: OpenWatch) -> web.StreamResponse:
+        wanted, store = self._read.selection.filter, self._feed.cache.store
+        warnings = await self._path_warnings.for_watch(wanted, store)
         subscription = self._subscription = await self._subscribe()
         with closing(subscription):
-            await self._stream.begin(self._feed.source.warnings)
+            await self._stream.begin([*self._feed.source.warnings, *warnings])
             if self._read.supervisor:
                 self._read.supervisor.opened(self)
             async with watch.lifetime(self._read.options.timeout):

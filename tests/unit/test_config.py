@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from proxy.filters.jsonpath import JsonPath
 from proxy.filters.paused import PauseRule
 from proxy.filters.views import MemberSettings
 from proxy.kube.status import SetupError
-from proxy.wire.json_reader import JsonReader
-from tests.unit.records import PODS
 
 STORED = Path(__file__).parents[1] / "stored/config-v1.yaml"
 HEAD = "apiVersion: shardwatch/v1\n"
@@ -231,8 +228,7 @@ def test_a_resource_that_the_cluster_lacks_is_described(load):
 )
 def test_a_pause_rule_means_what_was_typed(load, typed, paused, running):
     rule = load(f"{HEAD}pauseRules: [{{{typed}}}]").pause_rules[-1]
-    records = [JsonReader(PODS).single(json.dumps(each).encode()) for each in (paused, running)]
-    assert list(map(rule.holds, records)) == [True, False]
+    assert (rule.holds(paused), rule.holds(running)) == (True, False)
 
 
 def test_a_comma_can_be_part_of_a_users_name(load):
