@@ -38,7 +38,7 @@ class ClientUsage(msgspec.Struct, rename="camel"):
     bytes: int = 0
     """Sent in LISTs and watches, open and ended, after any compression."""
     events: int = 0
-    """The proxy does not decode a watch on the forward route, so those events are missing."""
+    """On the forward route, which decodes nothing, bookmarks count too."""
     lists: int = 0
     routes: dict[str, int] = {}
     """How many of the client's LISTs and watches took each route."""

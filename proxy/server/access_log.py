@@ -15,7 +15,7 @@ from aiohttp import web
 from proxy import logs, metrics
 from proxy.auth.identity import ANONYMOUS, Caller
 from proxy.auth.reviews import Reviewer
-from proxy.routes.call import Call, Route
+from proxy.routes.call import Call
 
 CALL = web.RequestKey("call", Call)
 ROUTE_HEADER = "Shardwatch-Route"
@@ -124,7 +124,6 @@ def _end_of_watch(call: Call, sent_bytes: int) -> _Line:
         "route": outcome.route,
         "client": call.http.remote,
         "seconds": round(time.monotonic() - call.arrived, 3),
-        # A forwarded watch is passed on without being decoded.
-        "events": None if outcome.route is Route.FORWARD else outcome.streamed_events,
+        "events": outcome.streamed_events,
         "bytes": sent_bytes,
     }

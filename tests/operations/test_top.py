@@ -65,7 +65,7 @@ async def test_clients_are_added_up_over_replicas_and_routes(
     assert {name: [each[key] for key in counts] for name, each in by_program.items()} == {
         "greedy/v1": ["admin", 2, 0, 4, {"cache": 2}],
         "frugal/v1": ["admin", 1, 0, 1, {"cache": 1}],
-        "forwarded": ["admin", 1, 0, 0, {"forward": 1}],
+        "forwarded": ["admin", 1, 0, 2, {"forward": 1}],
         "relayed": ["admin", 1, 0, 2, {"relay": 1}],
         "polling": ["admin", 0, 2, 0, {"cache": 1, "forward": 1}],
     }
