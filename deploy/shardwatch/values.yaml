@@ -69,3 +69,8 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 podAnnotations: {}
+
+# The Job that `helm uninstall` runs first, to check that no workload still needs the proxy.
+uninstallCheck:
+  # A service mesh's sidecar would keep the Job running: {sidecar.istio.io/inject: "false"}.
+  podAnnotations: {}

@@ -54,7 +54,11 @@ for _module in (
     load,
     dependents,
 ):
-    app.command(_module.__name__.rpartition(".")[2], epilog=_module.EXAMPLES)(_module.command)
+    app.command(
+        _module.__name__.rpartition(".")[2],
+        epilog=_module.EXAMPLES,
+        hidden=_module is dependents,  # Only the chart calls it.
+    )(_module.command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -17,6 +17,7 @@ from proxy.certificates import issue
 from proxy.sandbox.binaries import installed
 from proxy.sandbox.replica import Replica
 from proxy.sandbox.rights import EVERYWHERE, Right
+from proxy.server.options import Address
 from tests.promises import STORED
 from tests.support import objects
 from tests.support.client import Client
@@ -220,9 +221,12 @@ async def test_reviews_and_leases_do_not_queue_with_other_workloads(
 async def test_the_hook_before_an_uninstall_names_the_injected_workloads(
     helm, cluster, direct, namespace, tmp_path
 ):
-    hooks = [each for each in await rendered(helm) if "annotations" in each["metadata"]]
+    no_sidecar = {"sidecar.istio.io/inject": "false"}
+    everything = await rendered(helm, uninstallCheck={"podAnnotations": no_sidecar})
+    hooks = [each for each in everything if "annotations" in each["metadata"]]
     *rights, job = sorted(hooks, key=lambda each: each["kind"] == "Job")
     assert job["metadata"]["annotations"]["helm.sh/hook"] == "pre-delete"
+    assert job["spec"]["template"]["metadata"]["annotations"] == no_sidecar
     kubectl = kubectl_for(cluster, cluster.kubeconfig())
     assert (await run(*kubectl, "create", "-f-", stdin=yaml.safe_dump_all(rights))).ok
     pod = job["spec"]["template"]["spec"]
@@ -319,6 +323,19 @@ async def test_an_upgrade_brings_views_and_kubeconfigs(
 
 async def rendered(helm, **values):
     return [each for each in yaml.safe_load_all((await helm("template", **values)).ok) if each]
+
+
+@pytest.mark.parametrize(
+    ("pod_ip", "address"), [("fd00::1", "[fd00::1]"), ("10.0.0.1", "10.0.0.1")]
+)
+async def test_a_replica_is_named_by_its_pods_address(helm, pod_ip, address):
+    [deployment] = [each for each in await rendered(helm) if each["kind"] == "Deployment"]
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    flags = dict(each.partition("=")[::2] for each in container["args"])
+    advertised = flags["--advertise-address"].replace("$(POD_IP)", pod_ip)
+    assert Address.parse_reachable(flags["--listen"], advertised) == Address.parse(
+        f"{address}:8443"
+    )
 
 
 async def test_members_bring_rights_only_where_they_are_needed(helm, direct, namespace):

@@ -35,7 +35,7 @@ spec:
             - --listen=:8443
             - --metrics-listen=:8081
             - --namespace={{ .Release.Namespace }}
-            - --advertise-address=$(POD_IP):8443
+            - --advertise-address=$(POD_IP)
             - --config=/etc/shardwatch/config/config.yaml
             {{- if $keepsCertificate }}
             - --tls-secret={{ include "shardwatch.name" . }}

@@ -38,6 +38,8 @@ spec:
   backoffLimit: 0
   ttlSecondsAfterFinished: 600
   template:
+    metadata:
+      annotations: {{ (.Values.uninstallCheck).podAnnotations | default dict | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       restartPolicy: Never
