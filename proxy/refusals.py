@@ -1,6 +1,5 @@
 """The reasons not to divide a workload by namespace. `enable` and `advise` both give them."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 
@@ -10,19 +9,16 @@ class Reason(StrEnum):
     WRITES_ANYTHING = "writes-anything"
     OTHER_NAMESPACES = "other-namespaces"
     SERVES_REQUESTS = "serves-requests"
+    SERVES_WEBHOOKS = "serves-webhooks"
     OWN_NAMESPACE = "own-namespace"
+    ONE_VOLUME = "one-volume"
+    BYPASSES_PROXY = "bypasses-proxy"
+    UNTESTED = "untested"
 
     @property
     def harm(self) -> str:
         """What would go wrong."""
         return _HARM[self]
-
-
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    reason: Reason
-    evidence: tuple[str, ...]
-    """What was found, as whole sentences."""
 
 
 _HARM = {
@@ -46,8 +42,25 @@ _HARM = {
         "Each request would reach one member, which knows only its own namespaces, and so gives "
         "a wrong answer about all the others."
     ),
+    Reason.SERVES_WEBHOOKS: (
+        "Any member may be asked about any namespace. That is harmless if the webhook looks only "
+        "at the object in the request. If it looks up other objects, it will not find them, and "
+        "may allow what it should deny."
+    ),
     Reason.OWN_NAMESPACE: (
         "Every member sees the workload's own namespace, and may write there, but only one sees "
         "these objects. The others may take what belongs to them for orphans, and delete it."
+    ),
+    Reason.ONE_VOLUME: (
+        "Members on other nodes could not start, and members on the same node would write to the "
+        "same files."
+    ),
+    Reason.BYPASSES_PROXY: (
+        "The Pods' requests may never reach shardwatch. Each Pod would then see the whole cluster, "
+        "or no API server at all."
+    ),
+    Reason.UNTESTED: (
+        "RBAC and schemas cannot show what a program does. If the answer to any of these "
+        "questions is yes, members may do wrong work or delete live data, with no error anywhere."
     ),
 }

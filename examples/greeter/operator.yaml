@@ -57,8 +57,15 @@ subjects: [{kind: ServiceAccount, name: greeter, namespace: operators}]
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: greeter, namespace: operators}
+metadata:
+  name: greeter
+  namespace: operators
+  annotations:
+    # Its author's word that the work on a Greeting stays in that Greeting's namespace.
+    shardwatch.io/shardable: by-namespace
 spec:
+  strategy:
+    rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
   selector:
     matchLabels: {app: greeter}
   template:

@@ -1,7 +1,7 @@
-"""kubernetes-asyncio's client, speaking with the credentials that we load.
+"""The Kubernetes API, through kubernetes-asyncio, with the credentials that shardwatch loads.
 
-What is only read comes as its models. What is written back stays JSON, since a model drops the
-fields that are newer than the library.
+Objects that are only read come as the library's models. Objects that are written back stay JSON,
+because a model drops the fields that are newer than the library.
 """
 
 import asyncio
@@ -27,6 +27,8 @@ from proxy.upstream.client import (
 )
 from proxy.upstream.credentials import Credentials
 
+FIELD_MANAGER = "shardwatch"
+"""The API server names the manager of a field after the User-Agent that changed it."""
 RBAC = "rbac.authorization.k8s.io"
 VERSIONS = {
     "Service": "v1",
@@ -35,7 +37,6 @@ VERSIONS = {
     "ReplicaSet": "apps/v1",
     "StatefulSet": "apps/v1",
     "Lease": "coordination.k8s.io/v1",
-    "EndpointSlice": "discovery.k8s.io/v1",
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     "MutatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
     "ValidatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
@@ -50,9 +51,9 @@ class Api(k8s.ApiClient):
         settings = k8s.Configuration()
         settings.host = ""
         settings.client_side_validation = False  # Servers omit some fields that it would require.
-        k8s.Configuration.set_default(settings)  # Its models look there.
+        k8s.Configuration.set_default(settings)  # The models read the default configuration.
         super().__init__(settings)
-        self.user_agent = "shardwatch"
+        self.user_agent = FIELD_MANAGER
         self._connections = connections
         self.core = k8s.CoreV1Api(self)
         self.rbac = k8s.RbacAuthorizationV1Api(self)
@@ -93,7 +94,7 @@ class Api(k8s.ApiClient):
         await self.ask("POST", _path(new).rpartition("/")[0], new)
 
     async def edit(self, like: Object, change: Callable[[Object], Object], **query: str) -> bool:
-        """Change an object by compare-and-swap, if it exists. Return whether that altered it."""
+        """Change an object by compare-and-swap, if it exists. Return whether it changed."""
         attempts = 0
         while live := await self.read(like):
             try:

@@ -1,4 +1,4 @@
-"""What the commands wait for. Each returns what is still missing, or nothing."""
+"""What the commands wait for. Each function says what is still missing, or returns ""."""
 
 from contextlib import suppress
 
@@ -6,8 +6,9 @@ from kubernetes_asyncio.client import V1Pod
 
 from proxy.adopt.api import Api
 from proxy.adopt.edits import Object
+from proxy.adopt.injection import HOST_VARIABLE
 from proxy.adopt.stored import state_of, working_members
-from proxy.adopt.workload import Workload, selector_text
+from proxy.adopt.workload import Workload, is_member
 from proxy.kube.status import ApiError, SetupError
 from proxy.members.core.state import MAX_SHARES
 
@@ -19,7 +20,7 @@ async def gone(api: Api, workload: Workload) -> str:
     manifest = await workload.read(api)
     if manifest["spec"]["replicas"]:
         raise SetupError(f"something else has scaled {workload} up again")
-    return _still_there(await workload.pods(api, manifest)) or _unnoticed(manifest)
+    return _still_there(await workload.pods(api, manifest)) or _unobserved(manifest)
 
 
 async def no_members(api: Api, workload: Workload) -> str:
@@ -30,7 +31,7 @@ async def ready(api: Api, workload: Workload) -> str:
     manifest = await workload.read(api)
     desired, status = manifest["spec"]["replicas"], manifest["status"]
     count = status.get("readyReplicas", 0)
-    if not (missing := _unnoticed(manifest) or _old_pods(manifest)) and count < desired:
+    if not (missing := _unobserved(manifest) or _old_pods(manifest)) and count < desired:
         missing = f"{count} of {desired} are ready"
     return missing and await _with_cause(api, missing, manifest, await workload.pods(api, manifest))
 
@@ -39,8 +40,12 @@ async def members_work(api: Api, workload: Workload) -> str:
     manifest = await workload.read(api)
     desired = min(manifest["spec"]["replicas"], MAX_SHARES)
     pods = await workload.pods(api, manifest)
+    for pod in pods:
+        _check_address(pod, manifest["spec"]["template"])
     working = await working_members(api, workload, pods)
-    if not (missing := _unnoticed(manifest) or _old_pods(manifest)) and working < desired:
+    unsharded = [pod for pod in pods if not is_member(pod)]
+    missing = _unobserved(manifest) or _old_pods(manifest) or _still_there(unsharded)
+    if not missing and working < desired:
         missing = f"{working} of {desired} work"
     return missing and await _with_cause(api, missing, manifest, pods)
 
@@ -49,25 +54,26 @@ async def forgotten(api: Api, workload: Workload) -> str:
     return "it still has their Leases" if await state_of(api, workload) else ""
 
 
-async def only_selected(api: Api, service: Object) -> str:
-    """The endpoints are the Pods that the Service selects now."""
-    namespace, name = service["metadata"]["namespace"], service["metadata"]["name"]
-    selector = selector_text({"matchLabels": service["spec"]["selector"]})
-    pods = await api.core.list_namespaced_pod(namespace, label_selector=selector)
-    slices = await api.find(
-        "EndpointSlice", namespace, labelSelector=f"kubernetes.io/service-name={name}"
-    )
-    endpoints = (endpoint for each in slices for endpoint in each.get("endpoints") or ())
-    served = {endpoint["targetRef"]["name"] for endpoint in endpoints if "targetRef" in endpoint}
-    others = sorted(served - {pod.metadata.name for pod in pods.items})
-    return f"it still leads to {', '.join(others)}" if others else ""
+def _check_address(pod: V1Pod, template: Object) -> None:
+    """Admission may replace the proxy's address in a Pod, which would then see everything."""
+    if not _is_made_from(pod, template):
+        return
+    actual = {c.name: {each.name: each.value for each in c.env or ()} for c in pod.spec.containers}
+    for container in template["spec"]["containers"]:
+        wanted = {each["name"]: each.get("value") for each in container.get("env", ())}
+        host = actual.get(container["name"], wanted).get(HOST_VARIABLE)
+        if HOST_VARIABLE in wanted and host != wanted[HOST_VARIABLE]:
+            raise SetupError(
+                f"admission has set {HOST_VARIABLE} to {host!r} in {pod.metadata.name}, so that "
+                "Pod does not use the proxy"
+            )
 
 
 def _still_there(pods: list[V1Pod]) -> str:
     return f"{', '.join(pod.metadata.name for pod in pods)} still running" if pods else ""
 
 
-def _unnoticed(manifest: Object) -> str:
+def _unobserved(manifest: Object) -> str:
     behind = manifest["status"].get("observedGeneration", 0) < manifest["metadata"]["generation"]
     return "Kubernetes has yet to act on the change" if behind else ""
 
@@ -90,7 +96,7 @@ async def _with_cause(api: Api, missing: str, manifest: Object, pods: list[V1Pod
 
 
 async def _troubles(api: Api, pod: V1Pod, template: Object) -> list[str]:
-    """The workload is stopped meanwhile, so what will not pass ends the wait at once."""
+    """Say why a Pod does not run. A crash loop raises at once, since no work is being done."""
     name, status = pod.metadata.name, pod.status
     found = [
         f"{name}: {each.message}"
@@ -105,19 +111,19 @@ async def _troubles(api: Api, pod: V1Pod, template: Object) -> list[str]:
         if (
             exits >= _MOST_EXITS
             and not (each.ready or each.state.running)
-            and _is_of(pod, template)
+            and _is_made_from(pod, template)
         ):
-            raise SetupError(f"{name} keeps exiting{await _last_words(api, pod, each.name)}")
+            raise SetupError(f"{name} keeps exiting{await _end_of_log(api, pod, each.name)}")
     return found
 
 
-def _is_of(pod: V1Pod, template: Object) -> bool:
-    """A Pod of an earlier template may be failing for the reason that is now being mended."""
+def _is_made_from(pod: V1Pod, template: Object) -> bool:
+    """A Pod of an earlier template may be failing for a reason that the new one removes."""
     marks = template["metadata"].get("annotations", {})
     return bool(marks.items() <= (pod.metadata.annotations or {}).items())
 
 
-async def _last_words(api: Api, pod: V1Pod, container: str) -> str:
+async def _end_of_log(api: Api, pod: V1Pod, container: str) -> str:
     with suppress(ApiError):
         log = await api.core.read_namespaced_pod_log(
             pod.metadata.name, pod.metadata.namespace, container=container, tail_lines=_LOG_LINES

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 
 from proxy.adopt.api import Api
 from proxy.adopt.edits import Object
+from proxy.adopt.injection import HOST_VARIABLE
+from proxy.kube.workloads import workload_behind
 
 _KINDS = {
     "deployment": "/apis/apps/v1/deployments",
@@ -16,7 +18,7 @@ _PAGE = 250
 
 
 async def dependents(api: Api, service: str, namespace: str) -> list[tuple[str, str]]:
-    """Return the namespace and KIND/NAME of each. Pods stand for the kinds that are not listed."""
+    """Return the namespace and KIND/NAME of each. Other kinds are found through their Pods."""
     found = set()
     for kind, path in _KINDS.items():
         async for each in _listed(api, path):
@@ -25,7 +27,9 @@ async def dependents(api: Api, service: str, namespace: str) -> list[tuple[str, 
             ended = each.get("status", {}).get("phase") in ("Succeeded", "Failed")
             if ended or "deletionTimestamp" in metadata:
                 continue
-            if any(_names(host, metadata, service, namespace) for host in _hosts(template["spec"])):
+            if any(
+                _is_service(host, metadata, service, namespace) for host in _hosts(template["spec"])
+            ):
                 name = _workload_of(metadata) if kind == "pod" else f"{kind}/{metadata['name']}"
                 found.add((metadata["namespace"], name))
     return sorted(found)
@@ -36,11 +40,11 @@ def _hosts(pod: Object) -> list[str]:
         variable.get("value", "")
         for container in (*pod.get("initContainers", ()), *pod["containers"])
         for variable in container.get("env", ())
-        if variable["name"] == "KUBERNETES_SERVICE_HOST"
+        if variable["name"] == HOST_VARIABLE
     ]
 
 
-def _names(host: str, client: Object, service: str, namespace: str) -> bool:
+def _is_service(host: str, client: Object, service: str, namespace: str) -> bool:
     """A name with no dot is looked up in the client's own namespace."""
     return [*host.split("."), client["namespace"]][:2] == [service, namespace]
 
@@ -49,9 +53,8 @@ def _workload_of(pod: Object) -> str:
     owner = next((each for each in pod.get("ownerReferences", ()) if each.get("controller")), None)
     if not owner:
         return f"pod/{pod['name']}"
-    if revision := pod.get("labels", {}).get("pod-template-hash"):
-        return f"deployment/{owner['name'].removesuffix(f'-{revision}')}"
-    return f"{owner['kind'].lower()}/{owner['name']}"
+    kind, name = workload_behind(owner["kind"], owner["name"], pod.get("labels", {}))
+    return f"{kind.lower()}/{name}"
 
 
 async def _listed(api: Api, path: str) -> AsyncIterator[Object]:

@@ -19,7 +19,7 @@ Edit = tuple[Path, Any]
 """The value to put at a path. None removes what is there."""
 
 UNDO_ANNOTATION = "shardwatch.io/undo"
-"""By workload, since two may share a webhook configuration."""
+"""JSON: for each workload, the edits that take back what `enable` did to this object."""
 
 _SET_BY_KUBERNETES = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"),
@@ -61,11 +61,9 @@ def annotation(manifest: Object, key: str) -> str:
 
 
 def for_git(manifest: Object) -> Object:
-    """Without what Kubernetes itself has filled in."""
+    """The manifest without its status, and without the metadata that Kubernetes maintains."""
     places = (["metadata"], ["metadata", "annotations"])
     paths = [["status"], *([*place, key] for place in places for key in _SET_BY_KUBERNETES)]
-    if manifest["kind"] == "Service" and manifest["spec"].get("clusterIP") != "None":
-        paths += (["spec", "clusterIP"], ["spec", "clusterIPs"])
     return edited(manifest, [(path, None) for path in paths])
 
 
@@ -100,7 +98,7 @@ def _recorded(manifest: Object, records: dict[str, list[Edit]]) -> Object:
 
 
 def _identities(*lists: Any) -> list[Object]:
-    """Those of all their items, or none unless these are lists whose items can be told apart."""
+    """The identity of each item of these lists. Empty unless each item has one of its own."""
     every: list[Object] = []
     for items in lists:
         if not isinstance(items, list):

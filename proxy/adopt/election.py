@@ -17,8 +17,8 @@ from proxy.kube.status import SetupError
 from proxy.leases.seat import VIEW_LABEL
 
 _FIRST_ELECTION = timedelta(seconds=15)
-"""How long after its start a program may be yet to make its Lease."""
-_OLD_LOCK = "control-plane.alpha.kubernetes.io/leader"
+"""A program that started less than this long ago may not have taken its Lease yet."""
+_CONFIG_MAP_LOCK = "control-plane.alpha.kubernetes.io/leader"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,24 +30,24 @@ class Election:
 
 
 async def find_election(
-    api: Api, workload: Workload, pods: list[V1Pod], rights: Rights
+    api: Api, workload: Workload, pods: list[V1Pod], rights: Rights, *, was_left_stopped: bool
 ) -> Election:
     await _refuse_other_locks(api, workload, pods)
-    may_elect = rights.at_home(UPDATES, "coordination.k8s.io", "leases")
+    may_elect = rights.in_own_namespace(UPDATES, "coordination.k8s.io", "leases")
     while not (held := await held_leases(api, workload, pods)):
         if not may_elect:
             return Election([])
-        if not any(map(is_running, pods)):
+        if not (was_left_stopped or any(map(is_running, pods))):
             return Election(["*"], "no Pod runs, so none shows which Lease it holds")
         if not any(map(_has_just_started, pods)):
-            names = await _held_by_strangers(api, workload.namespace)
+            names = await _held_by_no_known_pod(api, workload.namespace)
             return Election(names, "their holders name no Pod" if names else "")
         await asyncio.sleep(1)
     return Election(held)
 
 
 async def held_leases(api: Api, workload: Workload, pods: list[V1Pod]) -> list[str]:
-    """Those that these Pods hold, but for the copies that members are given."""
+    """The names of the Leases that these Pods hold, not counting members' copies."""
     listed = await api.coordination.list_lease_for_all_namespaces(label_selector=f"!{VIEW_LABEL}")
     held = []
     for lease in listed.items:
@@ -75,7 +75,7 @@ def holds(pod: V1Pod, identity: str | None) -> bool:
 
 
 async def _has_namesake(api: Api, pod: V1Pod, namespace: str) -> bool:
-    """The Pods of two StatefulSets may have."""
+    """Whether that namespace has a Pod of the same name, as two StatefulSets may."""
     selector = f"metadata.name={pod.metadata.name}"
     return bool((await api.core.list_namespaced_pod(namespace, field_selector=selector)).items)
 
@@ -86,7 +86,7 @@ def _has_just_started(pod: V1Pod) -> bool:
     return any(run and run.started_at and since < run.started_at for run in runs)
 
 
-async def _held_by_strangers(api: Api, namespace: str) -> list[str]:
+async def _held_by_no_known_pod(api: Api, namespace: str) -> list[str]:
     """Some identities are a bare UUID, a Node's name, or that of a Pod that has just gone."""
     pods = (await api.core.list_namespaced_pod(namespace)).items
     listed = await api.coordination.list_namespaced_lease(
@@ -102,7 +102,7 @@ async def _held_by_strangers(api: Api, namespace: str) -> list[str]:
 async def _refuse_other_locks(api: Api, workload: Workload, pods: list[V1Pod]) -> None:
     for each in (await api.core.list_namespaced_config_map(workload.namespace)).items:
         owners = [owner.uid for owner in each.metadata.owner_references or ()]
-        leader = (each.metadata.annotations or {}).get(_OLD_LOCK)
+        leader = (each.metadata.annotations or {}).get(_CONFIG_MAP_LOCK)
         if any(
             holds(pod, leader) or (pod.metadata.uid in owners and not each.data) for pod in pods
         ):

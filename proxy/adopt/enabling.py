@@ -1,96 +1,32 @@
-"""The two commands: look, judge, plan, and then change the cluster or take the change back."""
+"""The second half of `enable`, which changes the cluster, and `disable`, which takes that back."""
 
 import asyncio
-import textwrap
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import replace
 
 from kubernetes_asyncio.client import AutoscalingV2Api
-from yarl import URL
 
-from proxy.adopt import leftovers, manifests
-from proxy.adopt.api import Api, if_it_exists, title
-from proxy.adopt.checks import refusals
+from proxy.adopt import leftovers
+from proxy.adopt.api import Api, title
 from proxy.adopt.edits import Object, has_undo
 from proxy.adopt.election import held_leases, is_running
-from proxy.adopt.installation import Installation, find_installation, target_for
+from proxy.adopt.ownership import give_up_fields
 from proxy.adopt.plan import Change, is_needed, plan
-from proxy.adopt.rules import Rules, carried_rules, choose_rules
-from proxy.adopt.survey import Survey, survey
+from proxy.adopt.proposal import Proposal
+from proxy.adopt.rules import Rules, carried_rules
+from proxy.adopt.stored import members_hold_leases
 from proxy.adopt.switch import Switch
 from proxy.adopt.workload import Workload, view_of
 from proxy.kube.status import ApiError, SetupError
-from proxy.refusals import Reason, Refusal
-
-_WIDTH = 100
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Wishes:
-    accepted: Collection[Reason]
-    view: Object | None
-    server: URL | None
-    authorities: str
-    for_git: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Proposal:
-    found: Survey
-    rules: Rules
-    proxy: Installation | None
-    manifests: list[Object]
-
-
-async def propose(
-    api: Api, workload: Workload, wishes: Wishes, say: Callable[[str], None]
-) -> Proposal:
-    """Read the cluster and say what it holds, or raise SetupError with the reasons to refuse."""
-
-    def report(topic: str, text: str) -> None:
-        say(_wrapped(text, f"  {topic:<11}"))
-
-    found = await survey(api, workload)
-    say(str(workload))
-    for topic, text in found.describe():
-        report(topic, text)
-    rules = await choose_rules(api, found, wishes.view)
-    report("Leases", rules.describe_election())
-    # A guess about Pods that run would be tried out on them. Git's reader can still correct one.
-    elects = bool(rules.leases) and not (rules.doubt and any(map(is_running, found.pods)))
-    reasons = refusals(found, elects=elects)
-    if standing := [each for each in reasons if each.reason not in wishes.accepted]:
-        raise SetupError(_refusal_text(workload, standing))
-    for each in reasons:
-        report("Accepted", f"{each.reason}: {' '.join(each.evidence)}")
-
-    proxy = await find_installation(api, wishes.server)
-    target = await target_for(api, workload.namespace, proxy, wishes.server, wishes.authorities)
-    report("Proxy", f"{target.host}:{target.port}")
-    if not proxy:
-        report("Warning", "the chart did not install this proxy, so its rights are yours to grant")
-    injected, warnings = manifests.injected(found.manifest, target, await _referred_to(api, found))
-    for warning in warnings:
-        report("Warning", warning)
-
-    recreate = wishes.for_git and not (rules.leases or view_of(found.manifest))
-    if recreate and workload.kind == "Deployment":
-        report("Strategy", "Recreate, so that its Pods stop before the first member starts")
-    members = manifests.members(found, injected, rules.view, recreate=recreate)
-    wanted = manifests.grants(api, found, proxy, elects=bool(rules.leases))
-    if found.webhook_ports and elects:
-        wanted += await manifests.exemptions(api, found, proxy) if proxy else ()
-        wanted += [manifests.observers(workload, members), *manifests.redirected_services(found)]
-    return Proposal(found, rules, proxy, [*wanted, members])
 
 
 async def enable(switch: Switch, proposal: Proposal) -> None:
     api, workload, found = switch.api, switch.workload, proposal.found
     was_sharded = bool(view_of(found.manifest))
-    if not (was_sharded or any(map(is_running, found.pods))):
+    if not (was_sharded or found.was_left_stopped or any(map(is_running, found.pods))):
         raise SetupError(f"no Pod of {workload} runs, so nothing would show that members work")
     if proposal.proxy:
         await proposal.proxy.check_ready(api)
+    switch = replace(switch, gated=await _is_gated(api, workload, found.manifest, proposal.rules))
     changes = await plan(api, workload, proposal.manifests)
     _announce(switch, changes)
     begun: list[Change] = []
@@ -98,8 +34,8 @@ async def enable(switch: Switch, proposal: Proposal) -> None:
         for change in changes:
             begun.append(change)
             await switch.make(change)
-            await switch.settle(change)
-        await switch.until_members_work()
+        await give_up_fields(api, workload.stub)  # An earlier run may have been killed before this.
+        await switch.until_members_work(found.pods)
         await _check_outcome(switch, proposal, changes)
     except (SetupError, ApiError, asyncio.CancelledError) as problem:
         cause = str(problem) or "it was interrupted"
@@ -124,8 +60,10 @@ async def disable(switch: Switch) -> None:
             f"{workload} did not get its view from `shardwatch enable`, so what it was before is "
             "not known. Scale it to 0, wait until its Pods have gone, and apply its own manifest"
         )
-    if live and view_of(live) and not carried_rules(workload, live).leases:
-        await _refuse_autoscaler(api, workload)
+    if live and view_of(live):
+        if not (rules := carried_rules(workload, live)).leases:
+            await _refuse_autoscaler(api, workload)
+        switch = replace(switch, gated=await _is_gated(api, workload, live, rules))
     changes = await plan(api, workload, [])
     if not (live or changes):
         raise SetupError(f"there is no {workload}")
@@ -136,6 +74,14 @@ async def disable(switch: Switch) -> None:
         raise SetupError(
             f"{problem}\nIf anything is left to do, running this again does it"
         ) from None
+
+
+async def _is_gated(api: Api, workload: Workload, manifest: Object, rules: Rules) -> bool:
+    """A Lease in the view may be a guess, so only a Lease that a Pod holds counts."""
+    pods = await workload.pods(api, manifest)
+    if held := rules.leases and await held_leases(api, workload, pods):
+        return all(map(rules.lists, held))
+    return bool(view_of(manifest)) and await members_hold_leases(api, workload)
 
 
 async def _refuse_autoscaler(api: Api, workload: Workload) -> None:
@@ -150,29 +96,29 @@ async def _refuse_autoscaler(api: Api, workload: Workload) -> None:
 
 
 async def _take_back(switch: Switch, changes: list[Change]) -> None:
-    """If the Pods do not come up, the rest is still taken back."""
-    api, workload, late = switch.api, switch.workload, None
+    """Restore the workload first, and remove its rights last, even if its Pods do not come up."""
+    api, workload, not_ready = switch.api, switch.workload, None
     own = [each for each in changes if each.concerns(workload)]
     services = [each for each in changes if each.subject["kind"] == "Service"]
     for change in own:
         await switch.make(change)
     live = await api.read(workload.stub)
     if unsharded := not (live and view_of(live)):
-        await switch.see_members_off()  # It may have been deleted or rolled back just now.
+        await switch.clean_up_after_members()
     for change in services:
         await switch.make(change)
     try:
-        if own:  # Observers answer webhooks until its own Pods can.
-            await switch.until_ready(workload, "its Pods")
+        if own:  # Observers from release 0.3.0 answer webhooks until these Pods can.
+            await switch.until_ready()
     except SetupError as problem:
-        late = SetupError(f"{workload} is as it was, but its Pods are not ready: {problem}")
+        not_ready = SetupError(f"{workload} is as it was, but its Pods are not ready: {problem}")
     for change in changes:
         if change not in own + services:
             await switch.make(change)
     if unsharded:
         await leftovers.remove_revisions(api, workload)
-    if late:
-        raise late
+    if not_ready:
+        raise not_ready
 
 
 def _announce(switch: Switch, changes: list[Change]) -> None:
@@ -192,37 +138,3 @@ async def _check_outcome(switch: Switch, proposal: Proposal, changes: list[Chang
             f"a member holds the Lease {missed[0]}, which its view does not list, so the others "
             "would never work. List it under `leases` in a --view-file"
         )
-
-
-async def _referred_to(api: Api, found: Survey) -> list[Object]:
-    """What decides whether its Pods have a token, and where they send requests."""
-    namespace, pod = found.workload.namespace, found.manifest["spec"]["template"]["spec"]
-    sources = (source for each in pod["containers"] for source in each.get("envFrom", ()))
-    names = [each["configMapRef"]["name"] for each in sources if "configMapRef" in each]
-    referred = []
-    for path in (f"serviceaccounts/{found.account}", *(f"configmaps/{name}" for name in names)):
-        with if_it_exists():
-            referred.append(await api.ask("GET", f"/api/v1/namespaces/{namespace}/{path}"))
-    return referred
-
-
-def _refusal_text(workload: Workload, standing: list[Refusal]) -> str:
-    lines = [f"{workload} is not safe to shard. Nothing was changed."]
-    for each in standing:
-        lines += ["", f"  {each.reason}"]
-        lines += (_wrapped(sentence, "    - ") for sentence in each.evidence)
-        lines.append(_wrapped(each.reason.harm, "    "))
-    flags = " ".join(f"--accept {each.reason}" for each in standing)
-    return "\n".join([*lines, "", f"If you know that it does no harm here, add {flags}"])
-
-
-def _wrapped(text: str, lead: str) -> str:
-    hang = " " * len(lead)
-    return textwrap.fill(
-        text,
-        _WIDTH,
-        initial_indent=lead,
-        subsequent_indent=hang,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )

@@ -7,21 +7,25 @@ annotation, so the manifest needs no other object, and a new CA rolls the Pods.
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 Object = dict[str, Any]
 
 OPT_OUT = "shardwatch/inject"
+HOST_VARIABLE = "KUBERNETES_SERVICE_HOST"
 _CA_ANNOTATION = "shardwatch/certificate-authority"
 _VOLUME = "shardwatch-api-access"
 _DIRECTORY = "/var/run/secrets/kubernetes.io/serviceaccount"
 _AUTOMOUNT = "automountServiceAccountToken"
 _TOKEN_SECONDS = 3607
-"""What Kubernetes itself asks for. It extends exactly these, for clients that never reread one."""
+"""The API server extends a token of exactly this lifetime, for clients that never reload it."""
 _CLUSTER_CA = "kube-root-ca.crt"
 _OVERRIDES = ("KUBECONFIG", "KUBERNETES_MASTER", "--kubeconfig", "--master")
-_EGRESS_PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
+EGRESS_PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 
 _TEMPLATE_PATHS = {
     ("", "Pod"): (),
@@ -45,17 +49,24 @@ class Target:
     authorities: str
     """All of the Pod's `ca.crt`: the proxy's CA, and the cluster's."""
 
+    def also_trusting(self, bundle: bytes) -> "Target":
+        """Add the certificates that it lacks. Raises ValueError if the bundle has none in PEM."""
+        found = x509.load_pem_x509_certificates(bundle)
+        texts = dict.fromkeys(each.public_bytes(Encoding.PEM).decode() for each in found)
+        missing = "".join(text for text in texts if text not in self.authorities)
+        return replace(self, authorities=self.authorities + missing)
+
 
 class Skipped(Exception):
     """The workload is left as it is, for the reason given."""
 
 
 class Refused(Exception):
-    """The workload uses the API, and would go round the proxy if it were passed on."""
+    """The workload uses the API, but cannot be made to use the proxy."""
 
 
 def inject(manifest: Object, target: Target, others: Sequence[Object] = ()) -> list[str]:
-    """Change an object in place if it is a workload, and return what may still defeat that.
+    """Point a workload at the proxy, in place. Return warnings of ways around the proxy.
 
     Its ServiceAccount, and the sources of its `envFrom`, are looked for among `others`.
     """
@@ -124,7 +135,7 @@ def _type_of(manifest: Object) -> tuple[str, str]:
 
 
 def _referred_to(kind: str, wanted: tuple[str, str], others: Sequence[Object]) -> list[Object]:
-    """Return what a reference may mean. An object with no namespace may be applied in any."""
+    """Find the objects with this name. One that has no namespace may be applied in any."""
     known = [(identify(each), each) for each in others if _type_of(each) == ("", kind)]
     return [each for place, each in known if place == wanted] or [
         each for (space, name), each in known if name == wanted[1] and not (space and wanted[0])
@@ -191,7 +202,7 @@ def _trust_the_proxy(spec: Object, container: Object) -> Iterator[str]:
 
 
 def _usual_sources() -> list[Object]:
-    """What a cluster puts beside `ca.crt`. Only OpenShift has the last."""
+    """The other files in a Pod's ServiceAccount directory. Only OpenShift has the last one."""
     service_ca = {"key": "service-ca.crt", "path": "service-ca.crt"}
     return [
         {"serviceAccountToken": {"path": "token", "expirationSeconds": _TOKEN_SECONDS}},
@@ -227,7 +238,7 @@ def _address_the_proxy(
     container: Object, target: Target, find: Callable[[str, object], list[Object]]
 ) -> Iterator[str]:
     """Set the two variables, and keep an egress proxy from taking the requests."""
-    _put(container, "env", {"name": "KUBERNETES_SERVICE_HOST", "value": target.host})
+    _put(container, "env", {"name": HOST_VARIABLE, "value": target.host})
     _put(container, "env", {"name": "KUBERNETES_SERVICE_PORT", "value": str(target.port)})
     remedy = f"add {target.host} to NO_PROXY"
     variables: dict[str, object] = {}
@@ -242,15 +253,15 @@ def _address_the_proxy(
             variables |= {f"{source.get('prefix') or ''}{k}": value for k, value in data.items()}
     for variable in _items(container, "env"):
         name, value = str(variable.get("name")), variable.get("value")
-        # An empty one stays empty, or it would hide the one that is spelt in the other case.
-        if name.upper() == "NO_PROXY" and value and not _exempts(value, target.host):
+        # An empty NO_PROXY stays empty, since a value would override no_proxy, and vice versa.
+        if name.upper() == "NO_PROXY" and value and not no_proxy_lists(value, target.host):
             variable["value"] = f"{str(value).rstrip(', ')},{target.host}"
         variables[name] = variable.get("value") or variable.get("valueFrom")
 
     given = {name: value for name, value in variables.items() if value}
     lists = [value for name, value in given.items() if name.upper() == "NO_PROXY"]
-    egress = next((name for name in given if name.upper() in _EGRESS_PROXIES), None)
-    if egress and not (lists and all(_exempts(each, target.host) for each in lists)):
+    egress = next((name for name in given if name.upper() in EGRESS_PROXIES), None)
+    if egress and not (lists and all(no_proxy_lists(each, target.host) for each in lists)):
         yield f"has {egress}, which may take its requests; {remedy}"
     flags = str([container.get("command"), container.get("args")])
     for setting in _OVERRIDES:
@@ -258,8 +269,8 @@ def _address_the_proxy(
             yield f"has {setting}, which takes precedence"
 
 
-def _exempts(no_proxy: object, host: str) -> bool:
-    """Libraries disagree on suffixes and ranges, so only what they all read alike counts."""
+def no_proxy_lists(no_proxy: object, host: str) -> bool:
+    """Libraries disagree about suffixes and ranges, so only `*` and the exact host count."""
     return no_proxy == "*" or host in map(str.strip, str(no_proxy).split(","))
 
 

@@ -16,7 +16,7 @@ _RELEASE = "app.kubernetes.io/instance"
 class Installation:
     namespace: str
     name: str
-    """Of its Service, its Deployment and its ServiceAccount."""
+    """The name of its Service, its Deployment and its ServiceAccount."""
     release: str
 
     @property
@@ -39,15 +39,19 @@ class Installation:
             raise SetupError(f"no Pod of the proxy {self.namespace}/{self.name} is ready")
 
 
-async def find_installation(api: Api, server: URL | None) -> Installation | None:
-    """None if `server` is a proxy that runs without the chart."""
+async def installed_proxies(api: Api, server: URL | None) -> list[Installation]:
+    """Every release of the chart, or only the one that `server` names."""
     listed = await api.core.list_service_for_all_namespaces(label_selector=f"{_CHART}proxy")
     found = [
         Installation(metadata.namespace, metadata.name, metadata.labels.get(_RELEASE, ""))
         for metadata in (service.metadata for service in listed.items)
     ]
     host = f"{server.host}." if server else ""
-    found = [each for each in found if host.startswith(f"{each.url.host}.")] or found
+    return [each for each in found if host.startswith(f"{each.url.host}.")] or found
+
+
+def choose_proxy(found: list[Installation], server: URL | None) -> Installation | None:
+    """None if `server` is a proxy that runs without the chart."""
     if len(found) > 1:
         choices = " or ".join(str(each.url) for each in found)
         raise SetupError(f"the cluster has several proxies; give --server {choices}")
@@ -67,9 +71,12 @@ async def target_for(
         server, authorities = server or proxy.url, authorities or await proxy.read_authorities(api)
     if not (server and authorities):
         raise SetupError(f"the CA of {server} is not published; give --certificate-authority")
-    bundle = [authorities]
-    with if_it_exists():
-        root = await api.core.read_namespaced_config_map("kube-root-ca.crt", namespace)
-        bundle.append(root.data["ca.crt"])
-    text = "".join(f"{each.strip()}\n" for each in dict.fromkeys(bundle))
-    return Target(server.raw_host or "", server.port or 443, text)
+    try:
+        target = Target(server.raw_host or "", server.port or 443, "")
+        target = target.also_trusting(authorities.encode())
+        with if_it_exists():
+            root = await api.core.read_namespaced_config_map("kube-root-ca.crt", namespace)
+            target = target.also_trusting(root.data["ca.crt"].encode())
+    except ValueError:
+        raise SetupError(f"the CA of {server}, or the cluster's, is not in PEM") from None
+    return target

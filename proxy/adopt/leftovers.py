@@ -1,23 +1,32 @@
-"""What Pods leave when they have gone: Leases, and the revisions that would bring them back."""
+"""Cleaning up after Pods have gone: their Leases, and revisions that could bring them back."""
+
+from collections.abc import Callable
 
 from kubernetes_asyncio.client import V1Pod
 
 from proxy.adopt.api import Api
 from proxy.adopt.edits import UNDO_ANNOTATION, Object, annotated, edited
 from proxy.adopt.election import holds
-from proxy.adopt.workload import STOPPED_ANNOTATION, Workload, view_of
+from proxy.adopt.workload import ACCEPTED_ANNOTATION, STOPPED_ANNOTATION, Workload, view_of
 from proxy.filters.views import View
 from proxy.leases.gate import OWNERSHIP_ANNOTATION
 from proxy.leases.seat import VIEW_LABEL, Seat
 
 
-async def release_leases(api: Api, workload: Workload, gone: list[V1Pod]) -> None:
-    """Step down for Pods that have ended, as client-go can, so that the next need not wait."""
-    gate = Seat(View(workload.view_name)).holder.identity
+async def release_leases_of(api: Api, workload: Workload, gone: list[V1Pod]) -> None:
+    """Step down for Pods that have ended, as client-go can, so that members need not wait."""
+    await _release(api, workload, lambda holder: any(holds(pod, holder) for pod in gone))
 
+
+async def release_gate(api: Api, workload: Workload) -> None:
+    """Once no member is left, let an unsharded Pod take the Lease at once."""
+    gate = Seat(View(workload.view_name)).holder.identity
+    await _release(api, workload, lambda holder: holder == gate)
+
+
+async def _release(api: Api, workload: Workload, has_gone: Callable[[str], bool]) -> None:
     def released(lease: Object) -> Object:
-        holder = lease["spec"].get("holderIdentity")
-        if holder != gate and not any(holds(pod, holder) for pod in gone):
+        if not has_gone(lease["spec"].get("holderIdentity", "")):
             return lease
         free = [(["spec", "holderIdentity"], ""), (["spec", "leaseDurationSeconds"], 1)]
         return annotated(edited(lease, free), OWNERSHIP_ANNOTATION, None)
@@ -42,4 +51,5 @@ async def remove_revisions(api: Api, workload: Workload) -> None:
 
 def _unmarked(revision: Object) -> Object:
     """Kubernetes copies a workload's annotations to its newest revision."""
-    return annotated(annotated(revision, STOPPED_ANNOTATION, None), UNDO_ANNOTATION, None)
+    ours = ACCEPTED_ANNOTATION, STOPPED_ANNOTATION, UNDO_ANNOTATION
+    return edited(revision, [(["metadata", "annotations", key], None) for key in ours])

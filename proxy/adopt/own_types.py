@@ -11,10 +11,12 @@ from proxy.adopt.rights import UPDATES, Rights
 from proxy.leases.elections import PEERINGS
 
 _SAMPLE = 100
-_NAMES_NAMESPACES = re.compile(r"namespace(s|selectors?|names?|regex|pattern)?$", re.IGNORECASE)
-_FOR_KUBERNETES = {"shareProcessNamespace", "storageos", "dataSourceRef"}
-"""In an embedded Pod template. Kubernetes follows these, and an affinity's terms."""
-_NO_SETTINGS = {"status", "labels", "annotations", "matchLabels"}
+_NAMES_NAMESPACES = re.compile(
+    r"namespace(s|selectors?|names?|regex|pattern)?$|(cross|any)[-_]?namespace", re.IGNORECASE
+)
+_POD_FIELDS = {"shareProcessNamespace", "storageos", "dataSourceRef"}
+"""In an embedded Pod template, Kubernetes acts on these fields, and the operator does not."""
+_NOT_SETTINGS = {"status", "labels", "annotations", "matchLabels", "managedFields"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,12 +24,14 @@ class OwnType:
     plural: str
     group: str
     namespaced: bool
+    granted_by_name: bool
+    """Whether the right to write its status names it, and does not come from a `*`."""
     fields_for_namespaces: list[str]
     """The paths of fields in its schema that name namespaces."""
-    objects_at_home: list[str]
+    objects_in_own_namespace: list[str]
     """The names of some of its objects in the workload's own namespace."""
     objects_naming_others: list[str]
-    """Where a sample of its objects name another namespace. A schema may allow any field."""
+    """The places where its objects name another namespace. A schema may not list every field."""
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}"
@@ -41,30 +45,36 @@ async def read_own_types(
         spec = definition["spec"]
         group, plural = spec["group"], spec["names"]["plural"]
         versions = [each for each in spec["versions"] if each["served"]]
-        if not (versions and _is_own(group, plural, versions, rights)):
+        statuses = {_status_resource(plural, each) for each in versions}
+        if not _is_own(group, plural, statuses, rights):
             continue
-        schemas = (each["schema"]["openAPIV3Schema"] for each in versions)
+        # A CRD that was made before Kubernetes 1.22 may have no schema.
+        schemas = (each.get("schema", {}).get("openAPIV3Schema", {}) for each in versions)
         fields = sorted({path for schema in schemas for path in _in_schema(schema, "")})
-        at_home, sample = [], []
+        beside_operator, sample = [], []
         if namespaced := spec["scope"] == "Namespaced":
             # Another version would need its conversion webhook.
             stored = max(versions, key=lambda each: bool(each["storage"]))
             root = f"/apis/{group}/{stored['name']}"
-            at_home = await _some(api, f"{root}/namespaces/{namespace}/{plural}")
-            sample = [] if fields else await _some(api, f"{root}/{plural}")
-        names = [each["metadata"]["name"] for each in at_home]
+            beside_operator = await _sample(api, f"{root}/namespaces/{namespace}/{plural}")
+            sample = [] if fields else await _sample(api, f"{root}/{plural}")
+        names = [each["metadata"]["name"] for each in beside_operator]
         naming = [
             f"{each['metadata']['namespace']}/{each['metadata']['name']} at {path}"
             for each in sample
             for path in _in_object(each, "", each["metadata"]["namespace"])
         ]
-        found.append(OwnType(plural, group, namespaced, fields, names, naming))
+        by_name = any(rights.names_everywhere(UPDATES, group, each) for each in statuses)
+        found.append(OwnType(plural, group, namespaced, by_name, fields, names, naming))
     return found
 
 
-def _is_own(group: str, plural: str, versions: list[Object], rights: Rights) -> bool:
+def _status_resource(plural: str, version: Object) -> str:
     """Without the subresource, a status is written with the rest of the object."""
-    statuses = {plural + "/status" * ("status" in v.get("subresources", ())) for v in versions}
+    return f"{plural}/status" if "status" in version.get("subresources", ()) else plural
+
+
+def _is_own(group: str, plural: str, statuses: set[str], rights: Rights) -> bool:
     return bool(
         f"{plural}.{group}" not in PEERINGS
         and rights.everywhere(["watch"], group, plural)
@@ -72,7 +82,7 @@ def _is_own(group: str, plural: str, versions: list[Object], rights: Rights) -> 
     )
 
 
-async def _some(api: Api, path: str) -> list[Object]:
+async def _sample(api: Api, path: str) -> list[Object]:
     items: list[Object] = (await api.ask("GET", path, limit=_SAMPLE))["items"]
     return items
 
@@ -101,5 +111,6 @@ def _in_object(value: Any, path: str, home: str) -> Iterator[str]:
 
 
 def _settings(fields: Object) -> list[tuple[str, Any]]:
-    skipped = fields.keys() if "topologyKey" in fields else _FOR_KUBERNETES | _NO_SETTINGS
+    is_affinity_term = "topologyKey" in fields
+    skipped = fields.keys() if is_affinity_term else _POD_FIELDS | _NOT_SETTINGS
     return [(name, inner) for name, inner in fields.items() if name not in skipped]

@@ -1,7 +1,10 @@
 """The changes that lead from what the cluster has to what is wanted, in a safe order.
 
-Each object is in place before any that depends on it, and is taken back after them. `disable`
-wants nothing, and a failed `enable` plays its changes backwards.
+Each object is created before the objects that depend on it, and removed after them. `disable`
+wants no objects, and a failed `enable` plays its changes backwards.
+
+Release 0.3.0 also made a Deployment of observers, and edited Services and webhook configurations.
+Those are never wanted now, so either command takes them back.
 """
 
 from dataclasses import dataclass
@@ -37,7 +40,8 @@ class Change:
     def applied_to(self, live: Object) -> Object:
         new = edited(resumed(live), difference(for_git(self.old), for_git(self.new)))
         if "template" in new.get("spec", ()) and view_of(self.old) and not view_of(self.new):
-            return with_replicas(new, self.new["spec"]["replicas"])  # However it has been scaled.
+            # The members may have been scaled since the change was planned.
+            return with_replicas(new, self.new["spec"]["replicas"])
         return new
 
     def __str__(self) -> str:
@@ -46,9 +50,9 @@ class Change:
 
 
 async def plan(api: Api, workload: Workload, wanted: list[Object]) -> list[Change]:
-    changes = [await _towards(api, workload, each) for each in _in_order(workload, wanted)]
+    changes = [await _change_for(api, workload, each) for each in _in_order(workload, wanted)]
     kept = {title(each) for each in wanted}
-    for live in reversed(_in_order(workload, await _marked(api, workload))):
+    for live in reversed(_in_order(workload, await _made_or_edited(api, workload))):
         if title(live) not in kept:
             original = {} if is_made_for(live, workload) else undone(live, workload.owner)
             changes.append(Change(live, original))
@@ -56,7 +60,7 @@ async def plan(api: Api, workload: Workload, wanted: list[Object]) -> list[Chang
 
 
 async def is_needed(api: Api, change: Change) -> bool:
-    """The API server fills in defaults, so it is asked. That also shows a refusal beforehand."""
+    """Ask by a dry run, since the API server fills in defaults. That also shows errors early."""
     if not (change.old and change.new):
         return True
     return await api.edit(change.old, change.applied_to, dryRun="All")
@@ -74,7 +78,7 @@ def _in_order(workload: Workload, manifests: list[Object]) -> list[Object]:
     return sorted(manifests, key=place)
 
 
-async def _towards(api: Api, workload: Workload, wanted: Object) -> Change:
+async def _change_for(api: Api, workload: Workload, wanted: Object) -> Change:
     if not (live := await api.read(wanted)):
         return Change({}, wanted)
     if not is_made_for(wanted, workload):
@@ -83,14 +87,10 @@ async def _towards(api: Api, workload: Workload, wanted: Object) -> Change:
         return Change(resumed(live), wanted)
     if not is_made_for(live, workload):
         raise SetupError(f"{title(live)} is in the way: it was not made by `shardwatch enable`")
-    new = live | {key: value for key, value in wanted.items() if key != "metadata"}
-    if "spec" in new:  # The observers may have been scaled.
-        new["spec"] = new["spec"] | {"replicas": live["spec"]["replicas"]}
-    return Change(live, new)
+    return Change(live, live | {key: value for key, value in wanted.items() if key != "metadata"})
 
 
-async def _marked(api: Api, workload: Workload) -> list[Object]:
-    """Everything that an earlier `enable` has made or edited."""
+async def _made_or_edited(api: Api, workload: Workload) -> list[Object]:
     selector = selector_text({"matchLabels": made_for(workload)})
     found = []
     for kind in _MADE:

@@ -16,7 +16,7 @@ class Grant:
     role: str
     rule: V1PolicyRule
     everywhere: bool
-    """Else it holds only in the account's own namespace."""
+    """If not, the rule holds only in the account's own namespace."""
 
     def allows(self, verbs: Iterable[str], group: str, resource: str) -> bool:
         rule, subresource = self.rule, resource.partition("/")[2]
@@ -36,8 +36,13 @@ class Rights:
         wide = (each for each in self.grants if each.everywhere and not each.rule.resource_names)
         return next((each.role for each in wide if each.allows(verbs, group, resource)), "")
 
-    def at_home(self, verbs: Iterable[str], group: str, resource: str) -> bool:
-        """Whether one is allowed in its own namespace, if only for some names."""
+    def names_everywhere(self, verbs: Iterable[str], group: str, resource: str) -> bool:
+        """Like `everywhere`, but a `*` in place of the resource does not count."""
+        naming = [each for each in self.grants if resource in (each.rule.resources or ())]
+        return bool(Rights(naming).everywhere(verbs, group, resource))
+
+    def in_own_namespace(self, verbs: Iterable[str], group: str, resource: str) -> bool:
+        """Whether one of these verbs is allowed there, even if only for some names."""
         return any(each.allows(verbs, group, resource) for each in self.grants)
 
 

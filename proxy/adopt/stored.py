@@ -1,4 +1,7 @@
-"""What the proxy stores about a workload's view. A laptop can read that, and not /statusz."""
+"""Reading the Leases in which the proxy keeps a view's state.
+
+The commands run outside the cluster, where they can reach the API server but not /statusz.
+"""
 
 from kubernetes_asyncio.client import V1Pod
 
@@ -28,9 +31,14 @@ async def working_members(api: Api, workload: Workload, pods: list[V1Pod]) -> in
 
 
 async def state_of(api: Api, workload: Workload) -> list[Object]:
-    """Its ring, the replicas' heartbeats, and the members' copies of their Leases."""
+    """The view's ring, the replicas' heartbeats, and the members' copies of their Leases."""
     labels = RING_LABEL, HEARTBEAT_LABEL, VIEW_LABEL
     return [lease for label in labels for lease in await _labelled(api, workload, label)]
+
+
+async def members_hold_leases(api: Api, workload: Workload) -> bool:
+    copies = await _labelled(api, workload, VIEW_LABEL)
+    return any(each["spec"].get("holderIdentity") for each in copies)
 
 
 async def _labelled(api: Api, workload: Workload, label: str) -> list[Object]:

@@ -1,4 +1,9 @@
-"""Carrying out changes, so that unsharded Pods never run beside members."""
+"""Carrying out changes, so that an unsharded Pod never works beside a member.
+
+A workload that elects a leader gets an ordinary rolling update. Its unsharded Pods and its members
+compete for the same Lease, the gate, so only one side works at a time. Any other workload is scaled
+to 0 before its template changes.
+"""
 
 import asyncio
 import math
@@ -11,11 +16,12 @@ from functools import partial
 from kubernetes_asyncio.client import V1Pod
 
 from proxy.adopt import conditions, leftovers
-from proxy.adopt.api import Api, title
+from proxy.adopt.api import Api
 from proxy.adopt.edits import Object, for_git
+from proxy.adopt.ownership import give_up_fields
 from proxy.adopt.plan import Change, is_made_for
 from proxy.adopt.stored import state_of
-from proxy.adopt.workload import Workload, stopped, view_of
+from proxy.adopt.workload import Workload, is_member, is_stopped, stopped, view_of
 from proxy.kube.status import ApiError, SetupError
 
 Condition = Callable[[], Awaitable[str]]
@@ -32,9 +38,11 @@ class Switch:
     patience: float
     """Seconds, for each wait."""
     say: Callable[[str], None]
+    gated: bool = False
+    """Whether the workload was seen to elect its leader with the Leases that its view lists."""
 
     async def make(self, change: Change) -> None:
-        """It may be repeated, and may be the reverse of a change that was never finished."""
+        """A change may be made twice, and may be the reverse of one that was never finished."""
         api, subject = self.api, change.subject
         if change.concerns(self.workload):
             await self._change_workload(change)
@@ -42,55 +50,60 @@ class Switch:
             await api.create(for_git(subject))
         elif change.new:
             await api.edit(subject, change.applied_to)
+            await give_up_fields(api, subject)
         elif (live := await api.read(subject)) and is_made_for(live, self.workload):
             await api.delete(subject)
 
-    async def settle(self, change: Change) -> None:
-        """Wait until the next change can rely on this one."""
-        new = change.new
-        if not new or change.concerns(self.workload):
-            return
-        if new["kind"] == "Deployment":
-            observers = Workload("Deployment", self.workload.namespace, new["metadata"]["name"])
-            await self.until_ready(observers, "the observers")
-        elif new["kind"] == "Service":
-            switched = partial(conditions.only_selected, self.api, new)
-            await self._wait(f"the {title(new)} to switch", switched)
+    async def until_ready(self) -> None:
+        await self._wait("its Pods to be ready", partial(conditions.ready, self.api, self.workload))
 
-    async def until_ready(self, workload: Workload, pods: str) -> None:
-        await self._wait(f"{pods} to be ready", partial(conditions.ready, self.api, workload))
+    async def until_members_work(self, earlier_pods: list[V1Pod]) -> None:
+        """Meanwhile, release the Leases of each unsharded Pod that ends, to shorten the pause."""
+        api, workload = self.api, self.workload
+        unsharded = {
+            pod.metadata.uid: pod
+            for pod in earlier_pods
+            if not (is_member(pod) or _may_outlive_its_object(pod))
+        }
 
-    async def until_members_work(self) -> None:
-        working = partial(conditions.members_work, self.api, self.workload)
+        async def working() -> str:
+            present = await workload.pods(api, await workload.read(api)) if unsharded else []
+            for uid in unsharded.keys() - {pod.metadata.uid for pod in present}:
+                await leftovers.release_leases_of(api, workload, [unsharded.pop(uid)])
+            return await conditions.members_work(api, workload)
+
         await self._wait("the members to work", working)
 
-    async def see_members_off(self) -> None:
-        """The workload no longer makes any. Return once nothing of them is left."""
+    async def clean_up_after_members(self) -> None:
+        """Call this once the template has no view. It returns when nothing of them is left."""
         api, workload = self.api, self.workload
         await self._wait("the members to stop", partial(conditions.no_members, api, workload))
-        # Without its rights the proxy could not see that they have gone. It may also be down.
+        # Let the proxy remove its own Leases while it still has its rights. If it is down, we do.
         forgotten = partial(conditions.forgotten, api, workload)
         with suppress(SetupError):
             await self._wait("the proxy to forget the members", forgotten, _FORGETTING_SECONDS)
         for lease in await state_of(api, workload):
             await api.delete(lease)
-        await leftovers.release_leases(api, workload, [])
+        await leftovers.release_gate(api, workload)
 
     async def _change_workload(self, change: Change) -> None:
         api, live = self.api, await self.workload.read(self.api)
-        if bool(view_of(live)) == bool(view_of(change.applied_to(live))):
+        switches = bool(view_of(live)) != bool(view_of(change.applied_to(live)))
+        if switches and not (self.gated and _can_roll(live)):
+            await self._change_while_stopped(live, change)
+        else:
             await api.edit(live, change.applied_to)
-            return
+        await give_up_fields(api, live)
 
-        # A rollout would start the new Pods first, and not every program waits for a Lease.
-        pods = await self.workload.pods(api, live)
+    async def _change_while_stopped(self, live: Object, change: Change) -> None:
+        api, pods = self.api, await self.workload.pods(self.api, live)
         await api.edit(live, stopped)
         await self._wait("its Pods to stop", partial(conditions.gone, api, self.workload))
         await self._outwait_forced_deletion(pods)
         if view_of(live):
-            await self.see_members_off()
+            await self.clean_up_after_members()
         else:
-            await leftovers.release_leases(api, self.workload, pods)
+            await leftovers.release_leases_of(api, self.workload, pods)
 
         def while_stopped(live: Object) -> Object:
             if live["spec"]["replicas"]:
@@ -100,8 +113,8 @@ class Switch:
         await api.edit(live, while_stopped)
 
     async def _outwait_forced_deletion(self, pods: list[V1Pod]) -> None:
-        if any(pod.spec.termination_grace_period_seconds == 0 for pod in pods):
-            self.say("Waiting for its processes to end: with no grace period, a Pod goes first")
+        if any(map(_may_outlive_its_object, pods)):
+            self.say("Waiting for its processes to end: its Pods have no grace period")
             await asyncio.sleep(_AFTER_FORCED_DELETION_SECONDS)
 
     async def _wait(self, what: str, condition: Condition, at_most: float = math.inf) -> None:
@@ -113,6 +126,22 @@ class Switch:
                 self.say(f"Waiting for {what}: {missing}")
             said = missing
             await asyncio.sleep(_PAUSE_SECONDS)
+
+
+def _can_roll(manifest: Object) -> bool:
+    """A StatefulSet replaces no Pod under OnDelete, nor while one of its Pods is not ready."""
+    spec = manifest["spec"]
+    if is_stopped(manifest):
+        return False
+    return manifest["kind"] == "Deployment" or bool(
+        spec["updateStrategy"]["type"] == "RollingUpdate"
+        and manifest["status"].get("readyReplicas", 0) >= spec["replicas"]
+    )
+
+
+def _may_outlive_its_object(pod: V1Pod) -> bool:
+    """With no grace period, the API server removes a Pod before its process has ended."""
+    return bool(pod.spec.termination_grace_period_seconds == 0)
 
 
 async def _despite_outages(condition: Condition) -> str:

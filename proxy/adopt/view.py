@@ -3,17 +3,22 @@
 from collections.abc import Iterable
 from typing import Any
 
+LEASES = "leases.coordination.k8s.io"
+
 
 def default_view(
     namespace: str, own_groups: Iterable[str] = (), leases: Iterable[str] = ()
 ) -> dict[str, Any]:
     """Divide everything by namespace, and show the workload's own namespace to every member.
 
-    That is where its settings and certificates are. What it reconciles, the types of `own_groups`,
-    is divided there too. `leases` are names in `namespace`.
+    Its settings, certificates and leader-election Leases are there. The types that it reconciles,
+    those of `own_groups`, are divided even there. `leases` are names in `namespace`.
     """
-    rules = {"*": {"sharedNamespaces": [namespace]}}
+    rules: dict[str, Any] = {"*": {"sharedNamespaces": [namespace]}}
     rules |= {f"*.{group}": {"sharedNamespaces": []} for group in sorted(set(own_groups))}
+    # `by-namespace` shows every Lease. An operator that keeps a Lease beside each of its objects
+    # would see the Leases of other members' objects, and take those objects for deleted.
+    rules[LEASES] = {"shardBy": "namespace"}
     view: dict[str, Any] = {"extends": "by-namespace", "resources": rules}
     if listed := sorted(f"{namespace}/{name}" for name in set(leases)):
         view["leases"] = listed

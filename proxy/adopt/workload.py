@@ -9,9 +9,12 @@ from proxy.adopt.edits import Object, annotated, annotation, edited
 from proxy.config.views import VIEW_ANNOTATION, carried_view_name
 from proxy.kube.labels import is_subdomain
 from proxy.kube.status import SetupError
+from proxy.kube.workloads import workload_behind
 
 STOPPED_ANNOTATION = "shardwatch.io/stopped-from"
-"""The number of replicas, while a command has scaled it to 0. A command may be killed then."""
+"""The number of replicas to restore, in case a command is killed after it has scaled to 0."""
+ACCEPTED_ANNOTATION = "shardwatch.io/accepted"
+"""The reasons to refuse that the user has accepted, separated by commas."""
 
 _KINDS = {
     **dict.fromkeys(("deployment", "deployments", "deploy"), "Deployment"),
@@ -39,7 +42,7 @@ class Workload:
 
     @property
     def owner(self) -> str:
-        """Marks what was made or edited for its sake."""
+        """The name under which `enable` records what it makes and edits for this workload."""
         return f"{self.kind.lower()}.{self.namespace}.{self.name}"
 
     @property
@@ -60,15 +63,15 @@ class Workload:
         return found
 
     async def pods(self, api: Api, manifest: Object) -> list[V1Pod]:
-        """Those that may still run, terminating ones too. Observers and Jobs share their labels."""
+        """Its Pods that may still run, even while they terminate, and no others with its labels."""
         return await self._pods(api, selector_text(manifest["spec"]["selector"]))
 
     async def members(self, api: Api) -> list[V1Pod]:
-        """Its Pods that carry a view. They outlast a workload that is deleted."""
+        """Its Pods that carry a view. They run on for a moment after it is deleted."""
         return [
             pod
             for pod in await self._pods(api, "")
-            if pod.metadata.owner_references and VIEW_ANNOTATION in (pod.metadata.annotations or ())
+            if pod.metadata.owner_references and is_member(pod)
         ]
 
     async def _pods(self, api: Api, selector: str) -> list[V1Pod]:
@@ -81,15 +84,18 @@ class Workload:
 
     def _may_own(self, pod: V1Pod) -> bool:
         for owner in pod.metadata.owner_references or ():
-            if owner.controller and owner.kind == "ReplicaSet":
-                return (self.kind, self.name) == ("Deployment", owner.name.rpartition("-")[0])
             if owner.controller:
-                return (self.kind, self.name) == (owner.kind, owner.name)
+                labels = pod.metadata.labels or {}
+                return (self.kind, self.name) == workload_behind(owner.kind, owner.name, labels)
         return True
 
 
 def view_of(manifest: Object) -> str:
     return annotation(manifest["spec"]["template"], VIEW_ANNOTATION)
+
+
+def is_member(pod: V1Pod) -> bool:
+    return VIEW_ANNOTATION in (pod.metadata.annotations or ())
 
 
 def with_replicas(manifest: Object, replicas: int) -> Object:
@@ -101,9 +107,14 @@ def stopped(manifest: Object) -> Object:
     return annotated(with_replicas(manifest, 0), STOPPED_ANNOTATION, replicas)
 
 
+def is_stopped(manifest: Object) -> bool:
+    return annotation(manifest, STOPPED_ANNOTATION).isdecimal()
+
+
 def resumed(manifest: Object) -> Object:
-    if not (replicas := annotation(manifest, STOPPED_ANNOTATION)).isdecimal():
+    if not is_stopped(manifest):
         return manifest
+    replicas = annotation(manifest, STOPPED_ANNOTATION)
     running = with_replicas(manifest, manifest["spec"]["replicas"] or int(replicas))
     return annotated(running, STOPPED_ANNOTATION, None)
 

@@ -34,14 +34,14 @@ def command(
         ),
     ] = None,
     view_file: Annotated[
-        Path | None, flag("view-file", "Your own rules: the body of one view.")
+        Path | None, flag("view-file", "A file with a view to use in place of the default.")
     ] = None,
     dry_run: Annotated[bool, flag("dry-run", "Print the manifests, and change nothing.")] = False,
     server: Annotated[
-        str | None, flag("server", "The proxy's URL, as Pods reach it. Else the chart's.")
+        str | None, flag("server", "The proxy's URL, as Pods reach it. Default: the chart's.")
     ] = None,
     certificate_authority: Annotated[
-        Path | None, flag("certificate-authority", "The CA of its certificate. Else the chart's.")
+        Path | None, flag("certificate-authority", "The proxy's CA. Default: the chart's.")
     ] = None,
     timeout: Timeout = "3m",
     kubeconfig: Kubeconfig = None,
@@ -52,7 +52,8 @@ def command(
     It waits until the members work. If they do not, it undoes its change and exits 1.
     """
     from proxy.adopt.edits import for_git
-    from proxy.adopt.enabling import Wishes, enable, propose
+    from proxy.adopt.enabling import enable
+    from proxy.adopt.proposal import Wishes, propose
     from proxy.adopt.rules import read_view_file
 
     session = Session(workload, namespace, timeout, kubeconfig, context)
@@ -63,7 +64,7 @@ def command(
         authorities=read_authorities(certificate_authority).decode()
         if certificate_authority
         else "",
-        for_git=dry_run,
+        dry_run=dry_run,
     )
 
     async def work(switch: "Switch") -> None:

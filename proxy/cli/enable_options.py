@@ -1,4 +1,7 @@
-"""What `enable` and `disable` share. They import the Kubernetes client late, as it takes 0.6 s."""
+"""The arguments and the connection that `enable` and `disable` share.
+
+The Kubernetes client takes 0.6 s to import, so it is imported only when one of them runs.
+"""
 
 import asyncio
 import signal
@@ -21,7 +24,7 @@ WorkloadName = Annotated[
     str, typer.Argument(metavar="KIND/NAME", help="deployment/NAME or statefulset/NAME.")
 ]
 Namespace = Annotated[
-    str | None, typer.Option("--namespace", "-n", help="The workload's. Else the context's.")
+    str | None, typer.Option("--namespace", "-n", help="The workload's. Default: the context's.")
 ]
 Timeout = Annotated[str, flag("timeout", "How long to wait for each step.")]
 

@@ -5,13 +5,11 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
 from yarl import URL
 
 from proxy.adopt.injection import (
@@ -152,7 +150,7 @@ def _with_cluster_ca(target: Target, kubeconfig: Path | None, name: str | None) 
     try:
         context = find_context(kubeconfig, name)
         try:
-            found = x509.load_pem_x509_certificates(context.cluster.read_authorities())
+            trusting = target.also_trusting(context.cluster.read_authorities())
         except ValueError:
             raise SetupError(f"the context {context.name!r} has no CA in PEM") from None
     except SetupError as problem:
@@ -163,10 +161,9 @@ def _with_cluster_ca(target: Target, kubeconfig: Path | None, name: str | None) 
             f"trust kubelets or kubernetes.default.svc: {problem}"
         )
         return target
-    texts = (each.public_bytes(Encoding.PEM).decode() for each in found)
-    if missing := "".join(text for text in texts if text not in target.authorities):
+    if trusting != target:
         print(f"the cluster's CA is taken from the context {context.name!r}", file=sys.stderr)
-    return replace(target, authorities=target.authorities + missing)
+    return trusting
 
 
 def parse_server(server: str) -> URL:
@@ -211,8 +208,10 @@ def _read(file: Path) -> list[_Document]:
 def _documents(text: str) -> Iterator[_Document]:
     line = 0
     for part in _DOCUMENT_START.split(text):
+        # kubectl ends the last line, which changes the value of a block scalar there.
+        ended = part if part.endswith("\n") else f"{part}\n"
         try:
-            content, *others = list(kube_yaml.load_all(part)) or [None]
+            content, *others = list(kube_yaml.load_all(ended)) or [None]
         except YAML_ERRORS:
             if not (objects := _json_objects(part)):
                 list(kube_yaml.load_all("\n" * line + part))  # This fails with the file's line.
@@ -255,7 +254,7 @@ def _manifests(content: Any) -> Iterator[Object]:
 
 
 def _rewritten(document: _Document) -> str:
-    """The comments above it stay, such as Helm's `# Source:`. Those inside it are lost."""
+    """Comments above the document stay, such as Helm's `# Source:`. Comments inside are lost."""
     above = _LEADING_COMMENTS.match(document.text)
     start = "---\n" if document.text.startswith("---") else ""
     return ((above and above[0]) or start) + kube_yaml.dump(document.content)

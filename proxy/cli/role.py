@@ -84,12 +84,12 @@ def _subjects_of(view: View) -> Iterator[Subject]:
 def _manifests(
     view: View, shards: list[Shard] | None, subjects: list[Subject]
 ) -> Iterator[dict[str, Any]]:
-    """Yield a Role and its binding for each namespace. No shards stands for members."""
+    """Yield a Role and its binding for each namespace. `shards` is None for members."""
     from proxy.leases.seat import Seat  # It imports aiohttp, which would slow every command.
 
     for namespace in sorted({namespace for namespace, _ in view.leases}):
         originals = sorted(name for where, name in view.leases if where == namespace)
-        # RBAC cannot limit `create` to names, nor match a pattern or a member that is yet to come.
+        # RBAC cannot limit `create` to names, nor match a pattern or a future member's name.
         rules: list[dict[str, Any]] = [{"verbs": ["create"]}, {"verbs": list(_VERBS)}]
         if shards and not any("*" in name for name in originals):
             renamed = [Seat(view, shard).copy_name(name) for name in originals for shard in shards]

@@ -1,4 +1,9 @@
-"""An operator in the test cluster: its manifests, its Pods, and the commands that act on it."""
+"""A stand-in operator in the test cluster: its manifests, its Pods, and the commands on it.
+
+`Installed` applies what a real operator's manifests hold: a CRD, RBAC and a workload. Kubernetes'
+own controllers make its Pods, and each Pod runs one of the programs in shapes.py as a coroutine.
+It records who worked on what, so that a test can tell whether two Pods ever shared an object.
+"""
 
 import asyncio
 import itertools
@@ -10,7 +15,8 @@ from yarl import URL
 
 from proxy.adopt.api import VERSIONS, connect
 from proxy.adopt.edits import for_git
-from proxy.adopt.enabling import Wishes, disable, enable, propose
+from proxy.adopt.enabling import disable, enable
+from proxy.adopt.proposal import Wishes, propose
 from proxy.adopt.switch import Switch
 from proxy.adopt.workload import Workload
 from proxy.kube.status import ApiError
@@ -76,7 +82,8 @@ class Installed:
         ca_file.write_text(pod["metadata"]["annotations"]["shardwatch/certificate-authority"])
         return f"https://{host}:{variables['KUBERNETES_SERVICE_PORT']}", ca_file
 
-    async def apply(self, *, kind="Deployment", rules=(), properties=None, replicas=1, pod=None):
+    async def apply(self, *, kind="Deployment", rules=(), properties=None, pod=None, vouched=True):
+        """With `vouched`, its author says that it can be divided by namespace."""
         self.workload = Workload(kind, self.namespace, "operator")
         self.workloads = objects.workloads(
             self.direct, f"{kind.lower()}s", self.namespace, "operator"
@@ -91,8 +98,11 @@ class Installed:
         await self.program.set_up(self)
         spec = {"serviceAccountName": "operator", "containers": objects.CONTAINERS} | (pod or {})
         self.template = {"metadata": {"labels": LABELS}, "spec": spec}
+        annotations = {"shardwatch.io/shardable": "by-namespace"} if vouched else {}
         await self.workloads.create(
-            "operator", spec={"template": self.template, "replicas": replicas}
+            "operator",
+            metadata={"annotations": annotations},
+            spec={"template": self.template, "replicas": 1},
         )
         if self.replica:
             await self.until_working(1)
@@ -113,14 +123,13 @@ class Installed:
         await self.direct.create(objects.CRDS, definition)
         return await objects.define(self.direct, kind, self.group, "")
 
-    async def add_service(self, name, *ports):
-        await self.here("/api/v1", "services").create(
-            name, spec={"selector": LABELS, "ports": ports}
-        )
+    async def add_service(self, name, *ports, selector=LABELS):
+        spec = {"selector": selector, "ports": ports}
+        await self.here("/api/v1", "services").create(name, spec=spec)
 
-    async def add_webhook(self, service, resource, **settings):
+    async def add_webhook(self, service, resource, group="", **settings):
         """It selects no object, so the API server never calls it."""
-        rule = {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"]}
+        rule = {"operations": ["CREATE"], "apiGroups": [group], "apiVersions": ["v1"]}
         webhook = {
             "name": self.group,
             "clientConfig": {"service": {"namespace": self.namespace, "name": service}},
@@ -190,8 +199,7 @@ class Installed:
                 return {key(each): set(each["metadata"].get("annotations", ())) for each in ours}
             return {key(each): for_git(each | {"kind": kind}) for each in ours}
 
-        kinds = VERSIONS.keys() - {"EndpointSlice", "CustomResourceDefinition"}
-        kinds -= {"ReplicaSet", "ControllerRevision"}
+        kinds = VERSIONS.keys() - {"CustomResourceDefinition", "ReplicaSet", "ControllerRevision"}
         return dict(zip(kinds, await in_parallel(find, kinds), strict=True))
 
     def command(self, name, *flags):
@@ -206,19 +214,19 @@ class Installed:
     # The same as the commands, without the second that Python takes to start.
 
     async def propose(self, **wishes):
-        async with self._connect() as api:
-            return await self._propose(api, for_git=True, **wishes)
+        async with self.connect() as api:
+            return await self._propose(api, dry_run=True, **wishes)
 
     async def enable(self, patience=PATIENCE, **wishes):
-        async with self._connect() as api:
-            proposal = await self._propose(api, for_git=False, **wishes)
+        async with self.connect() as api:
+            proposal = await self._propose(api, dry_run=False, **wishes)
             await enable(Switch(api, self.workload, patience, self.said.append), proposal)
 
     async def disable(self, patience=PATIENCE):
-        async with self._connect() as api:
+        async with self.connect() as api:
             await disable(Switch(api, self.workload, patience, self.said.append))
 
-    def _connect(self):
+    def connect(self):
         return connect(Credentials(partial(find_context, self.cluster.kubeconfig()), None))
 
     async def _propose(self, api, **wishes):

@@ -14,7 +14,6 @@ DONE = {"done": True}
 OUTCOMES = {
     shapes.CleansUp: ["NAME"],
     shapes.ReadsSettings: DONE | dict.fromkeys(shapes.ReadsSettings.plurals, True),
-    shapes.Judges: {False},
     shapes.Scales: 2,
     shapes.Ticks: DONE,
     shapes.NeverExits: DONE,
@@ -34,6 +33,7 @@ async def test_nine_shapes(start):
         for program, expected in OUTCOMES.items():
             tasks.create_task(has_the_same_outcome(start, program, expected))
         tasks.create_task(a_cluster_wide_count_is_refused_and_would_be_wrong(start))
+        tasks.create_task(a_webhook_is_refused_and_would_allow_too_much(start))
         tasks.create_task(a_root_is_refused_and_would_never_finish(start))
 
 
@@ -67,6 +67,17 @@ async def a_cluster_wide_count_is_refused_and_would_be_wrong(start):
     await shard(operator, accepted=[Reason.CLUSTER_SCOPED])
     await eventually(lambda: all(each.counted for each in operator.working))
     assert not any(await operator.outcome("unsharded"))
+
+
+async def a_webhook_is_refused_and_would_allow_too_much(start):
+    operator = await start(shapes.Judges)
+    await operator.finish_work("unsharded")
+    await eventually(lambda: operator.outcome("unsharded"), equals=[{False}] * len(TENANTS))
+    with pytest.raises(SetupError, match=r"(?s)webhooks for pods.*add --accept serves-webhooks$"):
+        await operator.enable()
+
+    await shard(operator, accepted=[Reason.SERVES_WEBHOOKS])
+    await eventually(lambda: operator.outcome("unsharded"), equals=[{False, True}] * len(TENANTS))
 
 
 async def a_root_is_refused_and_would_never_finish(start):

@@ -1,6 +1,8 @@
-"""Going in and out: never two workers, no member behind a webhook, and nothing left behind."""
+"""Going in and out: never two workers, no more edits than are needed, and nothing left behind."""
 
 import asyncio
+import json
+import re
 import signal
 
 import pytest
@@ -18,11 +20,18 @@ def is_member(program):
     return "shardwatch.io/view" in annotations and "shardwatch.io/role" not in annotations
 
 
+def fields_of_enable(manifest):
+    """What server-side apply would refuse to change, because `enable` owns it."""
+    entries = manifest["metadata"]["managedFields"]
+    return next((each["fieldsV1"] for each in entries if each["manager"] == "shardwatch"), {})
+
+
 async def revisions_with_marks(operator):
     kinds = (
         operator.here("/apis/apps/v1", each) for each in ("replicasets", "controllerrevisions")
     )
-    return [each for kind in kinds for each in await kind.items() if "shardwatch" in str(each)]
+    revisions = [str(each) for kind in kinds for each in await kind.items()]
+    return [each for each in revisions if re.search("shardwatch(?!.io/shardable)", each)]
 
 
 async def is_as_before(operator, before):
@@ -39,6 +48,7 @@ async def test_with_no_leader_there_are_never_two_workers(install, replica, conn
     before = await operator.snapshot()
     await operator.enable()
     assert [is_member(each) for each in operator.programs.values()] == [True]
+    assert fields_of_enable(await operator.manifest())["f:spec"].keys() == {"f:template"}
     await operator.scale(2)
     await operator.until_working(2)
     assert (await connect(replica).ask(operator.things.everywhere)).route == "cache"
@@ -54,59 +64,67 @@ async def test_with_no_leader_there_are_never_two_workers(install, replica, conn
     await is_as_before(operator, before)
 
 
-async def test_no_member_answers_a_webhook_and_a_second_run_changes_nothing(
-    install, replica, stack
+@pytest.mark.parametrize("kind", ["Deployment", pytest.param("StatefulSet", marks=pytest.mark.e2e)])
+async def test_a_leader_is_never_stopped_and_a_second_run_changes_nothing(
+    install, replica, stack, kind
 ):
-    operator = await install(shapes.Judges, replica)
+    operator = await install(shapes.Judges, replica, kind=kind, vouched=False)
     await operator.finish_work("first")
-    before, answering = await operator.snapshot(), set()
+    before, sizes = await operator.snapshot(), set()
 
-    async def look():
-        while True:
-            found = await operator.behind("webhook")
-            answering.update(map(is_member, found))
-            await asyncio.sleep(0.05)
+    async def note_sizes():
+        version = (await operator.manifest())["metadata"]["resourceVersion"]
+        async for event in await operator.direct.events(operator.workloads.path, version):
+            if event.type == "MODIFIED":
+                sizes.add(event.item["spec"]["replicas"])
 
-    stack.callback(asyncio.create_task(look()).cancel)
-    assert "is sharded" in (await operator.run("enable")).ok
-    assert len(await operator.behind("webhook")) == 2
-    version = (await operator.manifest())["metadata"]["generation"]
-    enabled = await operator.snapshot()
+    stack.callback(asyncio.create_task(note_sizes()).cancel)
+    flags = "--accept=untested", "--accept=serves-webhooks"
+    assert "is sharded" in (await operator.run("enable", *flags)).ok
+    manifest, enabled = await operator.manifest(), await operator.snapshot()
+    assert fields_of_enable(manifest)["f:spec"].keys() == {"f:template"}
+    changed = {each for each in before if before[each] != enabled[each]}
+    assert changed == {kind, "Lease", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"}
+    assert enabled[kind].keys() == before[kind].keys()
+
     await operator.enable()
     assert "Nothing to change" in operator.said
-    assert await operator.snapshot() == enabled
-    assert (await operator.manifest())["metadata"]["generation"] == version
+    assert (await operator.manifest())["metadata"]["generation"] == manifest["metadata"][
+        "generation"
+    ]
 
     assert "is not sharded" in (await operator.run("disable")).ok
     await is_as_before(operator, before)
-    assert answering == {False}
+    assert sizes == {1}
+    assert fields_of_enable(await operator.manifest()) == {}
+
+
+class RenamesItsLease(Operator):
+    @property
+    def leases(self):
+        return (self.pod["spec"]["containers"][0]["image"].partition(":")[2] or "lock",)
 
 
 @pytest.mark.e2e
-async def test_an_upgrade_reaches_the_observers_and_outlives_disable(install, replica):
-    operator = await install(shapes.Judges, replica)
+async def test_an_upgrade_that_renames_the_lease_is_followed_and_outlives_disable(install, replica):
+    operator = await install(RenamesItsLease, replica)
     await operator.enable()
     manifest = await operator.manifest()
     [container] = manifest["spec"]["template"]["spec"]["containers"]
-    container["image"] = "registry.example/app:2"
+    container["image"] = "registry.example/app:renamed"
     container["env"].append(added := {"name": "NEW", "value": "1"})
-    await operator.workloads.patch("operator", spec=manifest["spec"])
+    await operator.workloads.patch("operator", spec=manifest["spec"] | {"replicas": 2})
+    leases = objects.leases(operator.direct, operator.namespace)
+    await eventually(lambda: leases.names(fieldSelector="metadata.name=renamed"))
 
-    operator.said.clear()
     await operator.enable()
-    edits = [line for line in operator.said if line.startswith("  edit")]
-    assert edits == [f"  edit Deployment {operator.namespace}/operator-observers"]
-    images = {
-        each.pod["spec"]["containers"][0]["image"] for each in await operator.behind("webhook")
-    }
-    assert images == {"registry.example/app:2"}
-
+    await operator.until_working(2)
     await operator.disable()
     [container] = (await operator.manifest())["spec"]["template"]["spec"]["containers"]
-    assert (container["image"], container["env"]) == ("registry.example/app:2", [added])
+    assert (container["image"], container["env"]) == ("registry.example/app:renamed", [added])
 
 
-class CrashesAsMember(shapes.Judges):
+class CrashesAsMember(Operator):
     async def main(self):
         if is_member(self):
             return
@@ -163,8 +181,10 @@ async def test_members_that_never_work_are_undone(install, replica):
 
 
 @pytest.mark.e2e
-async def test_disable_finishes_what_a_killed_enable_began(install, replica):
-    operator = await install(shapes.Ticks, replica)
+@pytest.mark.parametrize("enables_again", [False, True])
+async def test_either_command_finishes_what_a_killed_enable_began(install, replica, enables_again):
+    may_elect = (["update"], "coordination.k8s.io", "leases")
+    operator = await install(shapes.Ticks, replica, rules=[may_elect])
     before = await operator.snapshot()
     operator.may_stop.clear()
     process = await commands.start(*operator.command("enable"))
@@ -173,6 +193,10 @@ async def test_disable_finishes_what_a_killed_enable_began(install, replica):
     assert (await operator.manifest())["spec"]["replicas"] == 0
     operator.may_stop.set()
     await operator.until_working(0)
+    if enables_again:
+        await operator.enable()
+        assert [is_member(each) for each in operator.working] == [True]
+        assert "leases" not in json.loads(view_of(await operator.manifest()))
     await operator.disable()
     await is_as_before(operator, before)
 
@@ -190,7 +214,7 @@ async def test_pods_that_do_not_stop_get_no_member_beside_them(install, replica)
 
 @pytest.mark.e2e
 async def test_disable_cleans_up_after_a_workload_that_was_deleted(install, replica):
-    operator = await install(shapes.Judges, replica)
+    operator = await install(Operator, replica)
     before = await operator.snapshot()
     await operator.enable()
     await operator.workloads.delete("operator")

@@ -6,6 +6,8 @@ import re
 import pytest
 import yaml
 
+from proxy.adopt.own_types import read_own_types
+from proxy.adopt.rights import read_rights
 from proxy.adopt.rules import read_view_file
 from proxy.adopt.workload import Workload, view_of
 from proxy.kube.status import SetupError
@@ -40,9 +42,9 @@ async def view(operator, **wishes):
     return json.loads(view_of((await operator.propose(**wishes)).manifests[-1]))
 
 
-async def add_pod(operator, name, **metadata):
+async def add_pod(operator, name, labels=LABELS, **parts):
     pods = objects.pods(operator.direct, operator.namespace)
-    pod = await pods.create(name, LABELS, metadata=metadata)
+    pod = await pods.create(name, labels, **parts)
     await pods.set_status(name, phase="Running")
     return pod
 
@@ -72,6 +74,9 @@ POD_TEMPLATE = having(
         ({"rules": [(["create"], "", "pods/eviction")]}, []),
         ({"rules": [(["create"], "*", "*")]}, ["cluster-scoped", "writes-anything"]),
         ({"rules": [(["get", "list", "watch"], "*", "*")]}, []),
+        ({"rules": [(["update"], "networking.k8s.io", "ingresses/status")]}, ["cluster-scoped"]),
+        ({"rules": [(["create", "update"], "networking.k8s.io", "ingresses")]}, []),
+        ({"properties": {"allowCrossNamespaceImport": {"type": "boolean"}}}, ["other-namespaces"]),
         ({"properties": {"ruleNamespaceSelector": ANYTHING}}, ["other-namespaces"]),
         ({"properties": {"secretRef": having(namespace=TEXT)}}, ["other-namespaces"]),
         (
@@ -108,6 +113,7 @@ async def test_objects_are_evidence_too(install):
     operator = await install(Operator)
     beside = {"metadata": {"namespace": "tenant-0"}}
     await operator.things.within("tenant-0").create("a", spec={"resources": [beside]})
+    await operator.things.within("tenant-0").set_status("a", secret={"namespace": "tenant-0"})
     assert await reasons(operator) == []
     await operator.things.within("tenant-1").create("b", spec={"resources": [beside]})
     await operator.things.within(operator.namespace).create("c")
@@ -116,7 +122,7 @@ async def test_objects_are_evidence_too(install):
     assert await reasons(operator, accepted=list(Reason)) == []
 
 
-async def test_only_ports_for_metrics_probes_and_webhooks_pass(install):
+async def test_only_ports_for_metrics_and_probes_pass(install):
     operator = await install(
         Operator, **with_container(ports=[{"name": "healthz", "containerPort": 1}])
     )
@@ -125,7 +131,6 @@ async def test_only_ports_for_metrics_probes_and_webhooks_pass(install):
         ("a", {"name": "http-metrics"}, True),
         ("b", {"targetPort": 1}, True),
         ("operator-metrics-service", {"name": "https"}, True),
-        ("c", {"name": "webhook"}, True),
         ("d", {"name": "metricsservice"}, False),
         ("operator-metrics", {"name": "grpc"}, False),
         ("prometheus-operator", {"name": "http"}, False),
@@ -135,29 +140,71 @@ async def test_only_ports_for_metrics_probes_and_webhooks_pass(install):
         await services.patch(name, spec={"selector": {"app": "another"}})
 
 
-async def test_webhooks_need_an_election_since_observers_would_work(install):
-    operator = await install(shapes.Ticks)
-    await shapes.Judges.set_up(operator)
+@pytest.mark.parametrize("label", ["pod-template-hash", "role"])
+async def test_a_service_that_selects_by_a_label_of_the_running_pod_is_seen(install, label):
+    operator = await install(Operator)
+    await operator.add_service("api", {"port": 80}, selector=LABELS | {label: "a"})
+    assert await reasons(operator) == ["serves-requests"] * (label == "pod-template-hash")
+    await add_pod(operator, "one", LABELS | {label: "b"})
+    assert await reasons(operator) == []
+    await add_pod(operator, "other", LABELS | {label: "a"})
     assert await reasons(operator) == ["serves-requests"]
-    proposal = await operator.propose(accepted=[Reason.SERVES_REQUESTS])
-    assert [each["kind"] for each in proposal.manifests].count("Deployment") == 1
 
 
-async def test_a_conversion_webhook_gets_observers(install):
+@pytest.mark.parametrize("mode", ["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany"])
+async def test_a_claim_that_not_all_pods_can_mount(install, mode):
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    operator = await install(Operator, pod={"volumes": [volume]})
+    spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+    await operator.here("/api/v1", "persistentvolumeclaims").create("data", spec=spec)
+    assert await reasons(operator) == ["one-volume"] * (mode != "ReadWriteMany")
+
+
+@pytest.mark.parametrize(
+    ("added", "expected"),
+    [
+        ({"KUBERNETES_SERVICE_HOST": "api.example"}, ["bypasses-proxy"]),
+        ({"HTTPS_PROXY": "http://egress.example", "NO_PROXY": "localhost"}, ["bypasses-proxy"]),
+        ({"https_proxy": "http://egress.example", "no_proxy": "shardwatch.shardwatch.svc"}, []),
+    ],
+)
+async def test_variables_that_admission_adds(install, added, expected):
+    operator = await install(Operator)
+    variables = [{"name": name, "value": value} for name, value in added.items()]
+    await add_pod(operator, "one", spec=with_container(env=variables)["pod"])
+    assert await reasons(operator) == expected
+
+
+async def test_a_definition_with_no_schema_gets_a_verdict(install):
+    """No current API server accepts such a CRD, but an upgraded cluster may still hold one."""
+    operator = await install(Operator)
+    definition = await operator.direct.get(f"{objects.CRDS}/things.{operator.group}")
+    del definition["spec"]["versions"][0]["schema"]
+    await operator.things.within("tenant-0").create("a", spec={"targetNamespace": "default"})
+    async with operator.connect() as api:
+        rights = await read_rights(api, operator.namespace, "operator")
+        [found] = await read_own_types(api, [definition], rights, operator.namespace)
+    assert found.objects_naming_others == ["tenant-0/a at .spec.targetNamespace"]
+
+
+async def test_a_webhook_that_is_registered_later_is_seen_by_the_name_of_its_port(install):
+    operator = await install(Operator)
+    await operator.add_service("a", {"port": 443, "name": "webhook"})
+    assert await reasons(operator) == ["serves-webhooks"]
+
+
+async def test_a_conversion_webhook_is_a_webhook(install):
     operator = await install(Operator)
     await operator.add_service("convert", {"port": 443})
     client = {"service": {"namespace": operator.namespace, "name": "convert"}}
     webhook = {"clientConfig": client, "conversionReviewVersions": ["v1"]}
     conversion = {"conversion": {"strategy": "Webhook", "webhook": webhook}}
     await operator.direct.patch(f"{objects.CRDS}/things.{operator.group}", {"spec": conversion})
-    *_, observers, service, _ = (await operator.propose()).manifests
-    pod = observers["spec"]["template"]["metadata"]
-    assert pod["annotations"]["shardwatch.io/role"] == "observer"
-    assert LABELS.items() < service["spec"]["selector"].items() <= pod["labels"].items()
+    assert await reasons(operator) == ["serves-webhooks"]
 
 
 @pytest.mark.parametrize(
-    ("resource", "settings", "exempted"),
+    ("resource", "settings", "blocks"),
     [
         ("pods", {}, True),
         ("*", {}, True),
@@ -166,16 +213,13 @@ async def test_a_conversion_webhook_gets_observers(install):
         ("pods", {"namespaceSelector": {"matchLabels": {"judged": "yes"}}}, False),
     ],
 )
-async def test_a_webhook_that_could_block_the_proxy_skips_it(install, resource, settings, exempted):
+async def test_a_webhook_that_could_block_the_proxy_is_named(install, resource, settings, blocks):
     operator = await install(Operator)
     await operator.add_service("hooks", {"port": 443})
     await operator.add_webhook("hooks", resource, **settings)
-    manifests = (await operator.propose()).manifests
-    selectors = [
-        hook["namespaceSelector"] for each in manifests for hook in each.get("webhooks", ())
-    ]
-    skip = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["shardwatch"]}
-    assert selectors == [{"matchExpressions": [skip]}] * exempted
+    with pytest.raises(SetupError, match="--accept serves-webhooks") as refusal:
+        await operator.propose()
+    assert ("the proxy's own Pods cannot start" in str(refusal.value)) == blocks
 
 
 async def test_the_view_lists_the_leases_that_its_pods_hold(install):
@@ -194,9 +238,12 @@ async def test_the_view_lists_the_leases_that_its_pods_hold(install):
         "resources": {
             "*": {"sharedNamespaces": [home]},
             f"*.{operator.group}": {"sharedNamespaces": []},
+            "leases.coordination.k8s.io": {"shardBy": "namespace"},
         },
         "leases": [f"{home}/lock"],
     }
+    await add_lease(operator, "runs.00-of-01", f"{pod}_0b1f7c1e")
+    assert (await view(operator))["leases"] == [f"{home}/lock", f"{home}/runs.*-of-*"]
     await add_lease(operator, pod, f"{pod}-external", "kube-system")
     assert f"with the Lease kube-system/{pod}" in await reasons(operator)
 
@@ -210,9 +257,13 @@ async def test_an_election_by_config_map_is_refused(install):
     assert "elects its leader with the ConfigMap for-life" in await reasons(operator)
 
 
-async def test_manifests_for_git_stop_first_what_elects_no_leader(install):
-    members = (await (await install(shapes.Ticks)).propose()).manifests[-1]
-    assert members["spec"]["strategy"] == {"type": "Recreate"}
+async def test_the_strategy_is_left_alone_with_advice(install):
+    operator = await install(shapes.Ticks)
+    members = (await operator.propose()).manifests[-1]
+    assert members["spec"]["strategy"] == (await operator.manifest())["spec"]["strategy"]
+    said = " ".join(" ".join(operator.said).split())
+    assert "maxUnavailable: 0" in said
+    assert "Scale it to 0 before you apply" in said
 
 
 async def test_a_refusal_exits_1_with_its_evidence_and_changes_nothing(install):
@@ -225,14 +276,14 @@ async def test_a_refusal_exits_1_with_its_evidence_and_changes_nothing(install):
 
 
 async def test_a_dry_run_prints_what_can_be_applied(install, cluster, tmp_path):
-    operator = await install(shapes.Judges)
+    operator = await install(Operator)
     (file := tmp_path / "view.yaml").write_bytes(
-        b"\xef\xbb\xbfextends: by-uid\r\nresources: {pods: {sharedNamespaces: no}}\r\n"
+        b"\xef\xbb\xbfextends: by-uid\r\nresources: {pods: {sharedNamespaces: no}}\r\nleases:\r\n"
     )
     before = await operator.snapshot()
     printed = (await operator.run("enable", "--dry-run", f"--view-file={file}")).ok
     assert await operator.snapshot() == before
-    assert not re.search("resourceVersion|managedFields|uid:|status:|clusterIP", printed)
+    assert not re.search("resourceVersion|managedFields|uid:|status:", printed)
 
     members = list(yaml.safe_load_all(printed))[-1]
     assert json.loads(view_of(members)) == {
@@ -240,7 +291,6 @@ async def test_a_dry_run_prints_what_can_be_applied(install, cluster, tmp_path):
         "resources": {"pods": {"sharedNamespaces": "no"}},
         "leases": [f"{operator.namespace}/*"],
     }
-    assert members["spec"]["strategy"]["rollingUpdate"] == {"maxSurge": "100%", "maxUnavailable": 0}
     [container] = members["spec"]["template"]["spec"]["containers"]
     assert container["env"][0]["value"] == "shardwatch.shardwatch.svc"
     kubectl = kubectl_for(cluster, cluster.kubeconfig())

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 from proxy.certificates import issue
 from proxy.cli import inject as inject_command
 from proxy.kube.status import SetupError
-from proxy.sandbox.binaries import installed
+from proxy.sandbox.binaries import control_plane, installed
 from proxy.upstream.kubeconfig_model import single_context
 from tests.support.commands import SHARDWATCH, kubectl_for, run
 
@@ -233,6 +234,19 @@ def test_values_keep_the_meaning_that_go_gives_them(inject):
     text = pod("volumes: [{name: a, secret: {defaultMode: 0440}}]", 'args: ["4821e07", 1:30, "y"]')
     printed = inject(text).stdout
     assert '- "4821e07"\n    - "1:30"\n    - "y"\n' in printed and "defaultMode: 288" in printed
+
+
+@pytest.mark.parametrize("style", ["|", "|+", ">", "|-"])
+def test_a_block_scalar_at_the_end_of_an_unended_file_reads_as_in_kubectl(inject, style, tmp_path):
+    text = "apiVersion: v1\nkind: Pod\nspec: {containers: [{name: a}]}\n"
+    (file := tmp_path / "pod.yaml").write_text(
+        f"{text}metadata:\n  name: a\n  annotations:\n    last: {style}\n      line"
+    )
+    (kubeconfig := tmp_path / "no-cluster").touch()
+    kubectl = control_plane() / "kubectl", f"--kubeconfig={kubeconfig}", "label", "--local", "a=b"
+    by_kubectl = subprocess.check_output([*kubectl, f"--filename={file}", "--output=json"])
+    read = (yaml.safe_load(each) for each in (by_kubectl, inject(file.read_text()).stdout))
+    assert len({each["metadata"]["annotations"]["last"] for each in read}) == 1
 
 
 def test_a_new_server_and_ca_replace_the_old(inject, tmp_path):

@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from proxy.adopt.manifests import OBSERVER_LABEL
 from proxy.adopt.view import default_view
 from tests.e2e.cluster import OURS, call, say, until
 from tests.e2e.nodes import MOUNT, SHARED, VOLUME
@@ -25,8 +24,6 @@ class Program:
     leases: tuple[str, ...] = ()
     """They hold {team}, as may the command. A shared one would be held by the last test's team."""
     variables: dict[str, str] = field(default_factory=dict)
-    ready_on: int = 0
-    """A port."""
 
 
 JOB_CONTROLLER = Program(
@@ -85,7 +82,7 @@ class Team:
         self.kind = "Deployment"
         self.pods, self.restarts, self._evicted = {}, {}, {}
         self._states, self._shares, self._ring = {}, defaultdict(set), None
-        selector = f"app={name},!{OBSERVER_LABEL}"
+        selector = f"app={name}"
         api.follow(f"/api/v1/namespaces/{NAMESPACE}/pods", selector, self._note)
 
     @property
@@ -211,9 +208,6 @@ class Team:
             "securityContext": {"runAsUser": 0},
             "volumeMounts": [MOUNT],
         }
-        if program.ready_on:
-            probe = {"tcpSocket": {"port": program.ready_on}, "periodSeconds": 1}
-            container["readinessProbe"] = probe
         pod = {"serviceAccountName": self.name, "containers": [container], "volumes": [VOLUME]}
         labels = {"app": self.name}
         spec = {"replicas": replicas, "selector": {"matchLabels": labels}}

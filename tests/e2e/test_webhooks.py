@@ -1,120 +1,139 @@
-"""`enable` and `disable` on an operator whose Pods answer the API server's admission calls."""
+"""A sharded operator with a webhook lives through Helm's upgrade, rollback and uninstall."""
 
 import asyncio
 import base64
-import itertools
+import json
 import sys
 from collections import Counter
-from dataclasses import replace
 
 import pytest
+import yaml
 
 from proxy.certificates import issue
 from proxy.kube.status import ApiError
-from tests.e2e.cluster import OURS, call, say, until
+from tests.e2e.cluster import call, say, until
 from tests.e2e.conftest import TENANTS
-from tests.e2e.nodes import SHARED
-from tests.e2e.release import NAME
-from tests.e2e.team import BUCKETS, NAMESPACE
+from tests.e2e.nodes import PROGRAMS
+from tests.e2e.release import CHECKOUT
+from tests.support.objects import merged
 
 PORT = 9443
+GREETINGS = "/apis/example.com/v1/namespaces/{}/greetings"
+LEFTOVERS = "deployments,pods,roles,rolebindings,clusterroles,clusterrolebindings"
 
 
-class Intruder:
-    """Asks without pause to make a Pod in each protected namespace."""
+def greeting(name):
+    kind = {"apiVersion": "example.com/v1", "kind": "Greeting"}
+    return kind | {"metadata": {"name": name or "nobody"}, "spec": {"name": name}}
+
+
+class Caller:
+    """Asks without pause to create a Greeting that the webhook must deny."""
 
     def __init__(self, api):
-        self.answers = Counter()
-        self._api, self._in_a_row = api, 0
-        api.start(self._ask())
-
-    def until_refused_everywhere(self):
-        self._in_a_row = 0
-        until(lambda: self._in_a_row >= len(TENANTS), 180)
+        self.answers, self._api = Counter(), api
+        self.stop = api.start(self._ask()).cancel
 
     async def _ask(self):
-        pod = {"metadata": {"name": "any"}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
-        for tenant in itertools.cycle(TENANTS):
+        while True:
             try:
-                await self._api.ask_once(
-                    "POST", f"/api/v1/namespaces/{tenant}/pods?dryRun=All", pod
-                )
-                answer = "allowed"
+                await self._api.ask_once("POST", GREETINGS.format(TENANTS[0]), greeting(""))
+                self.answers["allowed"] += 1
             except ApiError as error:
-                answer = "refused" if "denied the request" in error.message else "unanswered"
-            self.answers[answer] += 1
-            self._in_a_row = self._in_a_row + 1 if answer == "refused" else 0
-            await asyncio.sleep(0.05)
+                self.answers["denied" if "denied the request" in error.message else "failed"] += 1
+            await asyncio.sleep(0.1)
 
 
 @pytest.fixture
-def guard(kube, team, journal, image):
-    """Its webhook fails closed, and judges the Pods of all namespaces but its own."""
-    certificate, key = issue("guard", hosts=[f"{team.name}.{NAMESPACE}.svc"]).to_pem()
-    program = replace(
-        BUCKETS,
-        command=["python", f"{SHARED}/guard.py", "{team}"],
-        variables={"KEY_PAIR": (certificate + key).decode()},
-        ready_on=PORT,
-    )
-    team.deploy(program, image, 1, injected=False)
-    journal.all_work()
-    named = {"name": team.name, "namespace": NAMESPACE}
-    elsewhere = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [NAMESPACE]}
-    pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+def chart(kube, image, namespace, tmp_path):
+    """The example's manifests and a webhook, with the values `replicas` and `version`."""
+    certificate, key = issue("greeter", hosts=[f"greeter.{namespace}.svc"]).to_pem()
+    rendered = kube("kustomize", CHECKOUT / "examples/greeter").replace("IMAGE", image)
+    documents = yaml.safe_load_all(rendered.replace("operators", namespace))
+    objects = {each["kind"]: each for each in documents if each["kind"] != "Namespace"}
+    objects["ConfigMap"]["data"] |= {
+        "main.py": (PROGRAMS / "greeter_with_webhook.py").read_text(),
+        "key-pair.pem": (certificate + key).decode(),
+    }
+    versioned = {"metadata": {"labels": {"version": "VERSION"}}}
+    spec = merged(objects["Deployment"]["spec"], {"replicas": "REPLICAS", "template": versioned})
+    spec["template"]["spec"]["containers"][0] |= {
+        "command": ["python", "/program/main.py"],
+        "readinessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 1},
+        "lifecycle": {"preStop": {"sleep": {"seconds": 2}}},  # Until the Service has dropped it.
+    }
+    objects["Deployment"]["spec"] = spec
+    named = {"name": "greeter", "namespace": namespace}
+    rule = {"apiGroups": ["example.com"], "apiVersions": ["v1"], "resources": ["greetings"]}
     webhook = {
-        "name": "guard.example.com",
+        "name": "greetings.example.com",
         "clientConfig": {"service": named, "caBundle": base64.b64encode(certificate).decode()},
-        "rules": [pods | {"operations": ["CREATE"]}],
-        "namespaceSelector": {"matchExpressions": [elsewhere]},
+        "rules": [rule | {"operations": ["CREATE"]}],
         "sideEffects": "None",
-        "timeoutSeconds": 2,
         "admissionReviewVersions": ["v1"],
     }
-    service = {"selector": {"app": team.name}, "ports": [{"port": 443, "targetPort": PORT}]}
-    kube.apply(
+    service = {"selector": {"app": "greeter"}, "ports": [{"port": 443, "targetPort": PORT}]}
+    manifests = [
+        *objects.values(),
         {"apiVersion": "v1", "kind": "Service", "metadata": named, "spec": service},
         {
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": "ValidatingWebhookConfiguration",
-            "metadata": {"name": team.name, "labels": OURS},
+            "metadata": {"name": "greeter"},
             "webhooks": [webhook],
         },
-    )
-    yield
-    kube("delete", "validatingwebhookconfiguration", team.name)
+    ]
+    text = "\n---\n".join(map(json.dumps, manifests))
+    text = text.replace('"REPLICAS"', "{{ .Values.replicas }}")
+    text = text.replace('"VERSION"', "{{ quote .Values.version }}")
+    (templates := tmp_path / "greeter/templates").mkdir(parents=True)
+    (templates / "all.yaml").write_text(text)
+    (templates.parent / "Chart.yaml").write_text("{apiVersion: v2, name: greeter, version: 1.0.0}")
+    return templates.parent
 
 
-def test_no_member_answers_and_the_proxy_can_start_without_the_webhook(
-    guard, kube, api, team, journal, release
-):
+@pytest.fixture
+def helm(release):
+    yield release.helm
+    release.helm("uninstall", "greeter", "--ignore-not-found")
+
+
+def test_helm_upgrades_rolls_back_and_uninstalls(kube, api, namespace, chart, helm):
     def shardwatch(command, *flags):
-        say(call(sys.executable, "-m", "proxy", command, *team.arguments, *flags))
+        workload = "deployment/greeter", f"-n{namespace}"
+        say(call(sys.executable, "-m", "proxy", command, *workload, *flags))
 
-    intruder = Intruder(api)
-    intruder.until_refused_everywhere()
-    intruder.answers.clear()
+    def members_share_the_work(count, version):
+        def every_pod_has_answered():
+            pods = kube.json("get", "pods", f"-n{namespace}")["items"]
+            versions = [pod["metadata"]["labels"]["version"] for pod in pods]
+            greetings = kube.json("get", "greetings", "--all-namespaces")["items"]
+            answerers = {each.get("status", {}).get("by") for each in greetings}
+            names = {pod["metadata"]["name"] for pod in pods}
+            return versions == [version] * count and answerers == names
 
-    shardwatch("enable", "--accept=no-own-type")
-    team.scale(3)
-    team.settle(3)
-    journal.all_work()
-    intruder.until_refused_everywhere()
-    assert intruder.answers.keys() == {"refused"}, intruder.answers
+        until(every_pod_has_answered)
 
-    say("stop the proxy and the observers together")
-    kube("scale", f"deployment/{NAME}", f"-n{NAME}", "--replicas=0")
-    until(lambda: not kube("get", "pods", f"-n{NAME}", "--output=name"))
-    kube("delete", "pods", f"-n{NAMESPACE}", f"--selector=shardwatch.io/observer-of={team.name}")
-    until(lambda: intruder.answers["unanswered"])
-    kube("scale", f"deployment/{NAME}", f"-n{NAME}", "--replicas=2")
-    intruder.until_refused_everywhere()
-    team.settle(3)
-    journal.all_work()
+    def leftovers():
+        names = kube("get", LEFTOVERS, "--all-namespaces", "--output=name").split()
+        return [name for name in names if "greeter" in name]
 
+    helm("install", "greeter", chart, "--set=replicas=2,version=old", "--wait")
+    for tenant in TENANTS:
+        api.wait(api.ask("POST", GREETINGS.format(tenant), greeting("someone")))
+    caller = Caller(api)
+
+    shardwatch("enable", "--accept=serves-webhooks")
+    members_share_the_work(2, "old")
+    helm("upgrade", "greeter", chart, "--set=replicas=3,version=new")
+    members_share_the_work(3, "new")
+    helm("rollback", "greeter")
+    members_share_the_work(2, "old")
+    caller.stop()
+    say(caller.answers)
+    assert caller.answers["denied"] and not caller.answers["allowed"]
+
+    helm("uninstall", "greeter")
+    until(lambda: all("/shardwatch:" in name for name in leftovers()))  # Only `enable`'s RBAC.
     shardwatch("disable")
-    journal.all_work()
-    intruder.until_refused_everywhere()
-    say(intruder.answers)
-    assert intruder.answers["allowed"] == 0
-    assert journal.shared_objects() == {}
+    assert leftovers() == []

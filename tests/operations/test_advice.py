@@ -153,6 +153,7 @@ async def test_scaling_a_named_deployment_and_writing_a_ca_bundle_gets_the_defau
         "resources": {
             "*": {"sharedNamespaces": ["NAMESPACE"]},
             "*.example.com": {"sharedNamespaces": []},
+            "leases.coordination.k8s.io": {"shardBy": "namespace"},
         },
         "leases": ["NAMESPACE/NAME"],
     }

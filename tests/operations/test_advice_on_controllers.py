@@ -54,6 +54,7 @@ async def test_deployment_and_replicaset_pass_and_one_replica_gets_a_view(
         "users": ["system:serviceaccount:NAMESPACE:ACCOUNT"],
     }
     shared = {"*": {"sharedNamespaces": ["NAMESPACE"]}}
+    shared["leases.coordination.k8s.io"] = {"shardBy": "namespace"}
     assert proposed == {"trial": {"extends": "by-namespace", "resources": shared, **to_fill_in}}
     assert f"kube-system/{MANAGER}" in {line.get("name") for line in log_lines(replica)}
     alone.kill()

@@ -27,6 +27,13 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "\n".join(each.read_text() for each in PAGES)
 CONFIGS = re.findall(r"```yaml\n(apiVersion: shardwatch/.*?)```", MANUAL, re.DOTALL)
 COMMANDS = typer.main.get_command(app).commands
+ONLY_FROM_ENABLE = {
+    "writes-anything",
+    "serves-webhooks",
+    "one-volume",
+    "bypasses-proxy",
+    "untested",
+}
 EVERY_SECTION = """
 apiVersion: shardwatch/v1
 views: {a: {resources: {pods: {}}, members: {}}}
@@ -126,7 +133,8 @@ def test_each_alert_is_described():
     ("names", "name", "heading"),
     [
         (Reason, "monitoring", "Routes and their reasons"),
-        ({*Kind, *reasons.Reason} - {"writes-anything"}, "sharding-controllers", "Ask the proxy"),
+        ({*Kind, *reasons.Reason} - ONLY_FROM_ENABLE, "sharding-controllers", "Ask the proxy"),
+        (reasons.Reason, "operators", "Reasons to refuse"),
     ],
 )
 def test_each_reason_and_objection_has_a_row(names, name, heading):
