@@ -75,12 +75,14 @@ class Cache:
                     held += group.pending.bytes - before
             self._pace.held_bytes += held
             self.traffic.events_in += 1
-            self.traffic.bytes_filtered += (self._live - receivers) * len(record.body)
+            self.traffic.bytes_filtered += (self._live - receivers) * record.size
             yield
         for group in touched:
             self._schedule(group)
             yield
         self.history.trim(now)
+        if self.store.has_objects_to_compress:
+            yield from self.store.compress_in_steps()
 
     def add(self, subscription: Subscriber) -> None:
         self._subscriptions[subscription] = None

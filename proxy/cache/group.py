@@ -57,7 +57,7 @@ class Group:
     def offer(self, change: Change) -> bool:
         """Hold the change for the next flush, if it is an event for this group."""
         if event := self.filter.event(change):
-            self.pending.add(event, event.type, event.record.key, len(event.record.body))
+            self.pending.add(event, event.type, event.record.key, event.record.size)
         return event is not None
 
     def take_runs(self) -> list[list[Event]]:
@@ -67,7 +67,7 @@ class Group:
         runs: list[list[Event]] = []
         room = 0
         for event in self.pending.take():
-            size = RUN_BYTES if _is_large(event) else len(event.record.body)
+            size = RUN_BYTES if _is_large(event) else event.record.size
             if size > room:
                 runs.append([])
                 room = RUN_BYTES
@@ -123,8 +123,8 @@ def encode_large(
 
 
 def _total_size(records: Sequence[Record]) -> int:
-    return sum([len(record.body) for record in records])
+    return sum([record.size for record in records])
 
 
 def _is_large(event: Event) -> bool:
-    return len(event.record.body) > _LARGE_BYTES
+    return event.record.size > _LARGE_BYTES

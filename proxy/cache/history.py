@@ -42,7 +42,7 @@ class History:
     def append(self, change: Change, now: float) -> None:
         # One state a change: the other is in the store, or counted with the next change.
         record = change.old or change.new
-        size = _RECORD_OVERHEAD + (len(record.body) if record else 0)
+        size = _RECORD_OVERHEAD + (record.size if record else 0)
         size *= 2 if isinstance(change, Deletion) else 1
         self._changes.append(change)
         self._times_and_sizes.append((now, size))

@@ -1,11 +1,25 @@
 """The current objects of one type, in the order in which the API server lists them."""
 
 from bisect import bisect_left, bisect_right
+from collections import OrderedDict
+from collections.abc import Iterator
 from operator import attrgetter
 from sys import maxsize
 
+from proxy.cache.compressor import Compressor
 from proxy.filters.filter import Filter
 from proxy.kube.record import Record, object_key
+
+PLAIN_BYTES = 8 * 2**20
+"""The newest objects, up to this many bytes, stay uncompressed.
+
+So a small type is never compressed, and neither is an event that is still being delivered, or a
+state that the next update soon replaces.
+"""
+_COMPRESSED_IN_A_STEP = 2**18
+"""About half a millisecond of work. Compression also waits until there is this much to do."""
+_RECORD_OVERHEAD = 2048
+"""Roughly what a Pod's labels, other decoded values and index entries take beside its bytes."""
 
 _key = attrgetter("key")
 
@@ -16,38 +30,75 @@ class Store:
     A tree would make insertion cheaper and every snapshot a walk that stalls the event loop.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, compresses: bool = False) -> None:
         self._records: list[Record] = []
+        self._keys: list[str] = []
+        """The key of each record. Searching these is faster than visiting the records."""
         self._by_node: dict[str, dict[str, Record]] = {}
         self.bytes = 0
+        """The size of all objects before compression."""
+        self._compresses = compresses
+        self._compressor: Compressor | None = None
+        self._newest: OrderedDict[str, Record] = OrderedDict()
+        """Once there is a compressor: the records that it has not yet seen, oldest first."""
+        self._newest_bytes = self._saved_bytes = 0
 
     def __len__(self) -> int:
         return len(self._records)
+
+    @property
+    def memory(self) -> int:
+        """About how many bytes the store takes. No client may learn this: see `Compressor`."""
+        return self.bytes - self._saved_bytes + len(self) * _RECORD_OVERHEAD
 
     def get(self, key: str) -> Record | None:
         return self._find(key)[1]
 
     def put(self, record: Record) -> Record | None:
         """Store an object, and return the state that it replaces."""
-        position, old = self._find(record.key)
+        key, node = record.key, record.node
+        position, old = self._find(key)
         if old:
             self._records[position] = record
-            self._unindex(old)
+            self._uncount(old)
+            if old.node != node:
+                self._unindex(old)
             if old.uid == record.uid:
                 record.uid_hash = old.uid_hash
         else:
             self._records.insert(position, record)
-        self.bytes += len(record.body)
-        if node := record.node:
-            self._by_node.setdefault(node, {})[record.key] = record
+            self._keys.insert(position, key)
+        if node:
+            self._by_node.setdefault(node, {})[key] = record
+        self.bytes += record.size
+        if self._compressor:
+            self._newest[key] = record
+            self._newest_bytes += record.size
         return old
 
     def remove(self, key: str) -> Record | None:
         position, old = self._find(key)
         if old:
-            del self._records[position]
+            del self._records[position], self._keys[position]
+            self._uncount(old)
             self._unindex(old)
         return old
+
+    @property
+    def has_objects_to_compress(self) -> bool:
+        plain = self._newest_bytes if self._compressor else self.bytes
+        return plain > PLAIN_BYTES + _COMPRESSED_IN_A_STEP and self._compresses
+
+    def compress_in_steps(self) -> Iterator[None]:
+        """Compress all but the newest objects. The caller may let other work run between steps."""
+        while self.has_objects_to_compress:
+            if self._compressor:
+                self._compress_oldest(self._compressor)
+            else:
+                self._compressor = Compressor(self._records)
+                self._newest = OrderedDict(zip(self._keys, self._records, strict=True))
+                self._newest_bytes = self.bytes
+            yield
 
     def candidates(self, wanted: Filter, after_key: str = "", most: int = maxsize) -> list[Record]:
         """Return the first `most` of a snapshot, in key order, with all that the filter matches."""
@@ -65,20 +116,37 @@ class Store:
         return len(range(*self._span(namespace, after_key)))
 
     def _span(self, namespace: str, after_key: str) -> tuple[int, int]:
-        start = bisect_right(self._records, after_key, key=_key)
+        start = bisect_right(self._keys, after_key)
         if not namespace:
             return start, len(self._records)
         # "0" follows "/", so these two bound every key in the namespace.
         return max(start, self._find(namespace + "/")[0]), self._find(namespace + "0")[0]
 
     def _find(self, key: str) -> tuple[int, Record | None]:
-        records = self._records
-        position = bisect_left(records, key, key=_key)
-        found = position < len(records) and records[position].key == key
-        return position, records[position] if found else None
+        keys = self._keys
+        if not keys or key > keys[-1]:  # A LIST fills the store in key order.
+            return len(keys), None
+        position = bisect_left(keys, key)
+        return position, self._records[position] if keys[position] == key else None
+
+    def _compress_oldest(self, compressor: Compressor) -> None:
+        goal = self._newest_bytes - _COMPRESSED_IN_A_STEP
+        while self._newest_bytes > goal:
+            _, record = self._newest.popitem(last=False)
+            compressor.compress(record)
+            self._newest_bytes -= record.size
+            self._saved_bytes += record.size - len(record.stored)
+
+    def _uncount(self, record: Record) -> None:
+        self.bytes -= record.size
+        if not self._compressor:
+            return
+        if self._newest.pop(record.key, None):
+            self._newest_bytes -= record.size
+        else:
+            self._saved_bytes -= record.size - len(record.stored)
 
     def _unindex(self, record: Record) -> None:
-        self.bytes -= len(record.body)
         if node := record.node:
             on_node = self._by_node[node]
             del on_node[record.key]

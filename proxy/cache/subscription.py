@@ -181,7 +181,7 @@ class Subscription:
         count = _DOCUMENTS_A_TURN if self.filter.reads_documents else _CHANGES_A_TURN
         for change in history.after(self.rv, count):
             if not alone.offer(change) and (hidden := change.new or change.old):
-                self._cache.traffic.bytes_filtered += len(hidden.body)
+                self._cache.traffic.bytes_filtered += hidden.size
             reached = change.rv
             if alone.pending.bytes > RUN_BYTES:
                 break

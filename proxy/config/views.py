@@ -26,6 +26,7 @@ from proxy.filters.views import (
 )
 from proxy.kube.fields import parse_fields
 from proxy.kube.labels import is_subdomain, parse_labels
+from proxy.kube.media import parse_dropped_field
 from proxy.kube.patterns import overlap, parse_pattern
 from proxy.kube.status import SetupError
 
@@ -209,6 +210,7 @@ def _rule(pattern: str, value: Value) -> Rule:
         "paused": scalar(parse_pause_mode),
         "onChange": partial(_watched, pattern),
         "coalesce": scalar(parse_window),
+        "drop": _dropped_fields,
     }
     return Rule(pattern, **value.record(readers))
 
@@ -222,6 +224,10 @@ def _watched(pattern: str, value: Value) -> tuple[JsonPath | str, ...]:
     except ValueError as problem:
         raise value.error(problem) from None
     return watched
+
+
+def _dropped_fields(value: Value) -> tuple[str, ...]:
+    return tuple({item.scalar(parse_dropped_field) for item in value.items()})
 
 
 def _namespaces(value: Value) -> frozenset[str]:

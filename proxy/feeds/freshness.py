@@ -177,7 +177,7 @@ class Freshness:
                 await give_way()
             matching = upstream.select(candidates[start : start + _RECORDS_A_TURN])
             count += len(matching)
-            size += sum(len(record.body) for record in matching)
+            size += sum(record.size for record in matching)
             if count > _SHORT_OBJECTS or size > _SHORT_BYTES:
                 return False
         return True

@@ -33,7 +33,8 @@ class Listing:
         self.done = False
         self.memory = memory
         self.bytes = 0
-        """The size of the objects read so far."""
+        """The memory that the caller has spent on earlier pages, which `NoRoom` reports."""
+        self.resource = source.resource
         self._source = source
         self._namespace = namespace
         self._parameters = parameters
@@ -49,7 +50,6 @@ class Listing:
             metadata_only=self._metadata_only,
             on_progress=self._check_size,
         )
-        self.bytes += sum(len(record.body) for record in page.records)
         self.rv, self.done = int(page.meta.version), not page.meta.next_page
         self._parameters = next_page(self._parameters, page.meta.next_page)
         return page.records
@@ -79,7 +79,7 @@ class Load:
     def __init__(self, listing: Listing, *, similar: Store) -> None:
         """Objects that `similar` holds unchanged are shared with it, and take no more memory."""
         self.listing = listing
-        self.store = Store()
+        self.store = Store(compresses=listing.resource.name != "secrets")  # See `Compressor`.
         self._similar = similar
 
     async def read_page(self) -> None:
@@ -95,5 +95,8 @@ class Load:
         for record in records:
             known = self._similar.get(record.key) if has_similar else None
             self.store.put(known if known and known.body == record.body else record)
+        for _ in self.store.compress_in_steps():
+            await asyncio.sleep(0)
+        self.listing.bytes = self.store.memory
         if not self.listing.done:
             await self.listing.memory.make_room_to_load(loaded=self.listing.bytes)

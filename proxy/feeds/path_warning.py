@@ -48,7 +48,7 @@ async def _search(paths: frozenset[JsonPath], authorized: Filter, store: Store) 
     size = 0
     for start in range(0, len(candidates), _SELECTED_A_TURN):
         selected += (some := authorized.select(candidates[start : start + _SELECTED_A_TURN]))
-        size += sum(len(record.body) for record in some)
+        size += sum(record.size for record in some)
         await give_way()
     if not selected:
         return []
@@ -58,9 +58,9 @@ async def _search(paths: frozenset[JsonPath], authorized: Filter, store: Store) 
         document = outline.read(record)
         if not (missing := [path for path in missing if not path.values(document)]):
             return []
-        if (read := read + len(record.body)) > 2 * _SAMPLE_BYTES:  # The sample hit the large ones.
+        if (read := read + record.size) > 2 * _SAMPLE_BYTES:  # The sample hit the large ones.
             break
-        if not count % _DECODED_A_TURN or len(record.body) > _SAMPLE_BYTES / 100:
+        if not count % _DECODED_A_TURN or record.size > _SAMPLE_BYTES / 100:
             await give_way()
     return [_warning(missing, sampled=stride > 1)]
 

@@ -188,7 +188,7 @@ class Pool:
         rest = self._resting.get(_key(resource, encoding))
         if rest and time.monotonic() < rest.until:
             return rest.reason
-        idle = sum(pooled.feed.cache.store.bytes for pooled in self if not pooled.demand.users)
+        idle = sum(pooled.feed.cache.store.memory for pooled in self if not pooled.demand.users)
         fits = self.memory.can_load((rest.bytes_needed if rest else 0) - idle)
         return None if fits else Reason.LOW_MEMORY
 
@@ -298,8 +298,8 @@ class Pool:
 
     def _evict_largest(self) -> int:
         """Stop the largest feed. Its watchers resume at the API server, with no relist."""
-        largest = max(self, key=lambda pooled: pooled.feed.cache.store.bytes, default=None)
-        size = largest.feed.cache.store.bytes if largest else 0
+        largest = max(self, key=lambda pooled: pooled.feed.cache.store.memory, default=None)
+        size = largest.feed.cache.store.memory if largest else 0
         if not largest or size < _WORTH_EVICTING * self.memory.limit:
             return 0
         logs.warning("feed does not fit", resource=largest.feed.source.resource.name, bytes=size)

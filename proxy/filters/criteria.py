@@ -24,6 +24,7 @@ class Criteria:
     paused: str = ""
     watched: tuple[JsonPath | str, ...] = ()
     coalesce: float = 0
+    drop: tuple[str, ...] = ()
 
     @property
     def hides_objects(self) -> bool:
@@ -40,6 +41,7 @@ class Selection:
     """With the namespace and the labels: the part of the filter that the API server can apply."""
     complete: bool
     """False if the filter lacks a field that only the API server can evaluate."""
+    drops_managed_fields: bool = False
 
     @property
     def selectors(self) -> dict[str, str]:
@@ -73,7 +75,8 @@ def combine(
             update_filters.append(update_filter)
     window = min((each.coalesce for each in all_criteria if each.coalesce), default=0)
     combined = Filter(tuple(dict.fromkeys(terms)), tuple(update_filters), window)
-    return Selection(combined, namespace, label_selector, field_selector, complete=all(fields))
+    drops = any(each.drop for each in all_criteria)
+    return Selection(combined, namespace, label_selector, field_selector, all(fields), drops)
 
 
 def join_selectors(*selectors: str) -> str:

@@ -9,6 +9,7 @@ from proxy.filters.criteria import Criteria
 from proxy.filters.jsonpath import JsonPath
 from proxy.filters.paused import parse_pause_mode
 from proxy.filters.shard import Shard, ShardTerm, parse_range, parse_shard_key
+from proxy.kube.media import MANAGED_FIELDS, parse_dropped_field
 from proxy.kube.options import parse_parameter
 from proxy.kube.query import Query
 from proxy.kube.status import bad_parameter, bad_request
@@ -21,6 +22,7 @@ OWN_PARAMETERS = {
     "paused": "exclude",
     "onChange": "status.readyReplicas",
     "coalesce": "500ms",
+    "drop": MANAGED_FIELDS,
 }
 """Each with the valid form that its errors show."""
 
@@ -89,7 +91,12 @@ def parse_criteria(query: Query, resource: str | None) -> Criteria:
         watched = _watched(query.all("onChange"), resource)
     except ValueError as problem:
         raise bad_parameter("onChange", problem, OWN_PARAMETERS["onChange"]) from None
-    return Criteria(shards=tuple(shards), paused=paused, watched=watched, coalesce=window)
+    drop: tuple[str, ...] = ()
+    if "drop" in query:
+        drop = (parse_parameter(query, "drop", parse_dropped_field, MANAGED_FIELDS),)
+    return Criteria(
+        shards=tuple(shards), paused=paused, watched=watched, coalesce=window, drop=drop
+    )
 
 
 def parse_shard(query: Query) -> ShardTerm | None:

@@ -36,6 +36,7 @@ class Rule:
     on_change: tuple[JsonPath | str, ...] | None = None
     coalesce: float | None = None
     shared_namespaces: frozenset[str] | None = None
+    drop: tuple[str, ...] | None = None
 
 
 _SELECTORS = ("label_selector", "field_selector")
@@ -111,7 +112,9 @@ def _visibility(rule: Rule) -> object:
     hashes = str(rule.shard_selector.to_selector()) if rule.shard_selector else None
     selectors = rule.label_selector, rule.field_selector, hashes
     watched = rule.on_change and [_steps(each) for each in rule.on_change]
-    return _ownership(rule), selectors, rule.paused, watched
+    settings = _ownership(rule), selectors, rule.paused, watched
+    # Release 0.3.0 had no `drop`, and a view without it must keep the digest stored then.
+    return settings if rule.drop is None else (*settings, rule.drop)
 
 
 def _steps(part: object) -> object:

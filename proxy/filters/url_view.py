@@ -100,6 +100,7 @@ def _viewpoint(prefix: str, query: Query) -> Viewpoint:
             paused=criteria.paused or None,
             on_change=criteria.watched or None,
             coalesce=criteria.coalesce or None,
+            drop=criteria.drop or None,
         )
         for pattern in patterns
     )

@@ -174,6 +174,7 @@ class Viewpoint:
             paused=rule.paused or "",
             watched=rule.on_change or (),
             coalesce=rule.coalesce or 0,
+            drop=rule.drop or (),
         )
 
     def shows_all(self, resource: Resource, namespace: str) -> bool:

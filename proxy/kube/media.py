@@ -8,6 +8,8 @@ from functools import lru_cache
 JSON = "application/json"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
 _YAML = "application/yaml"
+MANAGED_FIELDS = "metadata.managedFields"
+"""The one field that a client may ask to have dropped."""
 _LONGEST_REMEMBERED = 1024
 
 
@@ -22,7 +24,8 @@ class Format:
     encoding: str
     shape: Shape
     version: str = "v1"
-    """Of meta.k8s.io, for a table."""
+    """For a table: the version of meta.k8s.io."""
+    drops_managed_fields: bool = False
 
     def content_type(self, *, watch: bool) -> str:
         return f"{PROTOBUF};stream=watch" if watch and self.encoding == PROTOBUF else self.encoding
@@ -47,10 +50,19 @@ def _choose(accept: str, watch: bool, protobuf: bool, must_write: bool) -> Forma
             continue
         shape = _shape(parameters, watch)
         if shape and (encoding == JSON or (encoding == PROTOBUF and shape is not Shape.TABLE)):
-            return Format(encoding, shape, parameters["v"] if shape is Shape.TABLE else "v1")
+            version = parameters["v"] if shape is Shape.TABLE else "v1"
+            # KEP-5958 joins several fields with "+". A server may ignore those it does not know.
+            drops = MANAGED_FIELDS in parameters.get("drop", "").split("+")
+            return Format(encoding, shape, version, drops)
         if not must_write:
             break
     return None
+
+
+def parse_dropped_field(text: str) -> str:
+    if text != MANAGED_FIELDS:
+        raise ValueError(f"{text!r} cannot be dropped; only {MANAGED_FIELDS} can")
+    return text
 
 
 def _shape(parameters: dict[str, str], watch: bool) -> Shape | None:

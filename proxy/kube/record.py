@@ -1,5 +1,6 @@
 """An object as the proxy holds it, and a change from one state of it to the next."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
@@ -19,7 +20,8 @@ class EventType(StrEnum):
 class Record(msgspec.Struct, eq=False, gc=False):
     """An object's bytes, as an item of a list, and the few values that filters read.
 
-    Nothing changes a record, except that its last two fields are filled when first needed.
+    What a record says never changes. A store may compress its bytes in place, and the fields that
+    follow `decompress` are filled in when they are first needed.
     """
 
     key: str
@@ -33,9 +35,20 @@ class Record(msgspec.Struct, eq=False, gc=False):
     """The UID of the controlling owner, if there is one."""
     fields: tuple[Any, ...]
     """The values of `Resource.fields`."""
-    body: bytes
+    stored: bytes
+    """The object's bytes, perhaps compressed. Read them through `body`."""
+    size: int = 0
+    """The length of `body`."""
+    decompress: Callable[[bytes], bytes] | None = None
+    managed_start: int = 0
+    managed_size: int | None = None
+    """Where `metadata.managedFields` is in `body`, and how many bytes its removal saves."""
     uid_hash: int | None = None
     paused: tuple[object, bool] | None = None
+
+    @property
+    def body(self) -> bytes:
+        return self.decompress(self.stored) if self.decompress else self.stored
 
     @property
     def node(self) -> str:

@@ -1,7 +1,7 @@
 """Deciding who answers a LIST or WATCH, and in which format. Pure: all it knows is passed in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from proxy.config.model import CacheSettings
 from proxy.filters.filter import Filter
@@ -75,6 +75,8 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
     if not reason:
         return Plan(Route.CACHE, Reason.CACHEABLE, output, wanted, settles=output != best)
     if not read.filtered:
+        if best and best.drops_managed_fields and _can_drop_in_a_relay(read, no_protobuf):
+            return Plan(Route.RELAY, reason, best, wanted.without_fields())
         return Plan(Route.FORWARD, reason)
     if read.undiscovered and (read.options.watch or not read.selection.namespace):
         # A filter must know whether the type has namespaces, and a watch what its kind is.
@@ -95,6 +97,11 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
             "protobuf too, unless paused or onChange applies",
         )
     return Plan(Route.RELAY, reason, relayed, wanted.without_fields())
+
+
+def _can_drop_in_a_relay(read: Read, no_protobuf: Reason | None) -> bool:
+    """A server may ignore `drop` in Accept, so a type that may be unreadable is forwarded."""
+    return read.resource.origin is not Origin.AGGREGATED and no_protobuf is not Reason.UNREADABLE
 
 
 def _relay_can_follow_moves(read: Read, reason: Reason) -> bool:
@@ -123,7 +130,10 @@ def _needs_the_cache(read: Read, reason: Reason) -> ApiError:
 
 def _format(read: Read, known: Circumstances, *, protobuf: bool) -> Format | None:
     watch = read.options.watch
-    return negotiate(known.accept, watch=watch, protobuf=protobuf, must_write=read.filtered)
+    output = negotiate(known.accept, watch=watch, protobuf=protobuf, must_write=read.filtered)
+    if output and read.selection.drops_managed_fields:
+        return replace(output, drops_managed_fields=True)
+    return output
 
 
 def _suits_protobuf(read: Read) -> bool:

@@ -54,7 +54,13 @@ class RelayedList:
             requests += 1
             full = limit and (self._matches >= limit or requests == _REQUESTS_A_PAGE)
             self._finished = bool(full) or not page.meta.next_page
-            yield replace(page, meta=replace(page.meta, shard_selector=relay.filter.shard_selector))
+            # The API server's count of later items includes those that our filter hides.
+            counts_hidden = relay.filter.terms != relay.filter.for_api_server().terms
+            remaining = 0 if counts_hidden else page.meta.remaining
+            meta = replace(
+                page.meta, shard_selector=relay.filter.shard_selector, remaining=remaining
+            )
+            yield replace(page, meta=meta)
             if self._finished:
                 return
 

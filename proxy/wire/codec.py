@@ -13,6 +13,7 @@ INITIAL_EVENTS_END = "k8s.io/initial-events-end"
 PIECE_ITEMS, _PIECE_BYTES = 100, 512 * 1024
 
 whole_object = attrgetter("body")
+object_size = attrgetter("size")
 
 Frame = tuple[EventType, Record] | ApiError
 """A decoded watch event. A bookmark's record has only its version."""
@@ -74,7 +75,7 @@ def list_pieces(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
 
 
 def _halved_to_fit(piece: Sequence[Record]) -> Iterator[Sequence[Record]]:
-    if len(piece) == 1 or sum(map(len, map(whole_object, piece))) <= _PIECE_BYTES:
+    if len(piece) == 1 or sum(map(object_size, piece)) <= _PIECE_BYTES:
         yield piece
     else:
         yield from _halved_to_fit(piece[: len(piece) // 2])

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from proxy.kube.media import PROTOBUF, Format, Shape
+from proxy.kube.media import PROTOBUF, Format
 from proxy.kube.resource import Resource
 from proxy.wire.codec import Reader, Writer
 from proxy.wire.json_reader import JsonReader
@@ -20,4 +20,4 @@ def reader_for(resource: Resource, encoding: str) -> Reader:
 def writer_for(resource: Resource, output: Format) -> Writer:
     """Equal arguments give the same writer, which lets its watchers share a group."""
     writer_type = ProtobufWriter if output.encoding == PROTOBUF else JsonWriter
-    return writer_type(resource, metadata_only=output.shape is Shape.METADATA)
+    return writer_type(resource, output)

@@ -33,10 +33,14 @@ class _Metadata(msgspec.Struct, rename="camel", gc=False):
     owner_references: list[_Owner] | None = None
 
 
-class ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "next_page": "continue"}):
-    version: str = ""
-    next_page: str | None = None
+class ListMetadata(msgspec.Struct):
+    version: str = msgspec.field(default="", name="resourceVersion")
+    remaining: int | None = msgspec.field(default=None, name="remainingItemCount")
+    next_page: str | None = msgspec.field(default=None, name="continue")
     """None if the key is missing, as it is on the last page of a built-in type."""
+
+    def as_meta(self) -> ListMeta:
+        return ListMeta(self.version, self.next_page or "", remaining=self.remaining or 0)
 
 
 class _List(msgspec.Struct):
@@ -72,7 +76,7 @@ class JsonReader:
 
         with decoding(*_UNREADABLE):
             page = _split_list(body)
-        return Page(ListMeta(page.metadata.version, page.metadata.next_page or ""), records())
+        return Page(page.metadata.as_meta(), records())
 
     def single(self, body: bytes) -> Record:
         with decoding(*_UNREADABLE):
@@ -116,6 +120,7 @@ class JsonReader:
             owner,
             fields,
             body,
+            len(body),
         )
 
     def _open_event(self, data: bytes, start: int, end: int) -> tuple[EventType, bytes]:

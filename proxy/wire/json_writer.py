@@ -7,11 +7,13 @@ from typing import Any
 import msgspec
 import orjson
 
+from proxy.kube.media import Format, Shape
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.resource import Origin, Resource
 from proxy.kube.status import ApiError
 from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces, whole_object
 from proxy.wire.json_reader import event_start, type_prefix
+from proxy.wire.managed_fields import trimmed_json, trimmed_json_record
 from proxy.wire.odd_json import members
 
 _encode = msgspec.json.encode
@@ -19,8 +21,9 @@ _encode = msgspec.json.encode
 
 
 class JsonWriter:
-    def __init__(self, resource: Resource, *, metadata_only: bool) -> None:
-        self._metadata_only = metadata_only
+    def __init__(self, resource: Resource, output: Format) -> None:
+        metadata_only = output.shape is Shape.METADATA
+        self._item = item_encoder(output)
         if metadata_only:
             self._kind, self._list_kind = "PartialObjectMetadata", "PartialObjectMetadataList"
             self._api_version = "meta.k8s.io/v1"
@@ -33,7 +36,7 @@ class JsonWriter:
 
     def event(self, event: Event) -> bytes:
         record = event.record
-        body = partial_object(record) if self._metadata_only else record.body
+        body = self._item(record)
         if event.type is EventType.DELETED and record.version != str(event.rv):
             body = with_metadata(body, resourceVersion=str(event.rv))
         return b"".join((self._starts[event.type], memoryview(body)[1:], b"}\n"))
@@ -52,8 +55,16 @@ class JsonWriter:
         head = {"kind": self._list_kind, "apiVersion": self._api_version}
         metadata = list_metadata(meta, always_continue=self._always_continue)
         yield orjson.dumps(head | {"metadata": metadata})[:-1] + b',"items":['
-        yield from json_items(records, partial_object if self._metadata_only else whole_object)
+        yield from json_items(records, self._item)
         yield b"]}\n"
+
+
+def item_encoder(output: Format) -> Callable[[Record], bytes]:
+    """Return the function that gives an object's bytes, as an item of a list in this format."""
+    drops = output.drops_managed_fields
+    if output.shape is Shape.METADATA:
+        return (lambda record: trimmed_json(partial_object(record))) if drops else partial_object
+    return trimmed_json_record if drops else whole_object
 
 
 def json_items(

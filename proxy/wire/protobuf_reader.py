@@ -48,7 +48,11 @@ class ProtobufReader:
 
         with decoding(DecodeError):
             page = messages.List.FromString(unwrap(body))
-        return Page(ListMeta(page.metadata.resourceVersion, page.metadata.nextPage), records())
+        meta = page.metadata
+        return Page(
+            ListMeta(meta.resourceVersion, meta.nextPage, remaining=meta.remainingItemCount),
+            records(),
+        )
 
     def single(self, body: bytes) -> Record:
         try:
@@ -86,6 +90,7 @@ class ProtobufReader:
             owner,
             self._unknown_node + fields,
             body,
+            len(body),
         )
 
 

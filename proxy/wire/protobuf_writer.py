@@ -6,19 +6,21 @@ Envelopes are written by hand: the library could only build a list whole, and in
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
+from proxy.kube.media import Format, Shape
 from proxy.kube.record import Event, EventType, Record
 from proxy.kube.resource import Resource
 from proxy.kube.status import ApiError
 from proxy.wire import messages
-from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces, whole_object
+from proxy.wire.codec import INITIAL_EVENTS_END, ListMeta, list_pieces, object_size, whole_object
+from proxy.wire.managed_fields import trimmed_protobuf, trimmed_protobuf_size
 
 _MEASURED_AT_ONCE = 2048
 
 
 class ProtobufWriter:
-    def __init__(self, resource: Resource, *, metadata_only: bool) -> None:
-        self._metadata_only = metadata_only
-        self._item: Callable[[Record], bytes] = _partial_object if metadata_only else whole_object
+    def __init__(self, resource: Resource, output: Format) -> None:
+        metadata_only = output.shape is Shape.METADATA
+        self._item, self._size = _item_encoder(output)
         if metadata_only:
             self._object_start = _envelope_start("meta.k8s.io/v1", "PartialObjectMetadata")
             self._list_start = _envelope_start("meta.k8s.io/v1", "PartialObjectMetadataList")
@@ -72,7 +74,7 @@ class ProtobufWriter:
         # The envelope states its length first, so the items are measured before any is sent.
         length = 0
         for piece in self._pieces_to_measure(records):
-            lengths = [*map(len, map(self._item, piece))]
+            lengths = [*map(self._size, piece)]
             length += sum(lengths) + sum(map(len, map(_item_start, lengths)))
             yield b""
         yield self.list_start(meta, length)
@@ -81,11 +83,26 @@ class ProtobufWriter:
             yield from parts if len(piece) == 1 else [b"".join(parts)]
 
     def _pieces_to_measure(self, records: Sequence[Record]) -> Iterator[Sequence[Record]]:
-        """Whole objects need no decoding, so many are measured at once."""
-        if self._metadata_only:
+        """Whole objects know their size, so many are measured at once. Others are decoded."""
+        if self._size is not object_size:
             return list_pieces(records)
         starts = range(0, len(records), _MEASURED_AT_ONCE)
         return (records[start : start + _MEASURED_AT_ONCE] for start in starts)
+
+
+def _item_encoder(output: Format) -> tuple[Callable[[Record], bytes], Callable[[Record], int]]:
+    """Return the functions that give an object's bytes in this format, and their length."""
+    drops = output.drops_managed_fields
+    if output.shape is Shape.METADATA:
+        item = _trimmed_partial_object if drops else _partial_object
+        return item, lambda record: len(item(record))
+    if drops:
+        return lambda record: trimmed_protobuf(record.body), trimmed_protobuf_size
+    return whole_object, object_size
+
+
+def _trimmed_partial_object(record: Record) -> bytes:
+    return trimmed_protobuf(_partial_object(record))
 
 
 @lru_cache(maxsize=16384)

@@ -16,16 +16,17 @@ from proxy.wire.codec import (
     Page,
     WireError,
     list_pieces,
-    whole_object,
 )
 from proxy.wire.formats import reader_for
 from proxy.wire.json_reader import ListMetadata, WatchEvent, split_events
 from proxy.wire.json_writer import (
+    item_encoder,
     json_frame,
     json_items,
     list_metadata,
     partial_object,
 )
+from proxy.wire.managed_fields import trimmed_json
 from proxy.wire.protobuf_reader import read_status, split_frames
 from proxy.wire.protobuf_writer import ProtobufWriter
 
@@ -122,6 +123,7 @@ class _JsonObjects(_JsonList):
         self.accept = JSON
         self.parameters: dict[str, str] = {}
         self._metadata_only = output.shape is Shape.METADATA
+        self._drops, self._item = output.drops_managed_fields, item_encoder(output)
         self._reader = reader_for(resource, JSON)
 
     def page(self, body: bytes) -> Page:
@@ -133,18 +135,20 @@ class _JsonObjects(_JsonList):
         meta = page.metadata or ListMetadata()
         self._always_continue = meta.next_page == "" and not self._metadata_only
         records = map(self._reader.single, map(bytes, page.items or ()))
-        return Page(ListMeta(meta.version, meta.next_page or ""), records)
+        return Page(meta.as_meta(), records)
 
     def items(self, records: Sequence[Record]) -> Iterator[bytes]:
-        return self._items(records, partial_object if self._metadata_only else whole_object)
+        return self._items(records, self._item)
 
     def record(self, event: WatchEvent) -> Record:
         return self._reader.single(bytes(event.object))
 
     def event(self, event: WatchEvent) -> bytes:
-        if self._metadata_only and event.type is not EventType.ERROR:
-            return json_frame(event.type, msgspec.Raw(partial_object(self.record(event))))
-        return json_frame(event.type, event.object)
+        if event.type is EventType.ERROR or not (self._metadata_only or self._drops):
+            return json_frame(event.type, event.object)
+        if self._metadata_only:
+            return json_frame(event.type, msgspec.Raw(self._item(self.record(event))))
+        return json_frame(event.type, msgspec.Raw(trimmed_json(bytes(event.object))))
 
 
 class _ProtobufObjects:
@@ -154,7 +158,7 @@ class _ProtobufObjects:
     def __init__(self, resource: Resource, output: Format) -> None:
         self.parameters: dict[str, str] = {}
         self._reader = reader_for(resource, PROTOBUF)
-        self._writer = ProtobufWriter(resource, metadata_only=output.shape is Shape.METADATA)
+        self._writer = ProtobufWriter(resource, output)
 
     def page(self, body: bytes) -> Page:
         return self._reader.page(body)
@@ -207,6 +211,7 @@ class _Tables(_JsonList):
         self.parameters = {"includeObject": "Object"}
         self._version = output.version
         self._include_object = include_object
+        self._drops = output.drops_managed_fields
         self._reader = reader_for(resource, JSON)
         self._rows: dict[Record, dict[str, msgspec.Raw]] = {}
         self._unsent_columns: Any = None
@@ -217,7 +222,7 @@ class _Tables(_JsonList):
         self._head["columnDefinitions"] = table.column_definitions
         meta = msgspec.json.decode(table.metadata, type=ListMetadata)
         self._rows = {self._object_of(row): row for row in table.rows or ()}
-        return Page(ListMeta(meta.version, meta.next_page or ""), iter(self._rows))
+        return Page(meta.as_meta(), iter(self._rows))
 
     def items(self, records: Sequence[Record]) -> Iterator[bytes]:
         return self._items(records, lambda r: msgspec.json.encode(self._reshaped(self._rows[r])))
@@ -248,8 +253,10 @@ class _Tables(_JsonList):
         return self._reader.single(bytes(row.get("object", _NULL)))
 
     def _reshaped(self, row: dict[str, msgspec.Raw]) -> dict[str, msgspec.Raw]:
-        if self._include_object == "Object":
-            return row
-        if self._include_object == "None":
+        if self._include_object == "None" or "object" not in row:
             return row | {"object": _NULL}
-        return row | {"object": msgspec.Raw(partial_object(self._object_of(row), self._version))}
+        if self._include_object == "Object":
+            body = bytes(row["object"])
+        else:
+            body = partial_object(self._object_of(row), self._version)
+        return row | {"object": msgspec.Raw(trimmed_json(body) if self._drops else body)}

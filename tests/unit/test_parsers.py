@@ -122,8 +122,8 @@ def test_any_lease_body_is_read_or_a_400(tail, head):
 
 @pytest.mark.parametrize("name", OWN_PARAMETERS)
 def test_the_form_that_an_error_shows_is_valid(name):
-    wanted = selection(f"{name}={OWN_PARAMETERS[name]}").filter
-    assert wanted != selection("").filter
+    wanted = selection(f"{name}={OWN_PARAMETERS[name]}")
+    assert wanted != selection("")
 
 
 DOCUMENT = {

@@ -27,6 +27,7 @@ class _Rule(msgspec.Struct, rename="camel", omit_defaults=True):
     on_change: list[str] | None = None
     coalesce: float | None = None
     shared_namespaces: frozenset[str] | None = None
+    drop: tuple[str, ...] | None = None
 
 
 class _View(msgspec.Struct, rename="camel"):

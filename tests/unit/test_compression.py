@@ -1,0 +1,61 @@
+"""A large store keeps its objects compressed, and nothing that reads them can tell."""
+
+import random
+import tracemalloc
+
+import pytest
+
+from proxy.cache.store import PLAIN_BYTES, Store
+from proxy.filters.filter import Filter
+from tests.unit.records import pod
+
+WORDS = [random.Random(seed).randbytes(8).hex() for seed in range(600)]
+ENOUGH = 4 * PLAIN_BYTES // 12_000
+
+
+def large_pod(number, rv=1):
+    return pod(f"pod-{number:05}", rv, spec={"words": WORDS, "own": f"{number} {rv}"})
+
+
+def filled(store, records):
+    for record in records:
+        store.put(record)
+        for _ in store.compress_in_steps():
+            pass
+    return store
+
+
+def test_a_large_store_takes_a_fraction_of_its_objects_size_and_knows_how_much():
+    tracemalloc.start()
+    store = filled(Store(compresses=True), map(large_pod, range(ENOUGH)))
+    taken, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert taken < 0.45 * store.bytes
+    assert store.memory == pytest.approx(taken, rel=0.5)
+    bodies = [each.body for each in store.candidates(Filter())]
+    assert bodies == [large_pod(number).body for number in range(ENOUGH)]
+    assert store.bytes == sum(map(len, bodies))
+
+
+def test_the_newest_state_stays_plain_and_removal_gives_all_memory_back():
+    store = filled(Store(compresses=True), map(large_pod, range(ENOUGH // 2)))
+    old = store.get("default/pod-00000")
+    filled(store, [large_pod(number, rv=2) for number in (0, 1, ENOUGH // 2 - 1)])
+    assert old.decompress and old.body == large_pod(0).body
+    assert not store.get("default/pod-00000").decompress
+    for record in store.candidates(Filter()):
+        store.remove(record.key)
+    assert (store.bytes, store.memory) == (0, 0)
+
+
+@pytest.mark.parametrize(("compresses", "count"), [(True, ENOUGH // 5), (False, ENOUGH // 2)])
+def test_a_small_or_confidential_store_is_not_compressed(compresses, count):
+    store = filled(Store(compresses=compresses), map(large_pod, range(count)))
+    assert not any(each.decompress for each in store.candidates(Filter()))
+
+
+def test_a_few_huge_objects_need_no_dictionary():
+    huge = [pod(str(number), 1, spec={"text": "x" * 3_000_000}) for number in range(5)]
+    bodies = [each.body for each in huge]
+    filled(Store(compresses=True), huge)
+    assert huge[0].decompress and [each.body for each in huge] == bodies
