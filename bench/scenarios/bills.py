@@ -137,5 +137,4 @@ MANAGED_FIELDS = Scenario(
         )
     ],
     rounds=1,
-    in_short_run=False,
 )

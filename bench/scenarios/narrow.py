@@ -29,7 +29,7 @@ _TURNS = 15
 _WINDOW_SECONDS = 0.4
 _LISTS_A_WINDOW = 2
 _MANY_NAMESPACES = 30
-_SETTLING_SECONDS = 20
+_SETTLING_SECONDS = 60
 
 
 @asynccontextmanager
@@ -139,10 +139,13 @@ async def _one_namespace(rig: Rig) -> Round:
 
 
 async def _upstream_watches_for_many(rig: Rig, replica: Replica) -> int:
-    """Each informer opens its watch again whenever the proxy ends it, as client-go does."""
+    """The first few watches are forwarded, and join the feed only when they are opened again.
+
+    client-go does that after 5 to 10 minutes, and these informers after a few seconds.
+    """
 
     async def inform(namespace: str) -> None:
-        request = replica.port, {"namespace": namespace} | rig.from_the_start
+        request = replica.port, {"namespace": namespace, "timeoutSeconds": 4} | rig.from_the_start
         while True:
             async with watching(
                 rig.cluster, [request], accept=PREFERS_PROTOBUF, may_be_relayed=True
@@ -202,6 +205,11 @@ ONE_NAMESPACE = Scenario(
             *("KB", "proxied, sent", "direct, sent"),
             at_most=1.05,
         ),
-        Row(f"{_MANY_NAMESPACES} such informers: upstream watches", "", "watches", at_most=1),
+        Row(
+            f"{_MANY_NAMESPACES} such informers, once each has renewed its watch: upstream watches",
+            "",
+            "watches",
+            at_most=1,
+        ),
     ],
 )
