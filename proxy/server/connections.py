@@ -38,7 +38,6 @@ _ACCEPTS_A_TURN = 32
 """Connections accepted in one turn of the event loop. It is high, since a leader that must renew
 its Lease can be told from the rest of a crowd only once its request has been read."""
 _ORDINARY_HEADER_BYTES = 64 * 1024
-_KEPT_HEADER_BYTES = 16 * 1024
 _LINGER_SECONDS = 1
 """To close while a client is still sending would reset the connection, and lose our answer."""
 
@@ -162,7 +161,7 @@ class _Connection(web.RequestHandler):
         if len(self._messages) > queued:
             self._body = self._messages[-1][1]
             self._first_request.cancel()
-            if self._header_bytes + len(data) > _KEPT_HEADER_BYTES:
+            if self._header_bytes + len(data) > _ORDINARY_HEADER_BYTES:
                 self._close_after_long_headers(queued)
         elif self._body.total_bytes == body_bytes and not (self._upgraded or self._payload_parser):
             self._count_header_bytes(len(data))  # Trailers count too.
@@ -210,7 +209,7 @@ class _Connection(web.RequestHandler):
             message, body = self._messages[position]
             if isinstance(message, RawRequestMessage):
                 length = len(message.path) + sum(map(len, chain(*message.raw_headers)))
-                if length > _KEPT_HEADER_BYTES:
+                if length > _ORDINARY_HEADER_BYTES:
                     self._messages[position] = message._replace(should_close=True), body
                     self._had_long_headers = True
 

@@ -1,5 +1,7 @@
 import secrets
 
+import pytest
+
 from proxy.kube.media import JSON
 from tests.support import objects
 from tests.support.client import PREFERS_PROTOBUF
@@ -99,6 +101,7 @@ async def test_the_service_accounts_of_a_namespace_share_a_users_limits(
     assert (await connect(replica).stream(with_32_paths(8))).route == "cache"
 
 
+@pytest.mark.e2e
 async def test_long_tokens_paths_and_headers_are_not_kept(start_replica, connect, direct, pods):
     replica = await start_replica()
 
@@ -119,4 +122,4 @@ async def test_long_tokens_paths_and_headers_are_not_kept(start_replica, connect
     await send_long_texts(4)
     before = await memory()
     await send_long_texts(24)
-    assert await memory() - before < 12 * 2**20
+    assert await memory() - before < 16 * 2**20, "each kind of text would add over 20 MB"

@@ -69,10 +69,11 @@ async def test_headers_are_limited_in_all(dial, served):
 
 async def test_each_request_has_its_own_allowance_and_a_body_has_no_limit(dial):
     reader, writer = await dial()
-    for _ in range(3):
-        writer.write(START + headers(100, 9000) + b"Content-Length: 3000000\r\n\r\n")
+    for count in [6] * 24 + [100]:
+        writer.write(START + headers(count, 9000) + b"Content-Length: 3000000\r\n\r\n")
         writer.write(b"x" * 3_000_000)
         assert (await status(reader), await reader.readexactly(7)) == (200, b"3000000")
+    assert await closed(reader), "an idle connection would keep those long headers in memory"
 
 
 async def test_endless_trailers_end_the_connection(dial):
