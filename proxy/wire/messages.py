@@ -48,20 +48,21 @@ Envelope = message_type(
     {"typeMeta": (1, {"apiVersion": (1, str), "kind": (2, str)}), "raw": (2, bytes)}
 )
 WatchEvent = message_type({"type": (1, str), "object": (2, {"raw": (1, bytes)})})
-List = message_type(
-    {
-        "metadata": (
-            1,
-            {
-                "resourceVersion": (2, str),
-                "nextPage": (3, str),
-                "remainingItemCount": (4, int),
-                "shardInfo": (5, {"selector": (1, str)}),
-            },
-        ),
-        "items": (2, [bytes]),
-    }
-)
+_LIST: Schema = {
+    "metadata": (
+        1,
+        {
+            "resourceVersion": (2, str),
+            "nextPage": (3, str),
+            "remainingItemCount": (4, int),
+            "shardInfo": (5, {"selector": (1, str)}),
+        },
+    ),
+    "items": (2, [bytes]),
+}
+List = message_type(_LIST)
+ListInEnvelope = message_type({"raw": (2, _LIST)})
+"""Decoding both layers in one step saves two copies of a whole page."""
 OpaqueMetadata = message_type({"metadata": (1, bytes)})
 Versioned = message_type(
     {"metadata": (1, {"resourceVersion": (6, str), "annotations": (12, STRING_MAP)})}

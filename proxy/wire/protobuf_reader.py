@@ -47,7 +47,7 @@ class ProtobufReader:
                 yield from map(self._record, page.items)
 
         with decoding(DecodeError):
-            page = messages.List.FromString(unwrap(body))
+            page = messages.ListInEnvelope.FromString(_after_magic(body)).raw
         meta = page.metadata
         return Page(
             ListMeta(meta.resourceVersion, meta.nextPage, remaining=meta.remainingItemCount),
@@ -131,7 +131,11 @@ def read_status(enveloped: bytes) -> ApiError:
 
 def unwrap(data: bytes) -> bytes:
     """Return the message inside Kubernetes' magic number and envelope."""
+    raw: bytes = messages.Envelope.FromString(_after_magic(data)).raw
+    return raw
+
+
+def _after_magic(data: bytes) -> memoryview:
     if not data.startswith(messages.MAGIC):
         raise DecodeError("the magic number of Kubernetes protobuf is missing")
-    raw: bytes = messages.Envelope.FromString(memoryview(data)[len(messages.MAGIC) :]).raw
-    return raw
+    return memoryview(data)[len(messages.MAGIC) :]
