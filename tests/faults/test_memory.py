@@ -1,5 +1,7 @@
 """What the proxy's process holds, as the kernel counts it."""
 
+import base64
+import os
 import sys
 from pathlib import Path
 
@@ -26,12 +28,18 @@ def peak(replica):
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
+def incompressible(size):
+    """A large type is compressed in memory, which shrinks this by only a quarter."""
+    return {"filler": base64.b64encode(os.urandom(size * 3 // 4)).decode()}
+
+
 @pytest.fixture
 async def heavy(direct):
     things = await objects.define(direct, "Heavy", "example.com", "default")
     if not await things.items(limit=1):
-        spec = {"filler": "x" * 100_000}
-        await in_parallel(lambda n: things.create(f"n{n}", spec=spec), range(10 * HEAVY_MB))
+        await in_parallel(
+            lambda n: things.create(f"n{n}", spec=incompressible(120_000)), range(10 * HEAVY_MB)
+        )
     return things
 
 
@@ -68,13 +76,12 @@ async def test_history_and_then_a_growing_feed_are_shed_at_the_limit(
     limit = resident(replica) + 30 * MB
     replica = await start_replica(limits={"memoryBytes": limit})
     watch = await (await connect(replica).inform(fresh_type.path, labelSelector="none")).synced()
-    spec = {"filler": "x" * MB}
-    await fresh_type.create("a", spec=spec)
+    await fresh_type.create("a", spec=incompressible(MB))
     while not await metric(replica, "memory_shed_total", what="history_events"):
         await fresh_type.touch("a")
     assert not watch.ended
     while not watch.ended:
-        await fresh_type.create(objects.unique("more"), spec=spec)
+        await fresh_type.create(objects.unique("more"), spec=incompressible(MB))
         assert resident(replica) < limit / 0.85, "the container's limit"
     assert not watch.error
     resumed = await connect(replica).follow(fresh_type.path, watch.rv, labelSelector="none")
