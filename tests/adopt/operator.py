@@ -20,6 +20,7 @@ class Operator:
     """It marks each Thing as done. It syncs, and then asks for its Leases."""
 
     leases = ("lock",)
+    lease_seconds = 15
     exits_when_deposed = True
     rules = ()
     """More rights, as (verbs, group, resource)."""
@@ -125,7 +126,8 @@ class Operator:
 
     async def _elect(self, name):
         leases = objects.leases(self.api, self.home).path
-        elector = Elector(self.api, Election(leases, name, retry_period=1), self.name)
+        election = Election(leases, name, duration=self.lease_seconds, retry_period=1)
+        elector = Elector(self.api, election, self.name)
         while True:
             await elector.acquire()
             self._held.add(name)

@@ -9,7 +9,9 @@ import pytest
 
 from proxy.adopt.workload import view_of
 from proxy.kube.status import SetupError
+from proxy.refusals import Reason
 from tests.adopt import shapes
+from tests.adopt.installed import TENANTS
 from tests.adopt.operator import Operator
 from tests.support import commands, objects
 from tests.support.waiting import eventually
@@ -64,11 +66,17 @@ async def test_with_no_leader_there_are_never_two_workers(install, replica, conn
     await is_as_before(operator, before)
 
 
+class HoldsItsLeaseForLong(shapes.Judges):
+    """Unless a command releases the Lease, its successor waits for longer than a test may."""
+
+    lease_seconds = 600
+
+
 @pytest.mark.parametrize("kind", ["Deployment", pytest.param("StatefulSet", marks=pytest.mark.e2e)])
 async def test_a_leader_is_never_stopped_and_a_second_run_changes_nothing(
     install, replica, stack, kind
 ):
-    operator = await install(shapes.Judges, replica, kind=kind, vouched=False)
+    operator = await install(HoldsItsLeaseForLong, replica, kind=kind, vouched=False)
     await operator.finish_work("first")
     before, sizes = await operator.snapshot(), set()
 
@@ -97,6 +105,25 @@ async def test_a_leader_is_never_stopped_and_a_second_run_changes_nothing(
     await is_as_before(operator, before)
     assert sizes == {1}
     assert fields_of_enable(await operator.manifest()) == {}
+
+
+@pytest.mark.e2e
+async def test_a_webhook_in_a_deployment_of_observers_sees_everything(install, replica):
+    """These are the steps that the manual gives."""
+    operator = await install(shapes.Judges, replica)
+    printed = (await operator.propose(accepted=[Reason.SERVES_WEBHOOKS])).manifests[-1]
+    labels, role = {"app": "webhook"}, {"shardwatch.io/role": "observer"}
+    own = {"metadata": {"labels": labels, "annotations": role}}
+    spec = objects.merged(printed["spec"], {"selector": {"matchLabels": labels}, "template": own})
+    await operator.workloads.create("webhook", spec=spec)
+    await operator.here("/api/v1", "services").patch("webhook", spec={"selector": labels})
+
+    await operator.enable()
+    await operator.scale(2)
+    await operator.until_working(2)
+    assert all(each.startswith("operator-") for each in await operator.finish_work("sharded"))
+    await eventually(lambda: operator.outcome("sharded"), equals=[{False}] * len(TENANTS))
+    assert operator.overlaps == set()
 
 
 class RenamesItsLease(Operator):

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from proxy.adopt.conditions import members_work
 from proxy.adopt.own_types import read_own_types
 from proxy.adopt.rights import read_rights
 from proxy.adopt.rules import read_view_file
@@ -173,6 +174,20 @@ async def test_variables_that_admission_adds(install, added, expected):
     variables = [{"name": name, "value": value} for name, value in added.items()]
     await add_pod(operator, "one", spec=with_container(env=variables)["pod"])
     assert await reasons(operator) == expected
+
+
+async def test_a_member_whose_address_admission_has_replaced_ends_the_wait(install):
+    operator = await install(Operator)
+    sharded = (await operator.propose()).manifests[-1]
+    await operator.direct.call("PUT", f"{operator.workloads.path}/operator", sharded)
+    replaced = with_container(env=[{"name": "KUBERNETES_SERVICE_HOST", "value": "api.example"}])
+    metadata = sharded["spec"]["template"]["metadata"]
+    await add_pod(operator, "member", metadata=metadata, spec=replaced["pod"])
+    async with operator.connect() as api:
+        with pytest.raises(
+            SetupError, match=r"KUBERNETES_SERVICE_HOST to 'api\.example' in member"
+        ):
+            await members_work(api, operator.workload)
 
 
 async def test_a_definition_with_no_schema_gets_a_verdict(install):
