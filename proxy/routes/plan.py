@@ -87,9 +87,7 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
         if reason in _API_SERVER_MAY_OBJECT:
             return Plan(Route.RELAY, reason, refusal=refusal)
         raise refusal
-    # A list in protobuf states its length first, so a long one would have to be read twice.
-    streams = read.options.watch and no_protobuf is not Reason.UNREADABLE
-    if not (relayed := best if streams else in_json or best):
+    if not (relayed := in_json or best if no_protobuf is Reason.UNREADABLE else best):
         raise ApiError(
             406,
             "NotAcceptable",

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import ClassVar
 from urllib.parse import urlencode
 
 import aiohttp
@@ -36,12 +37,19 @@ from proxy.wire.relayed import relay_codec
 
 _RETRIES = 3
 
-_pagers = LRUCache[str, Pager](1024)
-"""By resource, so that a LIST starts with the length of page that suited the last."""
+_PAGE_BYTES, _LARGE_PAGE_BYTES = 2**20, 5 * 2**20
+"""A client that stops reading pins the matches of one page. Where few objects match, larger pages
+pin no more, and cost the API server less."""
+_LARGE_PAGES_AT_ONCE = 3
+
+_pagers = LRUCache[tuple[str, str, int], Pager](1024)
+"""A pager remembers how many objects fill a page, so the next LIST of that type starts right."""
 
 
 class Relay:
     """Asks the API server for one read, under the caller's identity."""
+
+    _pages_being_read: ClassVar[int] = 0
 
     def __init__(
         self, call: Call, read: Read, output: Format, wanted: Filter, forwarder: Forwarder
@@ -59,6 +67,8 @@ class Relay:
             **self.codec.parameters,
             "pretty": "false",
         }
+        self.keeps_few = False
+        """Set by a caller that has seen the filter drop most of the objects."""
         self._forwarder = forwarder
 
     def shows(self, record: Record) -> bool:
@@ -74,16 +84,21 @@ class Relay:
                 )
         if record.name:
             return self.filter.matches(record)
-        # It is no object but, say, a metric. Only its own server knows what selectors mean for it.
+        # An item with no name, such as a metric. Only its server knows what selectors mean for it.
         return all(term.matches(record) for term in self.filter.of_type(PausedTerm))
 
     async def page(self, parameters: Parameters, path: str = "", *, most: int = 0) -> WholePage:
         """Read one page, not yet filtered, of `most` objects or as many as are cheap to hold."""
-        if not (pager := _pagers.get(name := self.read.resource.name)):
-            # A client that stops reading pins one page.
-            pager = _pagers[name] = Pager(usual_bytes=2**20, first_size=100, pause=give_way)
+        large = self.keeps_few and Relay._pages_being_read < _LARGE_PAGES_AT_ONCE
+        size = _LARGE_PAGE_BYTES if large else _PAGE_BYTES
+        if not (pager := _pagers.get(key := (self.read.resource.name, self.codec.accept, size))):
+            pager = _pagers[key] = Pager(usual_bytes=size, first_size=100, pause=give_way)
         ask = partial(self._opened, path)
-        page = await pager.read(ask, self.codec.page, parameters, most=most or PAGE_SIZE)
+        Relay._pages_being_read += 1
+        try:
+            page = await pager.read(ask, self.codec.page, parameters, most=most or PAGE_SIZE)
+        finally:
+            Relay._pages_being_read -= 1
         if not self.read.selection.namespace and (selected := self.filter.namespace):
             page.meta.next_page = with_namespace(page.meta.next_page, selected)
         return page
@@ -91,8 +106,12 @@ class Relay:
     async def pages(
         self, parameters: Parameters, path: str = "", *, room: Callable[[], int] = lambda: 0
     ) -> AsyncIterator[WholePage]:
-        """Read a LIST to its end. `room` says before each page how long that may be."""
-        page = await self.page(parameters, path, most=room())
+        """Read a LIST to its end. Before each page, `room` gives its limit, or 0 for none."""
+        page = await (
+            self._later_page(parameters, path, room())
+            if self.call.response
+            else self.page(parameters, path, most=room())
+        )
         yield page
         while page.meta.next_page:
             page.records.clear()
@@ -104,7 +123,7 @@ class Relay:
         return await _get(self.call, self._forwarder, path, parameters, self.codec.accept)
 
     async def _later_page(self, parameters: Parameters, path: str, most: int) -> WholePage:
-        """The response has begun, so the client can no longer be told to try again."""
+        """Retry brief failures here: once its response has begun, the client cannot be told to."""
         for _ in range(_RETRIES):
             try:
                 return await self.page(parameters, path, most=most)
@@ -123,7 +142,7 @@ class Relay:
 
 
 async def raise_if_refused(call: Call, forwarder: Forwarder) -> None:
-    """Send the caller's read to the API server, only to hear whether it objects."""
+    """Send the caller's read to the API server, and raise the error if it is refused there."""
     reply = await _get(call, forwarder, "", {**_kubernetes_parameters(call), "limit": 1}, JSON)
     reply.close()
 

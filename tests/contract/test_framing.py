@@ -6,7 +6,9 @@ import json
 
 import pytest
 
+from hashring import hash_name, shard_index
 from proxy.kube.media import JSON
+from proxy.sandbox.api import in_parallel
 from tests.support import protobuf
 from tests.support.client import STREAMING_LIST, ends_initial_events, metadata_only, name, version
 from tests.support.waiting import PATIENCE
@@ -121,3 +123,26 @@ async def test_the_last_page_has_continue_only_where_the_api_server_has_it(
         ours = await proxied.ask(things.path, accept=accept, headers=as_whom, limit=5, **own)
         theirs = await direct.ask(things.path, accept=accept, limit=5)
         assert ours.body["metadata"].get("continue") == theirs.body["metadata"].get("continue")
+
+
+async def test_relayed_pages_are_full_and_continue_from_the_middle_of_an_upstream_page(
+    proxied, config_maps
+):
+    await in_parallel(lambda number: config_maps.create(f"n{number:02}"), range(40))
+    shard = {"shard": "0-of-2", "shardBy": "name"}
+    expected = [each for each in await config_maps.names() if shard_index(hash_name(each), 2) == 0]
+    in_namespace = {"fieldSelector": f"metadata.namespace={config_maps.namespace}"}
+    for path, selector in ((config_maps.path, {}), (config_maps.everywhere, in_namespace)):
+        for limit in (2, 3, 7):
+            pages, token = [], {}
+            while token != {"continue": ""}:
+                options = shard | selector | token
+                page = await proxied.ask(path, headers=AS_ADMIN, limit=limit, **options)
+                assert (page.route, "remainingItemCount" in page.body["metadata"]) == (
+                    "relay",
+                    False,
+                )
+                pages.append(page.names)
+                token = {"continue": page.body["metadata"].get("continue", "")}
+            assert [each for page in pages for each in page] == expected
+            assert {*map(len, pages[:-1])} == {limit}

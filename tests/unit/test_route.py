@@ -99,7 +99,7 @@ def test_the_route_table(query, circumstances, expected):
         ("watch=1", {"protobuf": "other_encoding"}, ("cache", JSON, True)),
         ("watch=1", {"protobuf": "unreadable"}, ("cache", JSON, True)),
         ("watch=1&shard=0-of-2", {"resource": SECRETS}, ("relay", PROTOBUF, False)),
-        ("shard=0-of-2", {"resource": SECRETS}, ("relay", JSON, False)),
+        ("shard=0-of-2", {"resource": SECRETS}, ("relay", PROTOBUF, False)),
     ],
 )
 def test_what_a_client_that_prefers_protobuf_gets(query, circumstances, expected):
