@@ -10,7 +10,7 @@ from proxy.cache.subscriber import Framing, Subscriber
 from proxy.filters.coalesce import Batch
 from proxy.filters.filter import Filter
 from proxy.kube.record import Change, Event, EventType, Record
-from proxy.wire.codec import Writer
+from proxy.wire.codec import Writer, object_size
 
 GroupKey = tuple[Filter, Writer, Framing]
 _Encoded = tuple[Sequence[bytes], int]
@@ -34,7 +34,7 @@ class Traffic:
 
     def count_filtered(self, examined: Sequence[Record], shown: Sequence[Record]) -> None:
         if len(shown) < len(examined):
-            self.bytes_filtered += _total_size(examined) - _total_size(shown)
+            self.bytes_filtered += sum(map(object_size, examined)) - sum(map(object_size, shown))
 
 
 class Group:
@@ -120,10 +120,6 @@ def encode_large(
 ) -> _Encoded:
     encoded = encode(Event(event_type, record, rv))
     return framing([encoded]), len(encoded)
-
-
-def _total_size(records: Sequence[Record]) -> int:
-    return sum([record.size for record in records])
 
 
 def _is_large(event: Event) -> bool:

@@ -25,7 +25,7 @@ from proxy.kube.status import ApiError, cut_short
 from proxy.wire.codec import PIECE_ITEMS, Writer, list_pieces
 
 _CHANGES_A_TURN = 512
-"""How much history, or how much of a snapshot, is read before the event loop gets a turn."""
+"""How much history is read before the event loop gets a turn."""
 _DOCUMENTS_A_TURN = 16
 """The same, for a filter that decodes whole objects."""
 
@@ -208,12 +208,13 @@ def _as_added(
     Matches are gathered until they fill a piece, since gzip gains little from a few objects.
     """
     gathered: list[Record] = []
-    for start in range(0, len(candidates), _CHANGES_A_TURN):
-        examined = candidates[start : start + _CHANGES_A_TURN]
+    step = wanted.records_a_turn
+    for start in range(0, len(candidates), step):
+        examined = candidates[start : start + step]
         matches = wanted.select(examined)
         traffic.count_filtered(examined, matches)
         gathered += matches
-        if len(gathered) < PIECE_ITEMS and start + _CHANGES_A_TURN < len(candidates):
+        if len(gathered) < PIECE_ITEMS and start + step < len(candidates):
             yield []
             continue
         for piece in list_pieces(gathered):

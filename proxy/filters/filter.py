@@ -36,8 +36,17 @@ class Filter:
 
     def select(self, records: Iterable[Record]) -> list[Record]:
         for term in self.terms:
-            records = filter(term.matches, records)
+            records = (
+                term.select(records)
+                if isinstance(term, ShardTerm)
+                else filter(term.matches, records)
+            )
         return list(records)
+
+    @property
+    def records_a_turn(self) -> int:
+        """How many objects `select` may be given before the event loop needs a turn."""
+        return 64 if self.of_type(PausedTerm) else 1024
 
     def event(self, change: Change) -> Event | None:
         """Entering the filter is ADDED, and leaving it is DELETED with the last visible state."""

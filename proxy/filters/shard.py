@@ -1,7 +1,7 @@
 """Selecting objects by the hash of one of their values."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Self
@@ -100,6 +100,14 @@ class ShardTerm:
             if each.start <= hashed < each.end:
                 return True
         return self.shares(record)
+
+    def select(self, records: Iterable[Record]) -> Iterable[Record]:
+        """Every shard's LIST examines every object, so the usual shard is tested with no calls."""
+        shares = self.share_ownerless or self.shared_namespaces
+        if self.key != "uid" or len(self.ranges) != 1 or shares:
+            return filter(self.matches, records)
+        start, end = self.ranges[0].start, self.ranges[0].end
+        return [each for each in records if start <= (each.uid_hash or _uid_hash(each)) < end]
 
     def shares(self, record: Record) -> bool:
         """Whether every shard sees this object, wherever its key hashes to."""

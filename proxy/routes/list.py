@@ -24,7 +24,7 @@ from proxy.waiting import give_way
 from proxy.wire.codec import ListMeta
 from proxy.wire.formats import writer_for
 
-_RECORDS_A_TURN = 512
+_SHORTEST_LATER_STRETCH = 512
 _IN_FLIGHT_SECONDS = 0.02
 """Another replica's token may name an event that is still on its way to this one."""
 
@@ -88,7 +88,7 @@ async def _later_page(feed: Feed, selection: Selection, token: ContinueToken, li
             count = count or count_at(feed.cache, token.rv, selection.namespace, key)
         room = limit - len(records)
         records += await _select(selection.filter, stretch.candidates, room, feed.cache.traffic)
-        key, size = stretch.last_key, max(2 * size, _RECORDS_A_TURN)
+        key, size = stretch.last_key, max(2 * size, _SHORTEST_LATER_STRETCH)
     return token.rv, records, count
 
 
@@ -103,10 +103,11 @@ async def _select(
 ) -> list[Record]:
     """Filter a snapshot without stalling the event loop. Stop once there are more than `limit`."""
     selected: list[Record] = []
-    for start in range(0, len(candidates), _RECORDS_A_TURN):
+    step = wanted.records_a_turn
+    for start in range(0, len(candidates), step):
         if start:
             await give_way()
-        examined = candidates[start : start + _RECORDS_A_TURN]
+        examined = candidates[start : start + step]
         matches, room = wanted.select(examined), limit - len(selected)
         selected += matches
         if len(matches) > room:  # The next page examines, and counts, what follows this page's end.

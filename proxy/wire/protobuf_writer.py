@@ -126,11 +126,17 @@ def _envelope_start(api_version: str, kind: str) -> bytes:
 
 
 def _frame(event_type: EventType, envelope_start: bytes, body: bytes) -> bytes:
-    start = envelope_start + _field_start(2, len(body))  # Unknown.raw
-    start = _field_start(1, len(start) + len(body)) + start  # RawExtension.raw
-    start = _field_start(2, len(start) + len(body)) + start  # WatchEvent.object
+    return _frame_start(event_type, envelope_start, len(body)) + body
+
+
+@lru_cache(maxsize=4096)
+def _frame_start(event_type: EventType, envelope_start: bytes, size: int) -> bytes:
+    """All of an event but its object. Objects of one workload often have the same size."""
+    start = envelope_start + _field_start(2, size)  # Unknown.raw
+    start = _field_start(1, len(start) + size) + start  # RawExtension.raw
+    start = _field_start(2, len(start) + size) + start  # WatchEvent.object
     start = _field_start(1, len(event_type)) + event_type.encode() + start  # WatchEvent.type
-    return b"".join(((len(start) + len(body)).to_bytes(4), start, body))
+    return (len(start) + size).to_bytes(4) + start
 
 
 @lru_cache(maxsize=64)
