@@ -1,8 +1,8 @@
-"""A leader for each seat: renaming a view's Leases, and stopping a set that does not lead."""
+"""Giving each seat its own copy of a view's Leases, and stopping a set that does not lead."""
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from aiohttp import ClientResponse, web
 from cachetools import LRUCache
 
 from proxy import metrics
-from proxy.auth.identity import Caller
+from proxy.auth.identity import User
 from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.filters.shard import Shard
 from proxy.filters.views import UNSHARDED, View
@@ -41,7 +41,7 @@ from proxy.wire import lease as wire
 
 _MAX_COPIES = 16384
 _REVIEW_SECONDS = 1
-"""A review is the proxy's own request, and may be kept waiting where the caller's is not."""
+"""The API server may throttle the proxy's reviews, and a renewal must not wait for that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,8 @@ class LeaseWrite:
 class _LastWrite(NamedTuple):
     """The last write of a copy that the API server accepted through this replica."""
 
-    caller: Caller
+    caller: User | bytes
+    """A certificate's user, or a token's digest."""
     shard: Shard | None
     expires: float
 
@@ -89,8 +90,14 @@ class Leases:
             if last.shard and last.expires > now
         }
 
-    async def read_write(self, call: Call, seat: Seat) -> LeaseWrite | None:
-        """None unless the call creates, updates or patches one of the seat's Leases for real."""
+    async def read_write(
+        self, call: Call, seat: Seat, holds: Callable[[str, str], bool] = lambda *_: False
+    ) -> LeaseWrite | None:
+        """None unless the call creates, updates or patches one of the seat's Leases for real.
+
+        `holds` says whether a Lease is known to be held under an identity. Such a renewal changes
+        nothing in the proxy, so only the API server judges it, and it takes one round trip.
+        """
         await refuse_old_lock(call, seat.view)
         if "dryRun" in call.query or not (original := await _lease_written(call, seat)):
             return None
@@ -103,7 +110,7 @@ class Leases:
             lease = wire.lease_facts(patched)
             if content_type == wire.JSON_PATCH:
                 body = wire.with_marks_restored(body, patched, _copy(seat, original))
-        elif not await self._is_authorized(call, seat, original):
+        elif not (holds(original, lease.holder) or await self._is_authorized(call, seat, original)):
             await dry_run(self._forwarder, call, body)
         if lease.holder and lease.seconds > MAX_LEASE_SECONDS:
             raise bad_request(
@@ -115,7 +122,7 @@ class Leases:
 
     async def hold_gate(self, write: LeaseWrite) -> None:
         """Return once the seat's set holds the gate, or raise 409."""
-        if write.holder:  # One that steps down leaves the gate alone: the other seats still lead.
+        if write.holder:  # A seat that steps down leaves the gate alone, as the others lead on.
             with self._at_gate(write) as (gate, request):
                 await gate.take(write.seat.holder, write.seconds, request)
 
@@ -128,7 +135,7 @@ class Leases:
                 with self._at_gate(write) as (gate, request):
                     await gate.outlast(seat.holder, write.seconds, request, sent=sent)
                 expires = time.monotonic() + write.seconds
-                self._last_writes[key] = _LastWrite(call.caller, seat.shard, expires)
+                self._last_writes[key] = _LastWrite(_writer_of(call), seat.shard, expires)
             elif reply.ok:
                 self._last_writes.pop(key, None)
             return await self._forwarder.pass_on(call, reply)
@@ -189,15 +196,17 @@ class Leases:
         return await self._forwarder.send(call, call.http.method, call.target, headers, body)
 
     async def _is_authorized(self, call: Call, seat: Seat, original: str) -> bool:
-        """Refuse a caller before it costs the gate a request. False if that is left undecided."""
+        """Raise for a refused caller, before the gate is touched. False if no review answered."""
         last = self._last_writes.get(_key(call, seat, original))
-        if last and last.caller == call.caller and time.monotonic() < last.expires:
+        if last and last.caller == _writer_of(call) and time.monotonic() < last.expires:
             return True  # So a renewal needs no request in the proxy's own name.
         try:
             async with asyncio.timeout(_REVIEW_SECONDS):
                 return (await authorize(call, self._reviewer)).authorized
         except TimeoutError:
-            return False
+            # A dry run would be as slow, and would cost a shard that leads its Lease.
+            gate = self._gates.get(call.info.namespace, original)
+            return bool(seat.shard) and gate.is_held_by(seat.holder)
         except ApiError as error:
             if error.code in (401, 403):
                 raise
@@ -213,7 +222,7 @@ class Leases:
         except (CannotReview, TimeoutError):
             pass
         except ApiError as error:
-            if error.code == 401:  # A stranger learns nothing of the gate.
+            if error.code == 401:  # An unknown caller must not learn who holds the gate.
                 raise
         for gate in await self._gates.held_by_rivals(seat):
             info = call.info
@@ -246,6 +255,11 @@ async def _onto_copy(call: Call, seat: Seat, original: str) -> tuple[Call, bytes
 def _aimed_at_copy(call: Call, seat: Seat, original: str) -> Call:
     call.note_route(Route.FORWARD, Reason.LEASE)
     return redirected(call, path_of(call, seat.copy_name(original))) if call.info.name else call
+
+
+def _writer_of(call: Call) -> User | bytes:
+    caller = call.caller
+    return caller.certified or caller.digest + bytes([caller.impersonating])
 
 
 def _key(call: Call, seat: Seat, original: str) -> tuple[str, str, str]:

@@ -1,11 +1,12 @@
-"""Elections that a view does not give each seat its own copy of.
+"""Noticing leader elections that the view does not cover.
 
-All seats would then compete for one lock, and at most one would work, with no error anywhere.
+All seats would compete for one lock, and at most one would work, with no error anywhere.
 """
 
 from cachetools import LRUCache
 
 from proxy import logs, metrics
+from proxy.filters.rules import digest
 from proxy.filters.views import View
 from proxy.kube.request import RequestInfo
 from proxy.kube.status import bad_request
@@ -30,8 +31,8 @@ _OLD_LOCKS = ("configmaps", "endpoints")
 _OLD_LOCK_ANNOTATION = b"control-plane.alpha.kubernetes.io/leader"
 _KOPF_DEFAULT_PEERING = "default"
 
-_Lock = tuple[str, str, str, str]
-"""A view, and the resource, namespace and name of an object that its clients elect with."""
+_Lock = tuple[str, str, str]
+"""A view, and the resource and a digest of the name of an object that its clients elect with."""
 
 
 def needs_leadership(info: RequestInfo) -> bool:
@@ -112,4 +113,5 @@ async def refuse_old_lock(call: Call, view: View) -> None:
 
 
 def _lock(seat: Seat, info: RequestInfo) -> _Lock:
-    return seat.view.name, info.resource, info.namespace, info.name
+    # The names are the caller's text, of any length.
+    return seat.view.name, info.resource, digest([info.namespace, info.name])

@@ -24,16 +24,18 @@ from proxy.upstream.records import leases_path
 from proxy.waiting import FreshAnswer, Pulse, shared_task
 
 OWNERSHIP_ANNOTATION = "shardwatch.io/ownership"
-"""A holder's identity and its digest. Other writers keep annotations, so it may be a past one's."""
+"""The holder's identity and ownership digest. Other writers leave it in place, so it may be old."""
 HOLDER_PREFIX = "shardwatch/"
 
 MAX_LEASE_SECONDS = 600
-"""A client that vanishes keeps every other set out for as long as it last asked."""
+"""A limit is needed, since a client that vanishes keeps every other set out for this long."""
 _MAX_MARGIN_SECONDS = 5
 _REUSE_SECONDS = 1
 """Shards that renew within this time of each other share one write of the gate."""
 _REFUSAL_REUSE = 1 / 20
-"""For this part of a rival's duration, up to _REUSE_SECONDS, one read serves every refusal."""
+"""A read that found a rival is reused for this part of its duration, up to _REUSE_SECONDS."""
+_LONGEST_KEPT = 512
+"""Anyone who may write the Lease chooses its holder's name. The proxy's own names are shorter."""
 _ATTEMPTS = 8
 _SLOW_SECONDS = 1
 _SLOW_REQUESTS_COVERED = 6
@@ -59,6 +61,8 @@ class Holder(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _Sighting:
+    """The last version of the gate that this replica has seen."""
+
     version: int
     """Zero once the Lease has been deleted."""
     holder: Holder
@@ -97,7 +101,7 @@ class Gate:
         self.namespace = namespace
         self.name = name
         self._path = f"{leases_path(namespace)}/{name}"
-        # Each set has its own, so the leaders never wait behind those who are refused.
+        # Each set has a renewal of its own, so leaders never wait behind a set that is refused.
         self._renewals: dict[Holder, asyncio.Task[None]] = {}
         self._news = Pulse()
         self._looks = FreshAnswer[Document | None]()
@@ -127,15 +131,16 @@ class Gate:
             self._start_renewal(holder, seconds, request)
 
     async def outlast(self, holder: Holder, seconds: int, request: Request, *, sent: float) -> None:
-        """Return once no other holder can have the gate while a shard's write lasts, or raise 409.
+        """Return once the gate is held until the shard's own Lease runs out, or raise 409.
 
-        It lasts from when it was sent, but its client counts from the answer, which may be late.
+        The shard's Lease runs from when its write was `sent`. But the client counts from the
+        answer, so a very late answer needs the gate for longer.
         """
         end = max(sent, time.monotonic() - _margin(seconds)) + seconds
         await self._renew_until(lambda: self._held_until(holder) >= end, holder, seconds, request)
 
     def is_held_by(self, holder: Holder) -> bool:
-        """Whether that is certain without asking."""
+        """Whether this holder surely has the gate now, judging by what is remembered."""
         return self._held_until(holder) >= time.monotonic()
 
     def is_held_by_rival(self, holder: Holder) -> bool:
@@ -152,7 +157,7 @@ class Gate:
     async def _renew_until(
         self, enough: Callable[[], bool], holder: Holder, seconds: int, request: Request
     ) -> None:
-        """Another caller's renewal serves too, but its failure is not this caller's."""
+        """Share a renewal that another caller began. If that one fails, begin another."""
         while not enough():
             if self._just_saw_rival(holder):
                 raise OtherSetLeads(self, holder)
@@ -164,7 +169,7 @@ class Gate:
         return None
 
     def _start_renewal(self, holder: Holder, seconds: int, request: Request) -> bool:
-        """False if one is running. It goes on if its caller gives up, who may then try again."""
+        """Return False if a renewal is running already. A renewal outlives its caller's request."""
         if holder in self._renewals:
             return False
         self._renewals[holder] = shared_task(self._renew(holder, seconds, request))
@@ -207,9 +212,11 @@ class Gate:
         return seen.written_after + seen.seconds if seen and seen.holder == holder else -math.inf
 
     def _is_fresh(self, holder: Holder, seconds: int, at: float) -> bool:
+        """Whether the gate was renewed so lately that another renewal would gain nothing."""
         return self._held_until(holder) >= at - _REUSE_SECONDS + self._duration(seconds)
 
     def _just_saw_rival(self, holder: Holder) -> bool:
+        """Whether the last read is recent enough to refuse this holder without another."""
         seconds = (
             min(self._sighting.seconds * _REFUSAL_REUSE, _REUSE_SECONDS) if self._sighting else 0
         )
@@ -222,7 +229,7 @@ class Gate:
         except ApiError as error:
             if error.code != 404:
                 raise
-            # Deleting the Lease does not end the shards' own.
+            # The shards' own Leases still run, so a deleted gate counts as held for its duration.
             seen = self._sighting
             if seen and seen.version and not seen.expired and seen.first_seen <= asked:
                 now = time.monotonic()
@@ -276,4 +283,5 @@ def _holder_of(lease: Document) -> Holder:
     identity = lease.get("spec", {}).get("holderIdentity", "")
     noted = lease["metadata"].get("annotations", {}).get(OWNERSHIP_ANNOTATION, "")
     noted_identity, _, ownership = noted.partition(" ")
-    return Holder(identity, ownership if noted_identity == identity else "")
+    ownership = ownership if noted_identity == identity else ""
+    return Holder(identity[:_LONGEST_KEPT], ownership[:_LONGEST_KEPT])

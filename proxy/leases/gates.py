@@ -11,9 +11,9 @@ from proxy.leases.seat import Seat
 from proxy.upstream.client import Request
 
 _MAX_GATES = 4096
-"""A pattern lets clients name any number. One that is forgotten is read again."""
+"""A pattern in `leases` lets clients name any number of gates. A forgotten gate is read again."""
 _UNREADABLE_SECONDS = 3
-"""How long a leader waits for a read of the gate, and then does without."""
+"""How long a leader waits for a read of the gate, before it goes on without the answer."""
 _WARN_SECONDS = 30
 
 
@@ -36,7 +36,7 @@ class Gates:
         return any(gate.is_held_by(seat.holder) for gate in self._of(seat))
 
     async def held_by_rivals(self, seat: Seat) -> list[Gate]:
-        """The gates that keep this seat's set out. None do while it holds one of the view's."""
+        """The gates that another set holds. Empty if this seat's set holds any of the view's."""
         if self.surely_leads(seat):
             return []
         gates, holder = self._of(seat), seat.holder
@@ -59,7 +59,7 @@ class Gates:
         return None
 
     def _of(self, seat: Seat) -> list[Gate]:
-        """A pattern stands for the Leases that this replica has seen held."""
+        """The view's gates. For a pattern, those that match and that this replica has seen held."""
         view = seat.view
         gates = [self.get(*lease) for lease in sorted(view.leases) if "*" not in lease[1]]
         if len(gates) < len(view.leases):
@@ -68,7 +68,7 @@ class Gates:
         return gates
 
     async def _look(self, gate: Gate, holder: Holder) -> None:
-        """If the gate cannot be read, a set that held it last goes on, as it would directly."""
+        """If the gate cannot be read, the set that held it last goes on, as a leader would."""
         if (gate, holder) in self._unreadable:
             return
         led = gate.was_last_held_by(holder)

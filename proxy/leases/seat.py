@@ -30,7 +30,7 @@ class Seat:
 
     @property
     def holder(self) -> Holder:
-        """On whose behalf the gate is held. Members outlive a change in who owns what."""
+        """Who holds the gate for this seat. Members stay one set when their view is edited."""
         if not self.shard:
             return Holder(f"{HOLDER_PREFIX}{self.view.name}/members")
         identity = f"{HOLDER_PREFIX}{self.view.name}/of-{self.shard.count}"

@@ -14,6 +14,14 @@ from proxy.sandbox.api import Api
 from proxy.sandbox.cluster import Cluster
 from proxy.sandbox.process import Process
 
+CRASHING_IMAGE = "crashes"
+"""A sidecar with this image is always reported as being in CrashLoopBackOff."""
+
+_BACKING_OFF = {
+    "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+    "lastState": {"terminated": {"exitCode": 1}},
+    "ready": False,
+}
 _START_SECONDS = 0.7
 _REMOVAL_SECONDS = 0.6
 """A Pod is removed this long after its containers are reported as terminated."""
@@ -119,9 +127,10 @@ class Kubelet:
         containers = [
             {"name": each["name"], "image": each["image"], "imageID": ""}
             | {"state": state, "ready": ready, "restartCount": pod.restarts}
+            | (_BACKING_OFF if each["image"] == CRASHING_IMAGE and phase == "Running" else {})
             for each in pod.manifest["spec"]["containers"]
         ]
-        conditions = [{"type": "Ready", "status": str(ready)}]
+        conditions = [{"type": "Ready", "status": str(all(each["ready"] for each in containers))}]
         status = {"phase": phase, "conditions": conditions, "containerStatuses": containers}
         with suppress(ApiError):
             await self._admin.patch(f"{self._path}/pods/{pod.name}/status", {"status": status})

@@ -1,4 +1,4 @@
-"""What the replicas share: Leases in the proxy's namespace, watched, and changed by CAS."""
+"""What the replicas share: Leases in the proxy's namespace, changed by compare-and-swap."""
 
 from collections.abc import Callable, Mapping
 
@@ -26,7 +26,7 @@ class Records:
         self.pulse = Pulse()
         """Beats at each change."""
         self.listeners: list[Callable[[Metadata, bool], None]] = []
-        """Each gets every new state of a record, and whether it was the last."""
+        """Each is called with every new state of a record, and whether it was deleted."""
         self._request = client.request
         self._path = leases_path(namespace)
 
@@ -65,7 +65,7 @@ class Records:
         return True
 
     async def delete(self, record: Metadata) -> None:
-        """Leave it alone if it has changed since."""
+        """Delete the record, unless it has changed since it was read."""
         unchanged = {"preconditions": {"resourceVersion": record.resource_version}}
         try:
             await self._request("DELETE", f"{self._path}/{record.name}", unchanged)

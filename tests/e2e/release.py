@@ -11,7 +11,7 @@ CHART = CHECKOUT / "deploy/shardwatch"
 NAME = "shardwatch"
 """Of the release, and of its namespace."""
 
-_LAST_RELEASE = "6774a65"
+_LAST_RELEASE = "5d251a7"
 
 
 def last_releases_chart(directory):

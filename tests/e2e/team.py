@@ -79,7 +79,7 @@ class Team:
     def __init__(self, kube, api, release, name, directory):
         self._kube, self._release, self._directory = kube, release, directory
         self.name, self.view = name, f"{NAMESPACE}.{name}"
-        self.kind = "Deployment"
+        self.kind, self.sidecars = "Deployment", []
         self.pods, self.restarts, self._evicted = {}, {}, {}
         self._states, self._shares, self._ring = {}, defaultdict(set), None
         selector = f"app={name}"
@@ -166,7 +166,7 @@ class Team:
 
     def _note(self, event_type, pod):
         name, status = pod["metadata"]["name"], pod["status"]
-        [container] = status.get("containerStatuses", [{"restartCount": 0, "state": {}}])
+        container, *_ = status.get("containerStatuses", [{"restartCount": 0, "state": {}}])
         self.restarts[name] = max(container["restartCount"], self.restarts.get(name, 0))
         if any(c.get("reason") == "EvictionByEvictionAPI" for c in status.get("conditions", ())):
             self._evicted[pod["metadata"]["uid"]] = name
@@ -208,7 +208,8 @@ class Team:
             "securityContext": {"runAsUser": 0},
             "volumeMounts": [MOUNT],
         }
-        pod = {"serviceAccountName": self.name, "containers": [container], "volumes": [VOLUME]}
+        containers = [container, *(each | {"image": image} for each in self.sidecars)]
+        pod = {"serviceAccountName": self.name, "containers": containers, "volumes": [VOLUME]}
         labels = {"app": self.name}
         spec = {"replicas": replicas, "selector": {"matchLabels": labels}}
         spec["template"] = {"metadata": {"labels": labels}, "spec": pod}

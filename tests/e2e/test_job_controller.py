@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.e2e.cluster import say, until
+from tests.e2e.cluster import OURS, say, until
 from tests.e2e.team import JOB_CONTROLLER, NAMESPACE
 
 LEASE_SECONDS = 15
@@ -78,6 +78,61 @@ def test_members_restart_while_a_budget_allows_no_eviction(start_jobs, team, kub
     pause, cost = ledger.pause(start.time), team.tally() - start
     figure("2 to 3 under a budget of none", pause, None, f"{cost.restarts} restarted")
     assert cost.evictions == 0 < cost.restarts
+
+
+def test_members_restart_while_a_webhook_fails_every_eviction(start_jobs, team, kube, figure):
+    ledger = start_jobs(3)
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"]}
+    webhook = {
+        "name": "evictions.example.com",
+        "rules": [rule | {"operations": ["CREATE"]}],
+        "clientConfig": {"service": {"namespace": NAMESPACE, "name": "absent"}},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    kind = {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+    }
+    kube.apply(kind | {"metadata": {"name": team.name, "labels": OURS}, "webhooks": [webhook]})
+    try:
+        start = team.tally()
+        team.scale(2)
+        team.settle(2)
+        pause, cost = ledger.pause(start.time), team.tally() - start
+    finally:
+        kube("delete", "validatingwebhookconfiguration", team.name)
+    figure("3 to 2 while every eviction fails", pause, 120, f"{cost.restarts} restarted")
+    assert cost.evictions == 0 < cost.restarts
+
+
+def test_a_sidecar_that_keeps_crashing_blocks_no_member(start_jobs, team, kube, figure):
+    team.sidecars = [{"name": "sidecar", "command": ["false"]}]
+    ledger = start_jobs(3)
+    (victim, _), *healthy = team.settle(3).items()
+    start = team.tally()
+    kube("delete", "pod", victim, f"-n{NAMESPACE}")
+    shares = team.settle(3)
+    assert [(name, shares[name]) for name, _ in healthy] == healthy
+    figure("A Pod deleted, with crashing sidecars", ledger.pause(start.time), 6)
+    assert (team.tally().evictions, team.tally().restarts) == (0, 0)
+
+
+def test_a_pod_that_keeps_crashing_is_replaced(start_jobs, team, nodes, figure):
+    ledger = start_jobs(3)
+    (victim, _), *healthy = team.settle(3).items()
+    pod, start = team.pods[victim], team.tally()
+
+    def killed_until_it_is_evicted():
+        nodes.signal(pod, "KILL")
+        return victim in team.evicted
+
+    until(killed_until_it_is_evicted)
+    shares = team.settle(3)
+    figure("A Pod that keeps crashing", ledger.pause(start.time), 60)
+    assert [(name, shares[name], team.restarts[name]) for name, _ in healthy] == [
+        (name, ranges, 0) for name, ranges in healthy
+    ]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tests.e2e.release import NAME, last_releases_chart
 from tests.e2e.team import BUCKETS, NAMESPACE
 
 
-@pytest.mark.skipif(not os.environ.get("OLD_IMAGE"), reason="set OLD_IMAGE to the image of 0.2.0")
+@pytest.mark.skipif(not os.environ.get("OLD_IMAGE"), reason="set OLD_IMAGE to the image of 0.3.0")
 def test_members_keep_running_through_the_upgrade_from_the_last_release(
     kube, release, team, start_jobs, figure, tmp_path
 ):
@@ -26,7 +26,7 @@ def test_members_keep_running_through_the_upgrade_from_the_last_release(
 
     release.install(config=config)
     until(lambda: len(kube("get", "pods", f"-n{NAME}", "--output=name").split()) == 2)
-    figure("The upgrade from 0.2.0", ledger.pause(start.time), None)
+    figure("The upgrade from 0.3.0", ledger.pause(start.time), None)
     assert (team.settle(3), release.ca()) == (shares, ca)
     assert (team.tally() - start).evictions == 0
 

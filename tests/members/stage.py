@@ -19,6 +19,21 @@ from tests.support.waiting import LEISURELY, PATIENCE, eventually
 ORDERS = 12
 
 
+class SyncsFirst(Controller):
+    """It fills its cache before it asks for its Lease, as controller-runtime does."""
+
+    async def run(self):
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self.inform())]
+            await self.synced.wait()
+            await (elector := Elector(self.api, self._election, self.name)).acquire()
+            self.cache_when_elected = dict(self.cache)
+            tasks.append(group.create_task(self.work()))
+            await elector.keep()
+            for task in tasks:
+                task.cancel()
+
+
 class Stage:
     def __init__(self, cluster, direct, start_replica, stack, namespace):
         self.cluster, self.direct, self.namespace = cluster, direct, namespace
@@ -31,7 +46,7 @@ class Stage:
         self.service = Link()
         """It spreads connections over the replicas."""
         self.replicas, self.processes = [], []
-        self.program = Controller
+        self.program, self.sidecars = Controller, []
         self.view_name = "v"
         self.view = {
             "resources": {
@@ -115,10 +130,10 @@ class Stage:
         return api
 
     async def deploy(self, replicas, kind="Deployment", name="operator", annotations=None):
-        container = {"name": "main", "image": "operator:1"}
+        containers = [{"name": "main", "image": "operator:1"}, *self.sidecars]
         template = {
             "metadata": {"labels": {"app": name}, "annotations": annotations or {}},
-            "spec": {"serviceAccountName": "controller", "containers": [container]},
+            "spec": {"serviceAccountName": "controller", "containers": containers},
         }
         spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}}
         if kind == "Deployment":
@@ -151,6 +166,18 @@ class Stage:
             "metadata"
         ]["uid"]
         return await eventually(lambda: uid in self.kubelet.pods and self.kubelet.pods[uid].token)
+
+    def pod(self, name):
+        return next(each for each in self.kubelet.pods.values() if each.name == name)
+
+    async def says(self, words):
+        """Wait until `status` has these words about some member."""
+
+        async def said():
+            rings = (await self.status())["rings"]
+            return any(words in member["step"] for ring in rings for member in ring["members"])
+
+        await eventually(said, pause=LEISURELY)
 
     @property
     def proxy_leases(self):

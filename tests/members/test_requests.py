@@ -162,6 +162,22 @@ async def test_nothing_that_a_client_sends_spoils_the_stored_shares(pair, stage,
     assert max(len(str(each["metadata"]["annotations"])) for each in stored) < 2000
 
 
+async def test_a_renewal_through_another_replica_is_one_request(stage, scripted):
+    await stage.start(replicas=2, work=False, server=scripted.url)
+    copy = await (await stage.elected("a", server=stage.replicas[0])).get(
+        path := f"{stage.leases.path}/leader"
+    )
+
+    async def phases():
+        rings = (await stage.status(stage.replicas[1]))["rings"]
+        return [member["phase"] for ring in rings for member in ring["members"]]
+
+    await eventually(phases, equals=["working"])
+    scripted.requests.clear()
+    await stage.named("a", server=stage.replicas[1]).call("PUT", path, copy)
+    assert (scripted.count("/leader-a$"), scripted.count("/subjectaccessreviews$")) == (1, 0)
+
+
 async def test_one_that_could_be_ended_in_neither_way_is_pointed_to_fixed_shards(stage):
     del stage.view["leases"]
     await stage.start(work=False)

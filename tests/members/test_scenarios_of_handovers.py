@@ -123,6 +123,29 @@ def test_members_keep_their_shares_when_the_ring_is_taken_back_in_time():
     assert all(each.core.ring_is_stored for each in world.replicas)
 
 
+def test_a_member_may_neither_lead_nor_write_while_it_waits():
+    world = with_slow_writes(syncs_first=True)
+    world.pods[0].delete()
+    world.run(5)
+    heir, replica = world.pods[-1].process, world.replicas[0]
+    who = replica.applicant(heir)
+    assert replica.core.reader(who, world.now, resumes=False).share
+    assert not replica.core.writer(who, None, world.now)
+    assert not replica.lets_lead(who, heir.identity, 15)
+
+
+def test_a_process_that_has_lost_its_share_loses_its_watch():
+    world = World(elects=False).start(2)
+    world.deployment.budget, process = -9, world.pods[0].process
+    watch = world.replicas[0].watch(world.replicas[0].applicant(process), process, resumes=True)
+    watch.probe = lambda: None
+    process.freeze()
+    world.run(14)
+    assert not watch.ended
+    world.run(4)
+    assert watch.ended
+
+
 # The checks can fail
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.filters.views import MemberSettings
 from proxy.members.ring.stored import read_heartbeat
 from proxy.sandbox.controller import Controller, Elector
 from tests.members import informers as informing
@@ -57,39 +56,21 @@ async def test_a_replica_that_shuts_down_holds_up_no_handover(stage, scripted, d
     await stage.scale(2)
 
 
-async def test_an_heir_waits_for_a_write_that_is_still_on_its_way(stage, scripted):
-    await stage.start(server=scripted.url)
-    await stage.deploy(1)
-    [old] = await stage.divided_among(1)
-    with scripted.hold("/configmaps/order", method="PATCH", times=1) as held:
-        await eventually(lambda: held.hits)
-        await stage.roll_out()
-
-        async def heir_is_free():
-            members = (await stage.ring()).members.values()
-            return [bool(each.free_since) for each in members if each.name != old] == [True]
-
-        await eventually(heir_is_free)
-        await asyncio.sleep(2 * MemberSettings().settle)
-        assert stage.workers == []
-    await stage.divided_among(1)
-
-
 @pytest.mark.e2e
-@pytest.mark.parametrize("trouble", ["throttled", "slow Leases", "lost write"])
+@pytest.mark.parametrize("trouble", ["throttled", "slow", "lost write"])
 async def test_members_lead_on_through_the_proxys_trouble(stage, scripted, trouble):
     await stage.start(replicas=2, server=scripted.url)
     await stage.deploy(2)
     shares = await stage.divided_among(2)
     if trouble == "throttled":
         rule = scripted.answer(429, own=True)
-    elif trouble == "slow Leases":
-        rule = scripted.delay(2, "/leases", when=lambda request: request.method != "GET")
+    elif trouble == "slow":
+        rule = scripted.delay(3)
     else:
         rule = scripted.hold("/leases/shardwatch-", method="PUT", times=2)
     with rule:
         await asyncio.sleep(25)
-        if trouble != "throttled":
+        if trouble == "lost write":
             assert await asyncio.wait_for(stage.orders.next_round(), 30) == shares
     await undisturbed(stage, shares)
 

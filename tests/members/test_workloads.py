@@ -53,17 +53,10 @@ async def test_a_budget_is_respected_and_named_and_the_lease_is_refused_instead(
     await budgets.create("keep-all", spec={"maxUnavailable": 0, "selector": {}})
     [first] = await stage.divided_among(1)
 
-    async def notes():
-        return [each["step"] for each in (await stage.status())["rings"][0]["members"]]
-
     await stage.direct.patch(stage.workload, {"spec": {"replicas": 2}})
-    await eventually(lambda: _any_has(notes, "cannot be evicted (The disruption budget keep-all"))
+    await stage.says("cannot be evicted (The disruption budget keep-all")
     assert first in await stage.divided_among(2)
     assert (await stage.evicted(), stage.restarts) == ([], 1)
-
-
-async def _any_has(texts, words):
-    return any(words in each for each in await texts())
 
 
 async def test_a_member_on_a_lost_node_is_replaced_and_status_says_whom_the_range_waits_for(stage):
@@ -72,7 +65,7 @@ async def test_a_member_on_a_lost_node_is_replaced_and_status_says_whom_the_rang
     await stage.deploy(2)
     lost, healthy = await stage.divided_among(2)
     stage.kubelet.can_start = lambda pod: False
-    stage.kubelet.lose(next(pod for pod in stage.kubelet.pods.values() if pod.name == lost))
+    stage.kubelet.lose(stage.pod(lost))
     await stage.names_a_fault(
         f"for a successor to {lost}, which is being deleted, as it has been silent"
     )

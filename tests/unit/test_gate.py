@@ -265,3 +265,18 @@ async def test_a_gate_is_still_taken_for_a_candidate_that_gave_up(stored):
     answer.set()
     assert await leads(gate, OLD, stored)
     assert (stored.reads, stored.writes) == (1, 1)
+
+
+@pytest.mark.parametrize("rival_comes", [False, True])
+async def test_a_renewal_that_lands_late_is_answered_only_under_the_gate(
+    stored, clock, rival_comes
+):
+    gate, rival = replica(), replica()
+
+    async def lands_late():
+        await leads(rival, NEW, stored)
+        clock.now += GATE_SECONDS + 1
+        assert not rival_comes or await leads(rival, NEW, stored)
+
+    assert await leads(gate, OLD, stored, shards_write=lands_late) is not rival_comes
+    assert gate.is_held_by(OLD) is not rival_comes

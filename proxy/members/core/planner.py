@@ -1,12 +1,12 @@
 """Cutting the shares, dealing them out, and ending members in a chain to make room."""
 
-from hashring import HashRange, gaps, imbalance, recut
+from hashring import HashRange, imbalance, recut
 from hashring.recutting import LIMIT
 from proxy.members.core import durations
 from proxy.members.core.draft import Draft, Timer
 from proxy.members.core.facts import CountObjects
 from proxy.members.core.population import Population
-from proxy.members.core.state import Cause, Definition, Ending, Member, Phase, Share, overlap
+from proxy.members.core.state import Cause, Definition, Ending, Member, Phase, Share, holes, overlap
 
 _MOST_ENDED_FOR_ONE = 5
 _FEWEST_OBJECTS = 8
@@ -44,7 +44,7 @@ class Planner:
             gathered = population.unchanged_for >= min(self._definition.delay, durations.GATHER)
             return self._cut(kept, fixed, count) if population.counted or gathered else plan
         unplaced = any(not self._members[key].share for key in population.present)
-        if gaps(part for share in plan for part in share):
+        if holes(plan):
             # (a) Shares that could not be changed left a hole. Try again if anything can move.
             due = unplaced or count < len(plan) or len(fixed) < len(kept)
         elif any((share,) not in plan for share in fixed):
@@ -64,7 +64,10 @@ class Planner:
         return self._cut(kept, fixed, count, most) if due else plan
 
     def _keepable(self) -> tuple[list[HashRange], list[HashRange], int]:
-        """The shares that a cut may keep, those that it must, and how many members get none."""
+        """The shares that a cut may keep, those that it must keep, and a number of members.
+
+        Those members cannot be ended, and their shares cannot be kept, so they do not count.
+        """
         bound = {k: m for k in sorted(self._population.present) if (m := self._members[k]).bound}
         fixed = {key for key in bound if not self._ways_to_end(key)}
         kept: dict[str, HashRange] = {}
@@ -159,7 +162,8 @@ class Planner:
                 self._end(key, Cause.BLIND)
         for key in (key for key in waiting if draft.ready(key)):
             for other in list(draft.blockers(members[key], members[key].share)):
-                # A rollout removes the predecessor itself, unless it waits for the heir to lead.
+                # A rollout removes the predecessor itself. But it never will if the heir
+                # becomes Ready only by leading.
                 patience = max(self._definition.delay, durations.LEAST_PATIENCE)
                 if (
                     other not in self.placed
@@ -202,7 +206,7 @@ class Planner:
         ways = self._ways_to_end(key)
         if not ways or member.phase in (Phase.LEAVING, Phase.GONE):
             return
-        # If the last one were evicted and no Pod could start, no one would be left to take over.
+        # If the last member were evicted and no Pod could start, none would be left to take over.
         last = member.active and not self._population.present - {key, *self._ended}
         if last and self._ended and not cause:
             return

@@ -8,14 +8,22 @@ Each failure in a range takes the next of these steps, until a member works ther
     member's Pod is replaced, and the range is not moved again, as it would stop each taker in turn.
 """
 
-from itertools import chain
-
 from msgspec.structs import replace
 
-from hashring import gaps, intersect, subtract
+from hashring import intersect, subtract
 from proxy.members.core import durations
 from proxy.members.core.draft import Draft, Timer
-from proxy.members.core.state import Cause, Ending, Member, Phase, Remedy, Repair, Share, overlap
+from proxy.members.core.state import (
+    Cause,
+    Ending,
+    Member,
+    Phase,
+    Remedy,
+    Repair,
+    Share,
+    holes,
+    overlap,
+)
 
 
 def repair(draft: Draft, patience: float) -> None:
@@ -132,7 +140,7 @@ def _has_takers(draft: Draft, *, besides: list[str]) -> bool:
 
 def _take_back_sidelined(draft: Draft, patience: float) -> None:
     for key in [key for key, each in draft.members.items() if each.sidelined]:
-        member, plan_has_holes = draft.members[key], gaps(chain(*draft.ring.plan))
+        member, plan_has_holes = draft.members[key], holes(draft.ring.plan)
         # A process with no share cannot fill its cache, and so may never ask for its Lease.
         has_started = draft.ready(key) or not member.bound
         is_well = member.phase is Phase.WAITING and _shows_life(draft, key) and has_started

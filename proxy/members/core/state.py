@@ -1,6 +1,7 @@
 """The ring: what is stored about a view's members. Only `step` changes it."""
 
 from enum import StrEnum
+from functools import lru_cache
 
 import msgspec
 
@@ -172,8 +173,7 @@ class Ring(msgspec.Struct, frozen=True, rename="camel"):
         return self.definitions[member.definition].elects
 
     def unowned(self) -> list[HashRange]:
-        owners = (each for each in self.members.values() if each.owns_share)
-        return gaps(part for each in owners for part in each.share)
+        return [*holes(tuple(each.share for each in self.members.values() if each.owns_share))]
 
     def owner_of(self, point: int) -> Member | None:
         owners = (each for each in self.members.values() if each.owns_share)
@@ -183,6 +183,12 @@ class Ring(msgspec.Struct, frozen=True, rename="camel"):
 def key_of(name: str, pod: Pod | None) -> str:
     """A StatefulSet's new Pod has the name of the old one, and is another member."""
     return f"{name}/{pod.uid}" if pod else name
+
+
+@lru_cache(maxsize=1024)
+def holes(shares: tuple[Share, ...]) -> Share:
+    """The ranges that none of these shares covers. Every step asks this several times."""
+    return tuple(gaps(part for share in shares for part in share))
 
 
 def holds(share: Share, point: int) -> bool:

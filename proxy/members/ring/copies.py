@@ -68,7 +68,7 @@ class Copies:
 
 
 def _is_copy(lease: _Lease, view: View) -> bool:
-    """Anyone can put the labels on a Lease, and the proxy deletes copies with its own rights."""
+    """Check the name too. Anyone can label a Lease, and the proxy deletes unused copies."""
     metadata = lease.metadata
     seat = Seat(view, member=metadata.annotations.get(MEMBER_ANNOTATION, ""))
     try:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from time import monotonic
 from typing import Generic, TypeVar
 
 from cachetools import TTLCache
@@ -18,7 +19,7 @@ class Kept(Generic[T]):
     def __init__(self, most_characters: int) -> None:
         """An entry's size is the length of the text that it holds, or was made from."""
         self._entries: TTLCache[Hashable, tuple[T, int]] = TTLCache(
-            most_characters, IDLE_SECONDS, getsizeof=lambda entry: entry[1]
+            most_characters, IDLE_SECONDS, monotonic, getsizeof=lambda entry: entry[1]
         )
         self._sweeping: asyncio.TimerHandle | None = None
 

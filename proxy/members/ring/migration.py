@@ -41,7 +41,7 @@ class _Ring(msgspec.Struct):
 
 
 def migrated(annotations: Mapping[str, str], defined: Defined) -> Ring:
-    """Each process keeps what its informers hold. If that is in doubt, it is ended."""
+    """A member keeps the share that its informers hold. If that is in doubt, it is ended."""
     old = decode(annotations.get(RING_ANNOTATION, ""), _Ring)
     same_division = old.definition == defined.definition.division
     members = {}

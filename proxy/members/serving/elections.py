@@ -40,9 +40,16 @@ class Elections:
 
     async def _pass_gate(self, call: Call, seat: Seat, who: Applicant) -> LeaseWrite | None:
         """A member that is turned away here has still shown that it is alive."""
+
+        def holds(lease: str, identity: str) -> bool:
+            loop = self.rings.find(seat.view.name)
+            if not (loop and (member := loop.ring.members.get(who.key)) and member.active):
+                return False
+            return bool(who.pod) or member.holder == _holder(lease, identity)
+
         write = None
         try:
-            if write := await self.leases.read_write(call, seat):
+            if write := await self.leases.read_write(call, seat, holds):
                 await self.leases.hold_gate(write)
             return write
         except ApiError as error:
@@ -56,7 +63,7 @@ class Elections:
     async def _elect(self, write: LeaseWrite, who: Applicant) -> web.StreamResponse:
         if write.holder:
             loop = self.rings.open(write.seat.view.name)
-            holder = f"{digest(write.lease)} {digest(write.holder)}"
+            holder = _holder(write.lease, write.holder)
             ask = partial(loop.replica.ask_to_lead, who, holder, write.seconds)
             if not await as_soon_as(loop, who, ask, _patience_of(write.call)):
                 raise (unavailable if loop.problem else conflict)(why_not(loop, who, "lead"))
@@ -84,6 +91,10 @@ class Elections:
             if witness.note_hint(who, hint, time.monotonic(), asks=False):
                 logs.warning(f"a member {hint}", view=loop.name, member=who.name)
         return response
+
+
+def _holder(lease: str, identity: str) -> str:
+    return f"{digest(lease)} {digest(identity)}"
 
 
 def _patience_of(call: Call) -> float:

@@ -55,7 +55,7 @@ class Locator:
         return await self._point_of_new(call, resource, term)
 
     async def _point_of_new(self, call: Call, resource: Resource, term: ShardTerm) -> Point:
-        """None where the API server decides: a UID, the end of a generateName, or a node."""
+        """None if the API server picks the key: a UID, the end of a generateName, or a node."""
         info, content_type = call.info, call.http.content_type
         creates = info.verb in ("create", "update") or call.is_apply
         if not creates or info.subresource or term.key == "uid":

@@ -106,7 +106,10 @@ class Pod:
                 now,
                 now + REPORT,
             )
-        if self.state.containers > 1 and now >= self._sidecar_turns_at and not self.terminating:
+        turns = (
+            now >= self._sidecar_turns_at if world.deployment.sidecars_crash else self._sidecar_down
+        )
+        if self.state.containers > 1 and turns and not self.terminating:
             self._turn_sidecar()
         self._report()
 
