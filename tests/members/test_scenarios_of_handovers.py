@@ -7,7 +7,7 @@ from proxy.members.core import durations
 from proxy.members.core.draft import Draft
 from proxy.members.core.traffic import Traffic
 from tests.members.simulation.kinds import every_kind
-from tests.members.simulation.world import World
+from tests.members.simulation.world import World, definition
 
 
 def with_slow_writes(seconds=18, **habits):
@@ -121,6 +121,37 @@ def test_members_keep_their_shares_when_the_ring_is_taken_back_in_time():
     world.run(30)
     assert (world.shares, world.restarts, world.longest_pause) == (shares, 0, 0)
     assert all(each.core.ring_is_stored for each in world.replicas)
+
+
+def test_an_heir_whose_watch_has_just_ended_does_not_lead_before_it_watches_again():
+    world = with_slow_writes(6, syncs_first=True)
+    world.pods[0].delete()
+    world.run(3)
+    world.pods[-1].process.back_off(4.5)
+    world.settle()
+
+
+def test_a_write_that_was_given_up_is_waited_for_a_little_longer():
+    world = World().start(1)
+    [old], replica = world.pods, world.replicas[0]
+    replica.write(replica.applicant(old.process), 30)
+    old.delete()
+    while len(world.ring.members) != 1 or not any(m.draining for m in world.ring.members.values()):
+        world.run(0.1)
+    write = max(world.writes, key=lambda each: each.lands_at)
+    write.abandon()
+    write.lands_at = world.now + 1.2
+    world.settle()
+
+
+def test_under_another_division_an_heir_waits_for_the_writes_in_every_share():
+    world = World().start(2)
+    replica, slow = world.replicas[0], world.pods[0].process
+    replica.write(replica.applicant(slow), 30)
+    world.edit_view(definition("second", division="by-uid"))
+    world.run(25)
+    assert world.shares == {}
+    world.settle()
 
 
 def test_a_member_may_neither_lead_nor_write_while_it_waits():

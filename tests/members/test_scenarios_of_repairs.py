@@ -153,3 +153,12 @@ def test_the_last_ready_pod_is_spared_for_one_delay_at_most():
     world.run(29)
     assert (world.evictions, world.unworked) == (0, 0)
     world.settle(within=10)
+
+
+def test_a_pod_that_was_to_be_evicted_in_its_back_off_works_again_if_it_could_not_be():
+    world = World(syncs_first=True).start(1)
+    world.deployment.budget, world.pods[0].earlier_restarts = -9, 3
+    world.pods[0].process.exit()
+    world.run(40)
+    assert "its container keeps crashing, and cannot be evicted" in world.explanation
+    world.settle(within=20)

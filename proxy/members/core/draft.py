@@ -9,7 +9,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from proxy.members.core import durations
-from proxy.members.core.facts import AnnounceRefusal, Effect, Facts, Heartbeat, PodState, Sighting
+from proxy.members.core.facts import (
+    AnnounceRefusal,
+    Copy,
+    Effect,
+    Facts,
+    Heartbeat,
+    PodState,
+    Sighting,
+)
 from proxy.members.core.phases import NEXT_PHASE, Change
 from proxy.members.core.state import Cause, Definition, Ending, Member, Phase, Ring, Share, overlap
 
@@ -151,6 +159,14 @@ class Draft:
     def can_be_refused(self, member: Member) -> bool:
         """Whether refusing its Lease would make it exit. Only a leader exits for that."""
         return member.active and self.ring.elects(member) and not member.stays
+
+    def has_led(self, key: str) -> bool:
+        """Whether an active member has taken its Lease yet. Only then can a refusal end it."""
+        return bool(self.copies(self.members[key])) or self.known_for(key) >= durations.STEADY
+
+    def copies(self, member: Member) -> list[Copy]:
+        """Its copies of the view's Leases. Those of a member that is not active are left over."""
+        return [it for it in self.facts.copies if member.active and it.member == member.name]
 
     def stays_in_ring(self, key: str) -> bool:
         """Whether the member is there to be given a share, now or after its container restarts."""

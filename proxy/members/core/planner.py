@@ -212,6 +212,8 @@ class Planner:
             return
         # Pods that always start too late would have members evicted and refused in turn for ever.
         way = ways[-1] if last or self._draft.ring.stalls > 1 else ways[0]
+        if way is Ending.REFUSE and not self._draft.has_led(key):
+            return
         if way is Ending.EVICT and not cause and self._is_last_ready_pod(key):
             return
         self._draft.end(key, way, cause or (Cause.SHARES if self._fits(member) else Cause.VIEW))

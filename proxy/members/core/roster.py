@@ -90,9 +90,10 @@ def _container_has_exited(draft: Draft, key: str) -> bool:
     is_news = member.exits is not None
     if is_news and pod.containers > 1:
         # The container may be a sidecar. It was the controller's only if that has fallen silent.
-        if draft.lasted(Timer.CONTAINER_EXITED, key, member.exits) < durations.HUNG_UP:
-            return False
+        waited = draft.lasted(Timer.CONTAINER_EXITED, key, pod.exits) - durations.HUNG_UP
         is_news = not signs.watches and signs.quiet >= durations.HUNG_UP
+        if waited < 0 or not (is_news or signs.watches or signs.heard < waited):
+            return False
     draft.change(key, exits=pod.exits)
     return is_news
 
@@ -117,7 +118,8 @@ def _follow_eviction(draft: Draft, key: str) -> None:
     if member.evictable or member.ending is not Ending.EVICT or draft.terminating(member):
         return
     if member.cause and (member.predates_view or draft.can_be_refused(member)):
-        draft.end(key, Ending.REFUSE, member.cause)
+        if member.predates_view or draft.has_led(key):
+            draft.end(key, Ending.REFUSE, member.cause)
     elif member.cause is Cause.SILENT:
         draft.change(key, ending=None)
     else:
@@ -140,7 +142,7 @@ def _note_obstacle(draft: Draft, key: str) -> None:
 
 def _follow_silence(draft: Draft, key: str) -> None:
     member = draft.members[key]
-    copies = [copy for copy in draft.facts.copies if member.active and copy.member == member.name]
+    copies = draft.copies(member)
     quiet = min([draft.quiet(key), *(copy.age for copy in copies)])
     # A Pod that neither elects nor watches has no way to show life, and is left to its kubelet.
     is_asked = draft.ring.elects(member) or member.has_watched or not draft.pod(member)
@@ -156,6 +158,7 @@ def _follow_silence(draft: Draft, key: str) -> None:
 def _follow_active(draft: Draft, key: str, *, silent: bool, released: bool) -> None:
     member, in_phase = draft.members[key], draft.in_phase(key)
     refused, terminating = member.ending is Ending.REFUSE, draft.terminating(member)
+    renewed_ago = min((copy.age for copy in draft.copies(member)), default=in_phase)
     # Some controllers release a Lease that they have lost, and then ask for it again.
     for_good = not member.has_watched if refused else terminating or not draft.pod(member)
     if member.predates_view:
@@ -167,7 +170,7 @@ def _follow_active(draft: Draft, key: str, *, silent: bool, released: bool) -> N
         draft.move(key, Change.STOPPED, cause=Cause.SILENT, ending=ending)
     elif (released and for_good) or (refused and member.has_watched and _has_hung_up(draft, key)):
         draft.move(key, Change.STOPPED)
-    elif refused and in_phase - draft.signs(key).heard > member.lease_seconds:
+    elif refused and min(in_phase, renewed_ago) - draft.signs(key).heard > member.lease_seconds:
         # It asks on after its Lease has run out. Keeping it idle would help no one.
         draft.move(key, Change.CANNOT_END, stays=True)
 

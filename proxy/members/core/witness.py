@@ -101,7 +101,9 @@ class Witness:
         member, sighting = self.ring.members.get(who.key), seen.sighting
         # A leader's informers go on after its election has stopped, so they prove nothing.
         leads = who.definition.elects and member and member.phase is not Phase.WAITING
-        if not leads or (resumes and member and member.predates_view):
+        # But the next process in the Pod of a member that has gone may list before it elects.
+        starts_again = member and member.phase is Phase.GONE and who.pod and not resumes
+        if not leads or starts_again or (resumes and member and member.predates_view):
             seen.heard_at = now
         if scope and len(seen.scopes) < _MOST_SCOPES:
             seen.scopes.add(scope)

@@ -68,6 +68,11 @@ class Process:
     def freeze(self):
         self.frozen = self.was_frozen = True
 
+    def back_off(self, seconds):
+        """Its watch breaks, and it waits before it opens the next."""
+        self._close_watch()
+        self._next_read = self.world.now + seconds
+
     def list_again(self):
         """As after a 410."""
         self._close_watch()
