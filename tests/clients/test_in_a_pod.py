@@ -1,5 +1,6 @@
 """Real clients with no kubeconfig, in a Pod that `shardwatch inject` has pointed at the proxy."""
 
+import json
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from proxy.sandbox.rights import Right
 from tests.clients.pod import in_pod
 from tests.operations.in_process import shardwatch_here
 from tests.support import objects
+from tests.support.client import STREAMING_LIST
 from tests.support.commands import read_until, run, start, stop
 
 pytestmark = pytest.mark.e2e
@@ -47,6 +49,18 @@ config.loadFromDefault();
 const api = config.makeApiClient(k8s.CoreV1Api);
 for (const each of (await api.listNamespacedConfigMap({{namespace: "{NAMESPACE}"}})).items)
   console.log(each.metadata.name);
+"""
+NODE_STREAMING = f"""
+import * as k8s from "@kubernetes/client-node";
+const config = new k8s.KubeConfig();
+config.loadFromDefault();
+const streamingList = {json.dumps(STREAMING_LIST | {"resourceVersion": "0"})};
+const path = "/api/v1/namespaces/{NAMESPACE}/configmaps";
+const show = (type, object) => {{
+  console.log(object.metadata.name ?? type);
+  if (type == "BOOKMARK") process.exit(0);
+}};
+await new k8s.Watch(config).watch(path, streamingList, show, () => process.exit(1));
 """
 KOPF = """
 import kopf
@@ -139,3 +153,10 @@ async def test_the_node_client(given, cluster, replica, pod, node_modules, node_
         environment["KUBECONFIG"] = file
     node = ("node", "--input-type=module", "-e", NODE)
     assert (await run(*enter, *node, env=environment, cwd=node_modules)).ok == "sky\n"
+
+
+async def test_the_node_client_reads_a_gzipped_streaming_list(pod, node_modules, node_path):
+    enter, environment = pod
+    environment["PATH"] = node_path
+    node = ("node", "--input-type=module", "-e", NODE_STREAMING)
+    assert (await run(*enter, *node, env=environment, cwd=node_modules)).ok == "sky\nBOOKMARK\n"

@@ -2,11 +2,13 @@ import asyncio
 import json
 import re
 import secrets
+from urllib.parse import urlencode
 
 import pytest
 
 from tests.clients.kubelet import kubelet
 from tests.support import objects
+from tests.support.client import STREAMING_LIST
 from tests.support.commands import kubectl_for, log_lines, read_until, run, start, stop
 from tests.support.waiting import eventually
 
@@ -156,3 +158,15 @@ async def test_port_forward_carries_megabytes_both_ways(kubectl, pod_log, protoc
     writer.write(data := secrets.token_bytes(2**22))
     assert hash(await reader.readexactly(len(data))) == hash(data)
     writer.close()
+
+
+async def test_go_gets_each_event_of_a_gzipped_watch_without_waiting_for_the_next(
+    cluster, start_replica, config_maps, in_background, needs_new_etcd
+):
+    replica = await start_replica(cache={"bookmarkInterval": "10m"})
+    kubectl = kubectl_for(cluster, cluster.kubeconfig(server=replica.url))
+    query = urlencode(STREAMING_LIST | {"watch": 1, "shard": "0-of-1"})
+    watching = await in_background(*kubectl, "get", "--raw", f"{config_maps.path}?{query}")
+    await read_until(watching, "k8s.io/initial-events-end")
+    await config_maps.create("only")
+    await read_until(watching, '"name":"only"')

@@ -46,3 +46,25 @@ async def test_the_official_client(kubeconfig, namespace, fresh_type):
                 next(too_old)
 
     await asyncio.to_thread(use)
+
+
+async def test_both_clients_read_a_streaming_list(kubeconfig, namespace, needs_new_etcd):
+    options = {
+        "send_initial_events": True,
+        "resource_version_match": "NotOlderThan",
+        "allow_watch_bookmarks": True,
+    }
+
+    def first_two_types():
+        with kubernetes.config.new_client_from_config(kubeconfig) as connection:
+            read = kubernetes.client.CoreV1Api(connection).list_namespaced_config_map
+            events = kubernetes.watch.Watch().stream(read, namespace, **options)
+            return [next(events)["type"], next(events)["type"]]
+
+    assert await asyncio.to_thread(first_two_types) == ["ADDED", "BOOKMARK"]
+    async with await kubernetes_asyncio.config.new_client_from_config(kubeconfig) as connection:
+        read = kubernetes_asyncio.client.CoreV1Api(connection).list_namespaced_config_map
+        async with kubernetes_asyncio.watch.Watch().stream(read, namespace, **options) as events:
+            assert (await anext(events))["object"].data == {"name": "空"}
+            assert (await anext(events))["type"] == "BOOKMARK"  # This is a second gzip member.
+            assert events.resp.headers["Content-Encoding"] == "gzip"
