@@ -14,6 +14,8 @@ from tests.e2e.release import Release
 from tests.e2e.team import JOB_CONTROLLER, NAMESPACE, Team
 from tests.support.objects import unique
 
+collect_ignore = ["programs"]  # They run in Pods, and import what only those have.
+
 HERE = Path(__file__).parent
 TENANTS = [f"e2e-tenant-{number}" for number in range(21)]
 
