@@ -1,7 +1,7 @@
 """The store, the history and the live subscriptions of one type, kept in step.
 
-Invariant: a subscription in a group has been sent every event up to `rv`, but for those pending
-in its group. Any other has been sent every event up to its own `rv`.
+Invariant: a subscription in a group has been sent every event up to the cache's `rv`, except those
+that are pending in the group. Any other has been sent every event up to its own `rv`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -45,7 +45,7 @@ class Cache:
         self._timers: dict[Group, Timer] = {}
 
     def load(self, store: Store, rv: int) -> None:
-        """Start again from a list. Subscriptions must find their own way to the new history."""
+        """Replace the store after a new LIST. Each subscription then catches up by itself."""
         for subscription in self._subscriptions:
             self.settle(subscription)
         self.store, self.rv = store, rv
@@ -92,7 +92,7 @@ class Cache:
         del self._subscriptions[subscription]
 
     def join(self, subscription: Subscriber) -> None:
-        """Put a subscription that has read all of the history into the group of its equals."""
+        """Put a subscription that has read all of the history into the group for its filter."""
         key = group_key(subscription)
         if not (group := self._groups.get(key)):
             group = self._groups[key] = Group(*key, self.traffic)
@@ -101,13 +101,14 @@ class Cache:
         self._subscriptions[subscription] = group
         self._live += 1
 
-    def settle(self, subscription: Subscriber, *, level: bool = True) -> None:
-        """Send what is held for a subscription and take it out of its group: its `rv` is exact.
+    def settle(self, subscription: Subscriber, *, even_if_full: bool = True) -> None:
+        """Send a subscription's pending events and take it out of its group, so its `rv` is exact.
 
-        That is the cache's own, unless it need not be `level` and its socket has filled.
+        That `rv` is then the cache's. Without `even_if_full`, sending stops once the socket is
+        full, and the `rv` may be older.
         """
         if group := self._subscriptions[subscription]:
-            self._flush(group, whole_for=subscription if level else None)
+            self._flush(group, even_if_full=subscription if even_if_full else None)
             self._leave(subscription, at=self.rv)
 
     def end_watchers(self, error: ApiError | None, *, spare_those_ahead: bool = False) -> int:
@@ -119,7 +120,7 @@ class Cache:
         return len(ending)
 
     def retire(self) -> int:
-        """End each subscription once it has read all there is, so that none must list again."""
+        """End each subscription once it has caught up, so that no client has to list again."""
         self.retired = True
         running = [each for each in self._subscriptions if not each.ended]
         for subscription in running:
@@ -133,7 +134,7 @@ class Cache:
 
     def _store(self, event_type: EventType, record: Record) -> Change:
         rv = int(record.version)
-        if rv <= self.rv:  # An RV is a position here, so it must name one change.
+        if rv <= self.rv:  # The history is ordered by RV, so no two changes may share one.
             raise WireError(f"a change at resource version {rv} came after {self.rv}")
         self.rv = rv
         if event_type is EventType.DELETED:
@@ -141,21 +142,21 @@ class Cache:
         return Change(rv, self.store.put(record), record)
 
     def _schedule(self, group: Group) -> None:
-        # `coalesce` is timed from the first event, so that steady churn cannot put it off.
+        # `coalesce` is timed from the first event, so that steady updates cannot delay it.
         delay = group.filter.coalesce or group.flushed_at + self._pace.gap - self._clock.time()
         if delay <= 0 or group.pending.full or self._pace.holds_too_much:
             self._flush(group)
         elif group.pending and group not in self._timers:
             self._timers[group] = self._clock.call_later(delay, lambda: self._flush(group))
 
-    def _flush(self, group: Group, *, whole_for: Subscriber | None = None) -> None:
-        """A member whose socket fills is sent no further run, and reads on from the history."""
+    def _flush(self, group: Group, *, even_if_full: Subscriber | None = None) -> None:
+        """Send the pending events. A subscription whose socket fills goes on from the history."""
         group.flushed_at = self._clock.time()
         runs = self._take_runs(group)
         self._pace.writes += len(group.members) if runs else 0
         for run in runs:
             for filled in group.send(run) if group.members else ():
-                if filled is not whole_for:
+                if filled is not even_if_full:
                     self._leave(filled, at=self.rv if run is runs[-1] else run[-1].rv)
 
     def _take_runs(self, group: Group) -> list[list[Event]]:

@@ -10,6 +10,7 @@ process's total memory does reflect it, which is why Secrets are never compresse
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import zstandard
 
@@ -18,6 +19,7 @@ from proxy.kube.record import Record
 _LEVEL = 3
 _DICTIONARY_BYTES = 64 * 1024
 _SAMPLES, _SAMPLE_BYTES = 64, 16 * 1024
+_SHARED_STRINGS, _LONGEST_SHARED = 16_384, 320
 
 
 class Compressor:
@@ -25,12 +27,35 @@ class Compressor:
         dictionary = _trained_on(examples)
         self._compress = zstandard.ZstdCompressor(_LEVEL, dictionary, write_dict_id=False).compress
         self._decompress = zstandard.ZstdDecompressor(dictionary).decompress
+        self._strings: dict[str, str] = {}
+        self._last_labels: dict[str, str] = {}
 
     def compress(self, record: Record) -> None:
-        """Change how the record stores its bytes, if that saves any. Its `body` stays the same."""
-        if not record.decompress and len(compressed := self._compress(record.stored)) < record.size:
+        """Make a record smaller in place. Its `body` and its values read the same afterwards."""
+        if record.decompress:
+            return
+        self._share_values(record)
+        if len(compressed := self._compress(record.stored)) < record.size:
             # The library's result keeps a buffer as large as the input, so it is copied.
             record.stored, record.decompress = bytes(memoryview(compressed)), self._decompress
+
+    def _share_values(self, record: Record) -> None:
+        """Keep one copy of the strings that many objects have. They outweigh the compressed bytes.
+
+        `sys.intern` is not used, as Python 3.12 never frees what it interns.
+        """
+        if len(self._strings) > _SHARED_STRINGS:
+            self._strings.clear()
+        share = self._strings.setdefault
+        if record.labels != self._last_labels:  # Neighbours are often replicas of one workload.
+            self._last_labels = {share(k, k): share(v, v) for k, v in record.labels.items()}
+        record.labels = self._last_labels
+        record.namespace = share(record.namespace, record.namespace)
+        values: list[Any] = [
+            share(each, each) if type(each) is str and len(each) < _LONGEST_SHARED else each
+            for each in (record.owner, *record.fields)
+        ]
+        record.owner, record.fields = values[0], tuple(values[1:])
 
 
 def _trained_on(examples: Sequence[Record]) -> zstandard.ZstdCompressionDict | None:

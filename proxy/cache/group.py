@@ -17,7 +17,7 @@ _Encoded = tuple[Sequence[bytes], int]
 """The writes for a socket, and the size of their events before framing and gzip."""
 
 RUN_BYTES = 256 * 1024
-"""Events are sent in runs of this size, so this is about all that a stalled client pins."""
+"""Events are sent in batches, called runs, of up to this size. A stalled client holds one run."""
 _LARGE_BYTES = 64 * 1024
 """An event this large is a run of its own, whose bytes all groups share."""
 
@@ -49,7 +49,7 @@ class Group:
 
     @classmethod
     def of_one(cls, member: Subscriber, traffic: Traffic) -> Self:
-        """For a subscription that is catching up: it gets the same events as it would have live."""
+        """Make a group for one subscription that reads the history, with the live path's logic."""
         group = cls(*group_key(member), traffic)
         group.members[member] = None
         return group
@@ -61,7 +61,7 @@ class Group:
         return event is not None
 
     def take_runs(self) -> list[list[Event]]:
-        """Return what is pending, in order, and hold nothing."""
+        """Remove the pending events, and return them in order, cut into runs."""
         if self.pending.bytes <= _LARGE_BYTES:
             return [self.pending.take()] if self.pending else []
         runs: list[list[Event]] = []
@@ -79,18 +79,18 @@ class Group:
         """Send events to every member, and return those whose sockets are now full."""
         first_rv = run[0].rv
         shared, size = self._encode(run)
-        in_step, length = len(self.members), len(run)
+        sharing, length = len(self.members), len(run)
         filled = []
         for member in self.members:
             framed, events = shared, length
-            if member.rv >= first_rv:  # It joined within this run, or is ahead of the feed.
+            if member.rv >= first_rv:  # It already has some of these events.
                 own = [event for event in run if event.rv > member.rv]
                 (framed, own_size), events = self._encode(own), len(own)
                 self._count(events, own_size, receivers=1)
-                in_step -= 1
+                sharing -= 1
             if not member.sink.send(framed, events):
                 filled.append(member)
-        self._count(length, size, receivers=in_step)
+        self._count(length, size, receivers=sharing)
         return filled
 
     def _encode(self, run: Sequence[Event]) -> _Encoded:

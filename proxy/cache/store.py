@@ -18,7 +18,7 @@ state that the next update soon replaces.
 """
 _COMPRESSED_IN_A_STEP = 2**18
 """About half a millisecond of work. Compression also waits until there is this much to do."""
-_RECORD_OVERHEAD = 2048
+_RECORD_OVERHEAD = 1280
 """Roughly what a Pod's labels, other decoded values and index entries take beside its bytes."""
 
 _key = attrgetter("key")
@@ -35,6 +35,8 @@ class Store:
         self._keys: list[str] = []
         """The key of each record. Searching these is faster than visiting the records."""
         self._by_node: dict[str, dict[str, Record]] = {}
+        self._snapshot: list[Record] | None = None
+        """A copy of `_records`, which all readers share until the next change."""
         self.bytes = 0
         """The size of all objects before compression."""
         self._compresses = compresses
@@ -58,6 +60,7 @@ class Store:
         """Store an object, and return the state that it replaces."""
         key, node = record.key, record.node
         position, old = self._find(key)
+        self._snapshot = None
         if old:
             self._records[position] = record
             self._uncount(old)
@@ -78,6 +81,7 @@ class Store:
 
     def remove(self, key: str) -> Record | None:
         position, old = self._find(key)
+        self._snapshot = None
         if old:
             del self._records[position], self._keys[position]
             self._uncount(old)
@@ -101,7 +105,10 @@ class Store:
             yield
 
     def candidates(self, wanted: Filter, after_key: str = "", most: int = maxsize) -> list[Record]:
-        """Return the first `most` of a snapshot, in key order, with all that the filter matches."""
+        """Return the first `most` objects that the filter might match, in key order.
+
+        Later changes of the store do not affect the list, and the caller must not change it.
+        """
         namespace, name = wanted.namespace, wanted.name
         if namespace and name:
             record = self.get(object_key(namespace, name))
@@ -110,6 +117,9 @@ class Store:
             on_node = self._by_node.get(node, {}).values()
             return sorted((record for record in on_node if record.key > after_key), key=_key)[:most]
         start, end = self._span(namespace or "", after_key)
+        if end - start == len(self._records) <= most:
+            self._snapshot = self._snapshot or self._records.copy()
+            return self._snapshot
         return self._records[start : min(end, start + most)]
 
     def count(self, namespace: str, after_key: str) -> int:

@@ -1,4 +1,4 @@
-"""All that a cache and its groups know of a client's watch, and of its connection."""
+"""The interfaces through which a cache sees a client's watch and its connection."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -8,7 +8,7 @@ from proxy.kube.status import ApiError
 from proxy.wire.codec import Writer
 
 Framing = Callable[[Sequence[bytes]], Sequence[bytes]]
-"""Turns encoded events into what a transport sends. Sinks with the same one share its result."""
+"""Turns encoded events into what a transport sends. Sinks with the same framing share the bytes."""
 
 
 class Sink(Protocol):
@@ -20,7 +20,7 @@ class Sink(Protocol):
 
 
 class Subscriber(Protocol):
-    """`Subscription` describes each of these."""
+    """The part of `Subscription` that the cache uses. Each member is described there."""
 
     filter: Filter
     writer: Writer

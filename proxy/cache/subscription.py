@@ -67,7 +67,7 @@ class Subscription:
         self.writer = writer
         self.sink = sink
         self.rv = rv
-        """Nothing up to here is still to be sent. While live, the true position may be later."""
+        """Every event up to this RV has been sent. It is not updated while the state is LIVE."""
         self.state = State.LAGGING
         self.error: ApiError | None = None
         self._cache = cache
@@ -115,17 +115,17 @@ class Subscription:
         self._become(State.LAGGING)
 
     def flush(self) -> None:
-        """Send whatever is held back for it, even to a full socket."""
+        """Send the events that its group is holding back, even if the socket is full."""
         if self.state is State.LIVE:
             self._cache.settle(self)
 
     def send_bookmark(self) -> None:
         if self.state is not State.INITIAL_EVENTS and not self.ended:
-            self._cache.settle(self, level=False)
+            self._cache.settle(self, even_if_full=False)
             self._bookmark()
 
     def end(self, error: ApiError | None = None) -> None:
-        """Without an error, the client resumes where it is."""
+        """End the watch. Without an error, the client resumes from its last event."""
         if not self.ended:
             self._cache.settle(self)
             unfinished = self.state is State.INITIAL_EVENTS
@@ -134,6 +134,7 @@ class Subscription:
             self._become(State.ENDED)
 
     def end_unless_reading(self) -> None:
+        """End now, unless the snapshot or the history still has events for this client."""
         if self.state not in (State.INITIAL_EVENTS, State.LAGGING):
             self.end()
 
@@ -190,8 +191,10 @@ class Subscription:
         return not any(filled)
 
     def _bookmark(self) -> None:
-        # A client may have asked to start in the future. A snapshot may be ahead of the cache.
-        # client-go lists again after a watch that ends in its first second with no event at all.
+        # No bookmark may name an RV that a client chose and the cache has not reached, except:
+        # (a) the RV of its snapshot, which the API server gave;
+        # (b) when the cache retires, as client-go lists again if a watch ends in its first second
+        #     without any event.
         if self.rv <= max(self._cache.rv, self._first_snapshot_rv) or self._cache.retired:
             self._write([self.writer.bookmark(self.rv)])
 

@@ -34,9 +34,9 @@ class Format:
 def negotiate(accept: str, *, watch: bool, protobuf: bool, must_write: bool) -> Format | None:
     """Pick the client's best format that the proxy can write.
 
-    None means that the API server should answer: the client prefers something else, such as
-    YAML. With `must_write`, such a preference is passed over for a later one. Protobuf always is
-    when it is not on offer, as clients choose their decoder by the reply's Content-Type.
+    Return None if the client prefers something else, such as YAML, so that the API server answers.
+    With `must_write`, skip such a preference and try the next. Without `protobuf`, always skip
+    protobuf: clients choose their decoder by the reply's Content-Type, so JSON works for them too.
     """
     choose = _choose if len(accept) <= _LONGEST_REMEMBERED else _choose.__wrapped__
     return choose(accept, watch, protobuf, must_write)

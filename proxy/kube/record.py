@@ -20,8 +20,8 @@ class EventType(StrEnum):
 class Record(msgspec.Struct, eq=False, gc=False):
     """An object's bytes, as an item of a list, and the few values that filters read.
 
-    What a record says never changes. A store may compress its bytes in place, and the fields that
-    follow `decompress` are filled in when they are first needed.
+    What a record says never changes. A store may compress it in place, and the fields that follow
+    `decompress` are filled in when they are first needed.
     """
 
     key: str
@@ -67,7 +67,7 @@ class Change(msgspec.Struct, eq=False, gc=False):
 
 
 class Event(msgspec.Struct, gc=False):
-    """What one filter makes of a change. A DELETED event holds the state before it."""
+    """A change as one filter shows it. A DELETED event holds the state before the change."""
 
     type: EventType
     record: Record

@@ -9,7 +9,7 @@ from proxy.routes.stream import Stream
 
 WATCH_BYTES = 2 * 2**20
 TOTAL_BYTES = 32 * 2**20
-"""Past either limit, events go out before their window ends. None is lost by that."""
+"""Past either limit, the held events are sent before their window ends. No event is lost."""
 
 
 class HeldEvents:
@@ -37,7 +37,7 @@ class HeldEvents:
             self._timer = asyncio.get_running_loop().call_later(self._window, self.send)
 
     def send(self) -> None:
-        """This must also be called when the watch ends."""
+        """Send all held events now. This must also be called when the watch ends."""
         if self._timer:
             self._timer.cancel()
             self._timer = None

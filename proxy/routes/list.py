@@ -37,7 +37,7 @@ _Found = tuple[int, list[Record], int]
 async def serve_list(
     call: Call, read: Read, output: Format, pooled: PooledFeed
 ) -> web.StreamResponse:
-    """Raise NoFeed if the API server must give this page."""
+    """Answer from the cache. Raise NoFeed if only the API server can give this page."""
     selection, limit = read.selection, read.options.limit or maxsize
     if token := read.options.token:
         rv, records, count = await _later_page(pooled.feed, selection, token, limit)
@@ -75,7 +75,7 @@ async def _first_page(call: Call, read: Read, pooled: PooledFeed, limit: int) ->
 
 
 async def _later_page(feed: Feed, selection: Selection, token: ContinueToken, limit: int) -> _Found:
-    """Take stretches of the token's snapshot, each twice the last, until the page is full."""
+    """Read the token's snapshot in stretches that double in length, until the page is full."""
     await feed.reach(token.rv, seconds=_IN_FLIGHT_SECONDS)
     key: str | None = object_key(selection.namespace, token.last_key)
     records: list[Record] = []
@@ -93,7 +93,7 @@ async def _later_page(feed: Feed, selection: Selection, token: ContinueToken, li
 
 
 def _selects_all(selection: Selection) -> bool:
-    """Only then does the API server count what the later pages hold."""
+    """The API server gives `remainingItemCount` only for a LIST without selectors."""
     terms = selection.filter.terms
     return not selection.selectors and all(isinstance(term, NamespaceTerm) for term in terms)
 

@@ -13,16 +13,16 @@ from proxy.waiting import give_way
 
 _GZIP_ABOVE_BYTES = 128 * 1024
 _SLICE_BYTES = 512 * 1024
-"""So much is gzipped in one turn of the event loop: under a millisecond's work for most objects."""
+"""How much is gzipped in one turn of the event loop. It usually takes under a millisecond."""
 
 
 class ListBody:
-    """Bytes are gathered before they are sent: few bursts cost less, and gzip depends on size."""
+    """Bytes are gathered first, as fewer writes cost less and only a large list is gzipped."""
 
     def __init__(self, call: Call, output: Format) -> None:
         self.warnings: Sequence[str] = ()
         self.bytes = 0
-        """Before any gzip."""
+        """The size of the body so far, before gzip."""
         self._stream = Stream(call, output.content_type(watch=False))
         self._may_gzip = accepts_gzip(call)
         self._gzip: isal_zlib.Compress | None = None

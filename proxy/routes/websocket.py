@@ -1,6 +1,6 @@
 """A watch over a WebSocket, as fabric8 and browsers ask for it: one event in each message.
 
-aiohttp shakes hands, answers pings and closes. The frames are made here, as its writer would
+aiohttp does the handshake, answers pings and closes. The frames are made here, as its writer would
 frame each event again for every client.
 """
 
@@ -48,7 +48,7 @@ def text_messages(events: Sequence[bytes]) -> list[bytes]:
 
 
 def binary_messages(events: Sequence[bytes]) -> list[bytes]:
-    """A message has a length of its own, so a protobuf event goes without the one before it."""
+    """A WebSocket message states its own length, so each event's length prefix is left out."""
     bare = (event[LENGTH_BYTES:] for event in events)
     return _writes(frame for event in bare for frame in _frames(WSMsgType.BINARY, event))
 
@@ -63,7 +63,7 @@ class _WebSocketStream(Stream):
 
 
 class _SendOnlySocket(web.WebSocketResponse):
-    """It reads and discards, since reading is what answers a ping or a close."""
+    """Discards what the client sends. aiohttp answers a ping or a close only while it reads."""
 
     _listening: asyncio.Task[None] | None = None
 

@@ -1,4 +1,4 @@
-"""What every encoding provides."""
+"""The interfaces that the JSON and the protobuf readers and writers have in common."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -44,7 +44,7 @@ class ListMeta:
 class Page:
     meta: ListMeta
     records: Iterator[Record]
-    """Decoded as they are taken, so that the taker can pause."""
+    """Decoded lazily, so that the caller can let the event loop run in between."""
 
 
 class Reader(Protocol):
@@ -69,7 +69,7 @@ class Writer(Protocol):
 
 
 def list_pieces(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
-    """A list is encoded a piece at a time, and a client that stops reading holds only one."""
+    """Cut a list into pieces of bounded size. A client that stops reading holds only one piece."""
     for start in range(0, len(records), PIECE_ITEMS):
         yield from _halved_to_fit(records[start : start + PIECE_ITEMS])
 

@@ -18,6 +18,6 @@ def reader_for(resource: Resource, encoding: str) -> Reader:
 
 @lru_cache(maxsize=4096)
 def writer_for(resource: Resource, output: Format) -> Writer:
-    """Equal arguments give the same writer, which lets its watchers share a group."""
+    """Equal arguments give the same writer, so that watchers of one format can share a group."""
     writer_type = ProtobufWriter if output.encoding == PROTOBUF else JsonWriter
     return writer_type(resource, output)

@@ -139,19 +139,19 @@ def split_events(data: bytes) -> tuple[list[WatchEvent], bytes]:
 
 
 def type_prefix(resource: Resource) -> bytes:
-    """How a built-in object starts in a watch. In a list it has no kind and apiVersion."""
+    """Return the kind and apiVersion that start a built-in object in a watch, but not in a list."""
     if resource.origin is not Origin.BUILT_IN:
         return b""
     return f'{{"kind":"{resource.kind}","apiVersion":"{resource.api_version}",'.encode()
 
 
 def event_start(event_type: EventType, prefix: bytes) -> bytes:
-    """A watch event up to the first member of the object as it is in a list."""
+    """Return the start of a watch event, up to where a list item's first key would follow."""
     return f'{{"type":"{event_type}","object":'.encode() + (prefix or b"{")
 
 
 def _attribute(key: str) -> str:
-    """Any JSON key as a Python name."""
+    """Turn any JSON key into a valid Python attribute name."""
     return "key_" + key.encode().hex()
 
 

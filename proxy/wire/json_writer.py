@@ -17,7 +17,7 @@ from proxy.wire.managed_fields import trimmed_json, trimmed_json_record
 from proxy.wire.odd_json import members
 
 _encode = msgspec.json.encode
-"""For documents with parts that were never decoded, which orjson cannot take from msgspec."""
+"""Unlike orjson, this can encode a document that holds undecoded `msgspec.Raw` parts."""
 
 
 class JsonWriter:

@@ -52,7 +52,7 @@ class _Spec(msgspec.Struct, rename="camel"):
     holder_identity: str | None = None
     lease_duration_seconds: int | None = None
     lease_name: str | None = None
-    """Of a LeaseCandidate."""
+    """Only a LeaseCandidate has this."""
 
 
 class _Metadata(msgspec.Struct):
@@ -81,7 +81,7 @@ class LeaseFacts:
 
 @dataclass(frozen=True, slots=True)
 class Copy:
-    """What turns a Lease into one seat's copy of it."""
+    """The name, labels and annotations of one shard's or member's own copy of a Lease."""
 
     original: str
     name: str
@@ -130,7 +130,7 @@ def _facts(lease: _Object) -> LeaseFacts:
 
 
 def candidates_lease(body: bytes, content_type: str) -> str:
-    """The name of the Lease that a LeaseCandidate stands for."""
+    """Return the name of the Lease that a LeaseCandidate competes for."""
     with _as_bad_request():
         if content_type == PROTOBUF:
             return str(_CandidateMessage.FromString(unwrap(body)).spec.leaseName)
@@ -150,7 +150,7 @@ def as_copy(body: bytes, content_type: str, copy: Copy) -> bytes:
 
 
 def with_marks_restored(json_patch: bytes, patched: Mapping[str, Any], copy: Copy) -> bytes:
-    """Extend a JSON patch if its result lacks the copy's labels, as a client's own diff may."""
+    """Extend a JSON patch so that it does not remove the copy's labels and annotations."""
     operations: list[Any] = _split_operations(json_patch)
     for field, entries in copy.marks.items():
         present = patched["metadata"].get(field, {})

@@ -36,14 +36,15 @@ _NULL = msgspec.Raw(b"null")
 class RelayCodec(Protocol):
     """Reads a reply that has whole objects, and writes those that are kept in the client's shape.
 
-    A list is `list_start`, then `items` for each page before the next is read, then `list_end`.
-    Its metadata is given to one of the two ends.
+    To write a list, call `list_start`, then `items` for each page, then `list_end`. Pass the
+    metadata to either `list_start` or `list_end`. A table's page must be written before the next
+    page is read.
     """
 
     accept: str
     parameters: dict[str, str]
     states_length: bool
-    """A list must start with its metadata and the sum of what `measure` gives for its pages."""
+    """Whether `list_start` needs the metadata and the items' total length, as from `measure`."""
 
     def page(self, body: bytes) -> Page: ...
 
@@ -110,7 +111,7 @@ class _List(msgspec.Struct, rename="camel"):
     kind: str
     api_version: str
     items: list[msgspec.Raw] | None
-    """It has no default, or any other document would pass for an empty list."""
+    """Required, because otherwise any JSON object would be read as an empty list."""
     metadata: ListMetadata | None = None
 
 

@@ -2,6 +2,7 @@
 
 import random
 import tracemalloc
+from operator import attrgetter
 
 import pytest
 
@@ -59,3 +60,25 @@ def test_a_few_huge_objects_need_no_dictionary():
     bodies = [each.body for each in huge]
     filled(Store(compresses=True), huge)
     assert huge[0].decompress and [each.body for each in huge] == bodies
+
+
+def test_records_share_their_strings_and_keep_their_values():
+    def labelled(number):
+        labels = {"app": "web", "pair": str(number // 2)}
+        spec = {"words": WORDS, "nodeName": f"node-{number % 2}", "hostNetwork": True}
+        return pod(f"pod-{number:05}", 1, labels=labels, spec=spec)
+
+    held = filled(Store(compresses=True), map(labelled, range(ENOUGH // 2))).candidates(Filter())
+    values = attrgetter("namespace", "labels", "owner", "fields")
+    assert [*map(values, held)] == [values(labelled(number)) for number in range(len(held))]
+    assert held[0].labels is held[1].labels and held[0].node is held[2].node
+
+
+def test_a_shared_snapshot_never_outlives_a_change():
+    store = filled(Store(), [pod("a", 1)])
+    first = store.candidates(Filter())
+    assert store.candidates(Filter()) is first
+    store.put(newer := pod("a", 2))
+    assert (first[0].version, store.candidates(Filter())) == ("1", [newer])
+    store.remove(newer.key)
+    assert store.candidates(Filter()) == []
