@@ -59,7 +59,9 @@ async def watching(
 @asynccontextmanager
 async def feed_running(cluster: Cluster, port: int, accept: str) -> AsyncIterator[None]:
     """Keep a proxy's feed of Pods running, as any informer behind it does."""
-    async with watching(cluster, [(port, {"labelSelector": "absent"})], accept=accept):
+    async with watching(
+        cluster, [(port, {"labelSelector": "absent", "resourceVersion": 0})], accept=accept
+    ):
         yield
 
 

@@ -25,7 +25,7 @@ from proxy.sandbox.rights import EVERYWHERE, Right
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 900
 EVENTS_A_SECOND = 80
 PODS = 10_000
 

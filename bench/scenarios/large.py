@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -22,24 +23,28 @@ from proxy.sandbox.api import Api
 from proxy.sandbox.cluster import Cluster
 from proxy.sandbox.replica import Replica
 
-_API_SERVER_BYTES_A_POD = 70_000
+_API_SERVER_BYTES_A_POD = 60_000
 _LARGEST_CLUSTER_NODES = 5000
 _MEGABYTES_A_GIBIBYTE = 2**30 / 1e6
 
 
+def large_cluster(directory: Path) -> Cluster:
+    """Its API server reads Pods from etcd, since a watch cache would double its memory."""
+    flags = "--watch-cache-sizes=pods#0", "--etcd-compaction-interval=0"
+    cluster = Cluster(directory, flags=flags)
+    cluster.etcd.command.append(f"--quota-backend-bytes={8 * 2**30}")
+    cluster.api_server.command[:0] = ["env", "GOGC=40"]
+    return cluster
+
+
 @asynccontextmanager
-async def cluster_of(main: Rig, pods: int) -> AsyncIterator[Rig]:
-    """A sandbox of its own, with one API server, since each needs gigabytes."""
-    with tempfile.TemporaryDirectory() as scratch:
-        cluster = Cluster(Path(scratch))
-        cluster.etcd.command.append(f"--quota-backend-bytes={8 * 2**30}")
-        cluster.api_server.command[:0] = ["env", "GOGC=40"]
-        with cluster:
-            async with Api(cluster.url, cluster.ca_file, cluster.tokens["admin"]) as api:
-                rig = Rig(cluster, api, api, main.bar, pods=pods, short=main.short)
-                rig.bar.begin(f"Creating {rig.pods:,} Pods", rig.pods)
-                rig.uids = await fill(cluster, api, rig.pods, rig.bar.advance)
-                yield rig
+async def _filled(main: Rig, pods: int) -> AsyncIterator[Rig]:
+    with tempfile.TemporaryDirectory() as scratch, large_cluster(Path(scratch)) as cluster:
+        async with Api(cluster.url, cluster.ca_file, cluster.tokens["admin"]) as api:
+            rig = Rig(cluster, api, api, main.bar, pods=pods, short=False)
+            rig.bar.begin(f"Creating {rig.pods:,} Pods", rig.pods)
+            rig.uids = await fill(cluster, api, rig.pods, rig.bar.advance)
+            yield rig
 
 
 @asynccontextmanager
@@ -63,13 +68,15 @@ async def _serve(rig: Rig, accept: str) -> Round:
     wishes = by_shard(rig.uids)
     counts = [sum(map(sees, range(rig.pods))) for _, sees in wishes]
     with Replica(rig.cluster) as replica:
-        requests = [(replica.port, wish | rig.from_the_start) for wish, _ in wishes]
-        figures["empty"], meter = megabytes(replica.process), Meter(replica.process)
+        # Without a watch cache the API server sends no bookmarks, which consistent reads wait for.
+        from_the_cache = rig.from_the_start | {"resourceVersion": "0"}
+        requests = [(replica.port, wish | from_the_cache) for wish, _ in wishes]
+        figures["empty"] = megabytes(replica.process)
         async with (
             _timing_stalls(replica, figures),
             feed_running(rig.cluster, replica.port, accept),
         ):
-            figures["to load"], meter = meter.total, Meter(replica.process)
+            meter = Meter(replica.process)
             figures["loaded"] = megabytes(replica.process)
             async with watching(rig.cluster, requests, accept=accept) as watchers:
                 initial = await synced(watchers, counts)
@@ -78,10 +85,14 @@ async def _serve(rig: Rig, accept: str) -> Round:
                 updates = [[w.rv for w in writes if sees(w.pod)] for _, sees in wishes]
                 await check_delivery(watchers, updates, initial)
                 meter = Meter(replica.process)
-                listed = await list_pods(rig, replica.port, rig.pods, accept, limit=PAGE)
+                fresh: dict[str, Any] = {
+                    "resourceVersion": writes[-1].rv,
+                    "resourceVersionMatch": "NotOlderThan",
+                }
+                listed = await list_pods(rig, replica.port, rig.pods, accept, limit=PAGE, **fresh)
                 figures |= {"to list": meter.total, "size": listed.size / 1e6}
         figures["peak"] = megabytes(replica.process, peak=True)
-        start = {"resourceVersion": await rig.api.revision()}
+        start = {"resourceVersion": writes[-1].rv}
         agents = [(replica.port, w | start) for w, _ in by_node(rig.scaled(_LARGEST_CLUSTER_NODES))]
         async with watching(rig.cluster, agents, accept=accept):
             figures["with agents"] = megabytes(replica.process)
@@ -99,7 +110,7 @@ async def serve_in_both_encodings(rig: Rig) -> Round:
 async def _measure(pods: int, main: Rig) -> Round:
     if main.short:  # Starting a second sandbox would take most of its time.
         return await serve_in_both_encodings(main)
-    async with cluster_of(main, pods) as rig:
+    async with _filled(main, pods) as rig:
         return await serve_in_both_encodings(rig)
 
 
@@ -123,7 +134,7 @@ def _rows(pods: int, name: str, *, of_json: float | None, most: float | None) ->
         row("memory once 5,000 node agents watch", "MB", "with agents"),
         row("the longest wait for the proxy's event loop", "ms", "stall", 50),
         row("the most CPU that the proxy used in one such wait", "ms", "stall in CPU", 50),
-        row("the proxy's CPU to load the Pods", "s", "to load"),
+        row("memory once the Pods are loaded", "MB", "loaded"),
         row("the proxy's CPU to sync 16 shards", "s", "to sync"),
         row("the proxy's CPU for a paged LIST", "s", "to list"),
     ]

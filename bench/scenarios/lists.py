@@ -56,6 +56,7 @@ async def list_pods(
         while query.get("continue") != "":
             reply = await connection.ask(f"/api/v1/pods?{urlencode(query)}", accept)
             items, query["continue"] = _read_page(body := reply.body, reply.in_protobuf)
+            query = {name: query[name] for name in query if not name.startswith("resourceVersion")}
             found, sent, size = found + items, sent + sum(map(len, reply.parts)), size + len(body)
     if found != count:
         raise RuntimeError(f"a LIST held {found} Pods of {count}")
