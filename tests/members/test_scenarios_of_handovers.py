@@ -45,8 +45,11 @@ def test_an_heir_waits_for_a_write_that_a_webhook_holds(habits):
     world.settle()
 
 
-def test_an_heir_catches_up_only_after_the_last_write_has_landed_on_every_replica():
-    with_a_lagging_replica().settle()
+@pytest.mark.parametrize("latency", [0, 1])
+def test_an_heir_catches_up_only_after_the_last_write_has_landed_on_every_replica(latency):
+    world = with_a_lagging_replica()
+    world.latency = latency
+    world.settle()
 
 
 def test_an_heir_lists_again_if_its_watch_cannot_be_proved_current():
@@ -78,9 +81,11 @@ def test_a_write_is_abandoned_when_its_replica_is_no_longer_trusted():
     (stale := world.replicas[1]).stale_until = world.now + 90
     world.run(1)
     stale.write(stale.applicant(world.pods[0].process), 30)
-    world.roll_out()
-    world.run(40)
-    world.settle()
+    write = max(world.writes, key=lambda each: each.lands_at)
+    world.run(5)
+    assert not write.abandoned
+    world.run(durations.TRUST - 6 + durations.TICK_AT_REST)
+    assert write.abandoned
 
 
 def test_a_stale_replica_stops_admitting_writes_before_a_takeover():
@@ -124,10 +129,14 @@ def test_members_keep_their_shares_when_the_ring_is_taken_back_in_time():
 
 
 def test_an_heir_whose_watch_has_just_ended_does_not_lead_before_it_watches_again():
-    world = with_slow_writes(6, syncs_first=True)
-    world.pods[0].delete()
-    world.run(3)
-    world.pods[-1].process.back_off(4.5)
+    world = World(syncs_first=True).start(1)
+    [old], replica = world.pods, world.replicas[0]
+    replica.write(replica.applicant(old.process), 4)
+    old.delete()
+    world.run(3.5)
+    world.pods[0].process.back_off(4.5)
+    world.run(4)
+    assert (world.shares, "to open one of its watches again" in world.explanation) == ({}, True)
     world.settle()
 
 

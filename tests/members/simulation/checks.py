@@ -36,7 +36,9 @@ class Safety:
         world = self.world
         assert not _clash(admitted), f"two workers may write {world.describe()}"
         # The fence cannot stop what is done outside the cluster, so nearly none may need it.
-        unfenced = [it for it in acting if not (it.was_frozen or it.blind or world.disturbed)]
+        # A process with no Lease knows of its end only by its watch.
+        aware = (it for it in acting if it.habits.elects or not it.blind)
+        unfenced = [it for it in aware if not (it.was_frozen or world.disturbed)]
         assert not _clash(unfenced), f"two workers act {world.describe()}"
         for process in (each for each in admitted if not each.has_worked):
             process.has_worked, (share, _) = True, process.seen
