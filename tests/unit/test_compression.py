@@ -1,14 +1,23 @@
 """A large store keeps its objects compressed, and nothing that reads them can tell."""
 
+import gzip
 import random
 import tracemalloc
+from dataclasses import replace
 from operator import attrgetter
+from types import SimpleNamespace
 
 import pytest
 
+from proxy.cache.group import Group, Traffic
 from proxy.cache.store import PLAIN_BYTES, Store
+from proxy.feeds.listing import Load
 from proxy.filters.filter import Filter
-from tests.unit.records import pod
+from proxy.kube.media import JSON, Format, Shape
+from proxy.kube.record import Event, EventType
+from proxy.routes.framing import gzipped_unchunked
+from proxy.wire.formats import writer_for
+from tests.unit.records import PODS, pod
 
 WORDS = [random.Random(seed).randbytes(8).hex() for seed in range(600)]
 ENOUGH = 4 * PLAIN_BYTES // 12_000
@@ -82,3 +91,30 @@ def test_a_shared_snapshot_never_outlives_a_change():
     assert (first[0].version, store.candidates(Filter())) == ("1", [newer])
     store.remove(newer.key)
     assert store.candidates(Filter()) == []
+
+
+@pytest.mark.parametrize(("plural", "compressed"), [("pods", True), ("secrets", False)])
+async def test_a_load_compresses_every_type_but_secrets(plural, compressed):
+    records = [*map(large_pod, range(ENOUGH // 2))]
+
+    async def read_page():
+        return records
+
+    listing = SimpleNamespace(resource=replace(PODS, plural=plural), done=True, read_page=read_page)
+    await Load(listing, similar=Store()).read_page()
+    assert bool(records[0].decompress) is compressed
+    assert (listing.bytes < sum(each.size for each in records)) is compressed
+
+
+def test_a_group_of_gzipped_watchers_shares_its_bytes():
+    sent, writer = [], writer_for(PODS, Format(JSON, Shape.OBJECT))
+    group = Group(Filter(), writer, gzipped_unchunked, traffic := Traffic())
+
+    class Watcher:
+        rv, sink = 0, SimpleNamespace(send=lambda framed, _: sent.append(framed))
+
+    group.members = dict.fromkeys([Watcher(), Watcher()])
+    group.send([event := Event(EventType.ADDED, large_pod(1), 1)])
+    assert sent[0] is sent[1]
+    assert gzip.decompress(b"".join(sent[0])) == writer.event(event)
+    assert traffic.bytes_out == 2 * len(writer.event(event))
