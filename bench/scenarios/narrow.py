@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
-from statistics import median
+from statistics import mean, median
 
 import orjson
 
@@ -26,8 +26,10 @@ _BY_NAME = f"/api/v1/namespaces/{namespace_of(0)}/pods?fieldSelector=metadata.na
 _BY_LABEL = f"/api/v1/pods?labelSelector=team%3D{team_name(0)}"
 _READS = {"name": (_BY_NAME, 1), "label": (_BY_LABEL, TEAM_SIZE)}
 _TURNS = 15
-_WINDOW_SECONDS = 0.4
-_LISTS_A_WINDOW = 2
+_MORE_THAN_A_PROBE_KB = 30
+_WINDOWS = 7
+_WINDOW_SECONDS = 1
+_LISTS_A_WINDOW = 10
 _MANY_NAMESPACES = 30
 _SETTLING_SECONDS = 60
 
@@ -42,14 +44,14 @@ async def _counting_upstream_bytes(rig: Rig) -> AsyncIterator[tuple[Relay, Repli
             yield relay, await asyncio.to_thread(lambda: stack.enter_context(replica))
 
 
-async def _read(connection: Connection, key: str) -> float:
-    """Return the seconds that the LIST took."""
+async def _read(connection: Connection, key: str) -> tuple[float, bool]:
+    """Return the seconds that the LIST took, and whether its header credits the cache alone."""
     (path, count), started = _READS[key], time.perf_counter()
     reply = await connection.ask(path)
     seconds = time.perf_counter() - started
     if (found := len(orjson.loads(reply.body)["items"])) != count:
         raise RuntimeError(f"{path} gave {found} Pods of {count}")
-    return seconds
+    return seconds, reply.route == "cache; reason=cacheable"
 
 
 async def _keep_the_cluster_busy(rig: Rig) -> None:
@@ -62,6 +64,7 @@ async def _keep_the_cluster_busy(rig: Rig) -> None:
 
 
 async def _quiet_type(rig: Rig) -> Round:
+    mislabelled = 0
     samples, dialer = defaultdict[str, list[float]](list), Dialer(rig.cluster)
     async with _counting_upstream_bytes(rig) as (relay, replica):
         with (
@@ -75,13 +78,15 @@ async def _quiet_type(rig: Rig) -> Round:
                 sides = {"direct": direct, "proxied": proxied}
                 for _, key, side in itertools.product(range(rig.scaled(_TURNS)), _READS, sides):
                     before = relay.bytes_from_servers
-                    samples[f"{side}, by {key}"].append(1000 * await _read(sides[side], key))
+                    seconds, cached = await _read(sides[side], key)
+                    samples[f"{side}, by {key}"].append(1000 * seconds)
                     # Within 100 ms of another, a consistent read waits for the API server's timer.
                     await asyncio.sleep(0.12)
                     sent = (relay.bytes_from_servers - before) / 1000
                     samples[f"{side}, by {key}, sent"].append(sent)
-    return {
-        name: sum(each) / len(each) if name.endswith("sent") else median(each)
+                    mislabelled += cached and sent > _MORE_THAN_A_PROBE_KB
+    return {"mislabelled": mislabelled} | {
+        name: mean(each) if name.endswith("sent") else median(each)
         for name, each in samples.items()
     }
 
@@ -93,6 +98,7 @@ async def _keep_pods_busy(rig: Rig) -> None:
 
 async def _busy_type(rig: Rig) -> Round:
     """What the servers spend on the updates alone, in as long a time, is taken off."""
+    cached = defaultdict[str, list[bool]](list)
     windows, dialer = defaultdict[str, list[tuple[float, float]]](list), Dialer(rig.cluster)
     with (
         Replica(rig.cluster) as replica,
@@ -104,16 +110,16 @@ async def _busy_type(rig: Rig) -> Round:
             in_background(_keep_pods_busy(rig)),
         ):
             sides = {"idle": None, "direct": direct, "proxied": proxied}
-            for _, side in itertools.product(range(rig.scaled(_TURNS)), sides):
+            for _, side in itertools.product(range(rig.scaled(_WINDOWS)), sides):
                 meter = Meter(rig.cluster.api_server, replica.process)
                 started = time.perf_counter()
                 if connection := sides[side]:
                     for _ in range(_LISTS_A_WINDOW):
-                        await _read(connection, "label")
+                        cached[side].append((await _read(connection, "label"))[1])
                 await asyncio.sleep(started + _WINDOW_SECONDS - time.perf_counter())
                 windows[side].append((meter.total, time.perf_counter() - started))
     idle = median(cpu / seconds for cpu, seconds in windows.pop("idle"))
-    return {
+    return {"cached": 100 * mean(cached["proxied"])} | {
         side: 1000 * median(cpu - idle * seconds for cpu, seconds in each) / _LISTS_A_WINDOW
         for side, each in windows.items()
     }
@@ -173,6 +179,7 @@ QUIET_TYPE = Scenario(
             *("KB", "proxied, by label, sent", "direct, by label, sent"),
             at_most=1.5,
         ),
+        Row("The same: replies wrongly labelled as cached", "", "mislabelled", at_most=0),
         Row("The same: median latency", "ms", "proxied, by label", "direct, by label", at_most=2),
         Row("The same for one Pod by name", "ms", "proxied, by name", "direct, by name", at_most=2),
     ],
@@ -187,7 +194,8 @@ BUSY_TYPE = Scenario(
             *("ms", "proxied", "direct"),
             at_most=0.5,
             charted_as="A small consistent LIST of a busy type",
-        )
+        ),
+        Row("The same: LISTs that the cache answered", "%", "cached"),
     ],
     rounds=1,
 )
