@@ -16,9 +16,10 @@ from proxy.feeds.comparison import Comparison
 from proxy.feeds.label_index import LabelIndexes
 from proxy.feeds.listing import Listing, Load
 from proxy.feeds.memory import Memory
+from proxy.feeds.readiness import Readiness
 from proxy.feeds.replays import Replays
 from proxy.feeds.source import Events, Source
-from proxy.feeds.states import AWAY, Failures, State, Step, after
+from proxy.feeds.states import AWAY, Failures, State, Step
 from proxy.kube.record import EventType
 from proxy.kube.resource import Origin
 from proxy.kube.status import ApiError, expired
@@ -26,22 +27,11 @@ from proxy.reasons import Reason
 from proxy.upstream.client import Unreachable
 from proxy.upstream.discovery import Discovery
 from proxy.upstream.reading import BOOKMARK_SECONDS, PAGE_SIZE, exactly
-from proxy.waiting import Pulse
 
 _TURN_SECONDS = 0.005
-_READY_SECONDS = 10
-"""A request goes to the API server once its feed has made no progress for this long."""
 
 
-class NoFeed(Exception):
-    """The cache cannot answer, so the API server should."""
-
-    def __init__(self, reason: Reason) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-
-class Feed:
+class Feed(Readiness):
     def __init__(
         self,
         source: Source,
@@ -51,10 +41,10 @@ class Feed:
         *,
         watch_seconds: float,
     ) -> None:
+        super().__init__()
         self.source = source
         self.cache = cache
         self.memory = memory
-        self.state = State.LOADING
         self.heard_at = time.monotonic()
         self.complete_at = 0.0
         """The cache holds every write that finished before this moment."""
@@ -62,30 +52,13 @@ class Feed:
         self.by_label = LabelIndexes(cache)
         self._discovery = discovery
         self._watch_seconds = int(watch_seconds)
-        self._reason = Reason.FEED_FAILING
         self._failures = Failures()
-        self._page_read_at = 0.0
         self._goal = 0
         """The revision at which a feed that is catching up becomes current."""
         self._awaited: list[int] = []
         """The revisions for which reads are waiting, and for which a bookmark is worth asking."""
         self._bookmark_due = False
-        self._progress = Pulse()
-        self._waiting = 0
         self._interruption: asyncio.Timeout | None = None
-
-    @property
-    def ready(self) -> bool:
-        return self.state is State.CURRENT
-
-    @property
-    def closed(self) -> Reason | None:
-        """Why the feed has stopped for good, once it has."""
-        return self._reason if self.state is State.CLOSED else None
-
-    @property
-    def has_read_objects(self) -> bool:
-        return self._page_read_at > 0
 
     async def run(self, seed: int, *, loaded: Callable[[], None]) -> None:
         """Fill and update the cache until the feed closes.
@@ -128,26 +101,6 @@ class Feed:
         self._end_watchers(cause, expired(message))
         self.replays.discard()
         self._interrupt()
-
-    async def wait_until_ready(self, *, resuming: bool = False) -> None:
-        """Wait until the feed is current, or raise NoFeed.
-
-        A watch that is `resuming` from an RV needs only the events after it, and so need not wait
-        for the feed to catch up.
-        """
-
-        def suffices() -> bool:
-            return self.state.is_watching if resuming else self.ready
-
-        since = time.monotonic()
-        while not await self._within(
-            max(since, self._page_read_at) + _READY_SECONDS - time.monotonic(),
-            lambda: suffices() or self.state.is_failing,
-        ):
-            if time.monotonic() > self._page_read_at + _READY_SECONDS:
-                raise NoFeed(Reason.FEED_FAILING)
-        if not suffices():
-            raise NoFeed(self._reason)
 
     def has_reached(self, rv: int) -> bool:
         return self.ready and self.cache.rv >= rv
@@ -331,20 +284,6 @@ class Feed:
         elif self._waiting:
             self._progress.beat()
 
-    def _take(self, step: Step) -> None:
-        self.state = after(self.state, step)
-        self._progress.beat()
-
     def _interrupt(self) -> None:
         if self._interruption and not self._interruption.expired():
             self._interruption.reschedule(0)
-
-    async def _within(self, seconds: float, condition: Callable[[], bool]) -> bool:
-        self._waiting += 1
-        try:
-            await self._progress.until(lambda: self.closed or condition(), seconds)
-        finally:
-            self._waiting -= 1
-        if self.closed:
-            raise NoFeed(self.closed)
-        return condition()

@@ -17,9 +17,10 @@ from dataclasses import dataclass
 
 from proxy import metrics
 from proxy.cache.store import Store
-from proxy.feeds.feed import Feed, NoFeed
+from proxy.feeds.feed import Feed
 from proxy.feeds.listing import Listing, Load
 from proxy.feeds.memory import NoRoom
+from proxy.feeds.readiness import NoFeed
 from proxy.filters.criteria import Selection
 from proxy.kube.labels import is_subdomain
 from proxy.kube.record import Record

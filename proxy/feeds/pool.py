@@ -13,7 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Coroutine, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from cachetools import TTLCache
@@ -23,16 +23,14 @@ from proxy.cache.cache import Cache
 from proxy.cache.group import Traffic
 from proxy.cache.history import History
 from proxy.cache.pace import Pace
-from proxy.cache.store import Store
 from proxy.config.model import Config
-from proxy.feeds.demand import Demand
-from proxy.feeds.feed import Feed, NoFeed
+from proxy.feeds.feed import Feed
 from proxy.feeds.freshness import Freshness
-from proxy.feeds.memory import Memory, NoRoom, give_back
-from proxy.feeds.path_warning import PathWarnings
+from proxy.feeds.memory import Memory, NoRoom
+from proxy.feeds.pooled import PooledFeed
+from proxy.feeds.readiness import NoFeed
 from proxy.feeds.source import Source
 from proxy.feeds.verify import keep_verifying
-from proxy.filters.path_budget import PathBudget
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.kube.resource import Origin, Resource
 from proxy.kube.status import expired
@@ -54,20 +52,6 @@ _WORTH_EVICTING = 0.05
 """Stopping a feed in use frees too little if its objects are below this share of the limit."""
 
 _Key = tuple[str, str, str]
-
-
-@dataclass(eq=False, slots=True)
-class PooledFeed:
-    feed: Feed
-    freshness: Freshness
-    paths: PathBudget = field(default_factory=PathBudget)
-    path_warnings: PathWarnings = field(default_factory=PathWarnings)
-    demand: Demand = field(default_factory=Demand)
-    json_demand: Demand = field(default_factory=Demand)
-    """The demand from clients that cannot be served from a protobuf feed."""
-    moves_back: int = 0
-    """How often the type has moved back to protobuf since it last had no feed at all."""
-    task: asyncio.Task[None] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,8 +140,8 @@ class Pool:
         if not pooled or pooled.feed.closed:
             pooled = self._start(resource, encoding, seed)
         with ExitStack() as held:
-            held.callback(_free_if_unused, pooled)
-            stop = partial(_stop, pooled, Reason.IDLE)
+            held.callback(pooled.free_if_unused)
+            stop = partial(pooled.stop, Reason.IDLE)
             held.enter_context(pooled.demand.use(partial(self._idle_seconds, pooled), stop))
             if insists and encoding == JSON:
                 lapsed = partial(self._return_to_protobuf, pooled)
@@ -169,7 +153,7 @@ class Pool:
     async def close(self) -> None:
         self._governor.cancel()
         for pooled in list(self):
-            _stop(pooled, Reason.SHUTDOWN)
+            pooled.stop(Reason.SHUTDOWN)
         while self._tasks:  # A feed's task starts another task as it ends, to close connections.
             await asyncio.wait(self._tasks)
 
@@ -214,13 +198,13 @@ class Pool:
         json, protobuf = self._rival(resource, PROTOBUF), self._rival(resource, JSON)
         if json and protobuf:
             json_stays = json.json_demand or not protobuf.feed.cache.rv
-            _stop(protobuf if json_stays else json, Reason.OTHER_ENCODING)
+            (protobuf if json_stays else json).stop(Reason.OTHER_ENCODING)
 
     def _start(self, resource: Resource, encoding: str, seed: int) -> PooledFeed:
         if rival := self._rival(resource, encoding):
             seed = rival.feed.cache.rv or seed
         elif len(running := list(self)) >= self._config.limits.feeds:
-            _stop(next(pooled for pooled in running if not pooled.demand.users), Reason.IDLE)
+            next(pooled for pooled in running if not pooled.demand.users).stop(Reason.IDLE)
         settings = self._config.cache
         history = History(max_bytes=self._config.limits.history_bytes, max_age=settings.history_age)
         loop = asyncio.get_running_loop()
@@ -276,7 +260,7 @@ class Pool:
             del self._feeds[key]
         logs.info("feed stopped", resource=source.resource.name, reason=pooled.feed.closed)
         pooled.task = None  # A cancelled task keeps its frames alive, and any half-loaded store.
-        _free_if_unused(pooled)
+        pooled.free_if_unused()
         self._spawn(client.close())
 
     def _idle_seconds(self, pooled: PooledFeed) -> float:
@@ -290,7 +274,7 @@ class Pool:
     def _stop_idle_feeds(self) -> int:
         idle = [pooled for pooled in self if not pooled.demand.users]
         for pooled in idle:
-            _stop(pooled, Reason.IDLE)
+            pooled.stop(Reason.IDLE)
         return len(idle)
 
     def _shorten_histories(self) -> int:
@@ -303,7 +287,7 @@ class Pool:
         if not largest or size < _WORTH_EVICTING * self.memory.limit:
             return 0
         logs.warning("feed does not fit", resource=largest.feed.source.resource.name, bytes=size)
-        _stop(largest, Reason.LOW_MEMORY)
+        largest.stop(Reason.LOW_MEMORY)
         self._rest(largest.feed, _LONG_REST_SECONDS, size)
         return 1
 
@@ -317,23 +301,6 @@ class Pool:
 async def _until_loaded(feed: Feed) -> None:
     with suppress(NoFeed):
         await feed.wait_until_ready(resuming=True)
-
-
-def _stop(pooled: PooledFeed, reason: Reason) -> None:
-    if pooled.task and not pooled.feed.closed:
-        pooled.feed.close(reason)
-        pooled.task.cancel()
-
-
-def _free_if_unused(pooled: PooledFeed) -> None:
-    """Empty a stopped feed's cache now: the garbage collector may take hours to get to it."""
-    if not (pooled.demand.users or pooled.task):
-        pooled.demand.forget()
-        pooled.json_demand.forget()
-        cache = pooled.feed.cache
-        cache.load(Store(), cache.rv)
-        if pooled.feed.has_read_objects:
-            asyncio.get_running_loop().call_soon(give_back)
 
 
 def _other(encoding: str) -> str:

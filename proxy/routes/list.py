@@ -8,8 +8,9 @@ from aiohttp import web
 
 from proxy.cache.group import Traffic
 from proxy.cache.past import count_at, stretch_at
-from proxy.feeds.feed import Feed, NoFeed
-from proxy.feeds.pool import PooledFeed
+from proxy.feeds.feed import Feed
+from proxy.feeds.pooled import PooledFeed
+from proxy.feeds.readiness import NoFeed
 from proxy.filters.criteria import Selection
 from proxy.filters.fields import NamespaceTerm
 from proxy.filters.filter import Filter

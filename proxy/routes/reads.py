@@ -8,8 +8,9 @@ from aiohttp import web
 
 from proxy.auth.reviews import Reviewer
 from proxy.config.model import Config
-from proxy.feeds.feed import NoFeed
-from proxy.feeds.pool import Pool, PooledFeed
+from proxy.feeds.pool import Pool
+from proxy.feeds.pooled import PooledFeed
+from proxy.feeds.readiness import NoFeed
 from proxy.filters.parameters import own_parameters
 from proxy.kube.media import JSON, PROTOBUF, Format
 from proxy.kube.resource import Resource

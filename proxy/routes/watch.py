@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 from aiohttp import web
 
 from proxy.cache.subscription import State, Subscription
-from proxy.feeds.feed import NoFeed
-from proxy.feeds.pool import PooledFeed
+from proxy.feeds.pooled import PooledFeed
+from proxy.feeds.readiness import NoFeed
 from proxy.kube.media import Format
 from proxy.kube.status import ApiError
 from proxy.routes.call import Call, Route

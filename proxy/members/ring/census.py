@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 
 from hashring import SPACE
 from proxy.config.model import Config
-from proxy.feeds.feed import Feed, NoFeed
+from proxy.feeds.feed import Feed
 from proxy.feeds.pool import Pool
+from proxy.feeds.readiness import NoFeed
 from proxy.filters.criteria import combine
 from proxy.filters.views import UNSHARDED, View, Viewpoint
 from proxy.kube.status import ApiError
