@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from proxy.filters.views import MemberSettings
 from proxy.sandbox.controller import Controller, Elector
 from tests.members.stage import SyncsFirst
 from tests.support import objects
@@ -80,10 +81,7 @@ async def test_a_pod_has_ended_only_when_its_containers_have(stage):
     await eventually(phases, equals=[])
 
 
-@pytest.mark.parametrize("seconds", [1, pytest.param(12, marks=pytest.mark.e2e)])
-async def test_an_heir_has_the_last_write_that_was_slow_through_another_replica(
-    stage, scripted, seconds
-):
+async def test_an_heir_has_the_last_write_that_was_slow_through_another_replica(stage, scripted):
     deaf, stage.program = deafen_feeds(scripted), SyncsFirst
     await stage.start(replicas=2, server=scripted.url)
     writing, watching = stage.replicas
@@ -105,7 +103,7 @@ async def test_an_heir_has_the_last_write_that_was_slow_through_another_replica(
         sending.cancel()  # Its sender goes away, as a process does that is ended.
         await stage.roll_out()
         await stage.says("waits for its predecessor's last writes to land")
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(2 * MemberSettings().settle)
         assert stage.workers == []
         deaf.set()
     [heir] = await eventually(lambda: stage.workers)
@@ -136,6 +134,7 @@ async def test_a_members_list_is_consistent_and_its_watch_ends_with_its_process(
     await eventually(lambda: watch.ended)
 
 
+@pytest.mark.e2e
 async def test_a_replica_that_cannot_store_its_heartbeat_stops_serving_members(
     member, scripted, config_maps
 ):
