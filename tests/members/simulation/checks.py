@@ -100,5 +100,8 @@ class Progress:
         # `status` names these, which are the exceptions.
         is_left = any(each.remedy is Remedy.LEAVE for each in world.ring.repairs)
         is_slow = world.habits.sync_seconds > TARGET_SECONDS
+        members = world.ring.members.values()
         exits = world.habits.elects and world.habits.exits
-        return is_left or is_slow or not (exits or deployment.replaces_pods)
+        # While a Pod is sidelined, the proxy takes new Pods to be failing, and evicts none.
+        evicts = deployment.replaces_pods and not any(it.sidelined for it in members)
+        return is_left or is_slow or not (exits or evicts)
