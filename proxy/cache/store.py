@@ -10,12 +10,11 @@ from proxy.cache.compressor import Compressor
 from proxy.filters.filter import Filter
 from proxy.kube.record import Record, object_key
 
-PLAIN_BYTES = 8 * 2**20
-"""The newest objects, up to this many bytes, stay uncompressed.
-
-So a small type is never compressed, and neither is an event that is still being delivered, or a
-state that the next update soon replaces.
-"""
+LARGE_BYTES = 8 * 2**20
+"""A type is never compressed until its objects exceed this size."""
+_PLAIN_BYTES = 2 * 2**20
+"""The newest objects of a large type stay uncompressed, up to this size. These are the events that
+are still being delivered, and the states that the next update soon replaces."""
 _COMPRESSED_IN_A_STEP = 2**18
 """About half a millisecond of work. Compression also waits until there is this much to do."""
 _RECORD_OVERHEAD = 1280
@@ -90,8 +89,9 @@ class Store:
 
     @property
     def has_objects_to_compress(self) -> bool:
-        plain = self._newest_bytes if self._compressor else self.bytes
-        return plain > PLAIN_BYTES + _COMPRESSED_IN_A_STEP and self._compresses
+        if self._compressor:
+            return self._newest_bytes > _PLAIN_BYTES + _COMPRESSED_IN_A_STEP
+        return self.bytes > LARGE_BYTES and self._compresses
 
     def compress_in_steps(self) -> Iterator[None]:
         """Compress all but the newest objects. The caller may let other work run between steps."""

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.cache.group import Group, Traffic
-from proxy.cache.store import PLAIN_BYTES, Store
+from proxy.cache.store import LARGE_BYTES, Store
 from proxy.feeds.listing import Load
 from proxy.filters.filter import Filter
 from proxy.kube.media import JSON, Format, Shape
@@ -20,7 +20,7 @@ from proxy.wire.formats import writer_for
 from tests.unit.records import PODS, pod
 
 WORDS = [random.Random(seed).randbytes(8).hex() for seed in range(600)]
-ENOUGH = 4 * PLAIN_BYTES // 12_000
+ENOUGH = 4 * LARGE_BYTES // 12_000
 
 
 def large_pod(number, rv=1):
