@@ -3,7 +3,7 @@
 import pytest
 
 from tests.members.simulation.kinds import every_kind
-from tests.members.simulation.world import World
+from tests.members.simulation.world import World, definition
 
 ELECTING = pytest.mark.parametrize("syncs_first", [False, True])
 
@@ -162,3 +162,14 @@ def test_a_pod_that_was_to_be_evicted_in_its_back_off_works_again_if_it_could_no
     world.run(40)
     assert "its container keeps crashing, and cannot be evicted" in world.explanation
     world.settle(within=20)
+
+
+def test_no_share_is_kept_for_a_waiting_member_of_an_earlier_view_that_cannot_be_ended():
+    world = World().start(2)
+    old, deleted = world.pods
+    world.deployment.budget, old.earlier_restarts = -9, 1
+    old.process.exit()
+    world.edit_view(definition("second", division="by-uid"))
+    deleted.delete()
+    world.run(90)
+    assert (world.unworked, old.name in world.shares) == (0, False)

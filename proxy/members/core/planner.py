@@ -73,7 +73,10 @@ class Planner:
         kept: dict[str, HashRange] = {}
         for key in sorted(bound, key=lambda key: (key not in fixed, not bound[key].active)):
             share = bound[key].share
-            usable = key in fixed or (self._fits(bound[key]) and not bound[key].ending)
+            fits = self._fits(bound[key])
+            # A member that waits under an earlier view never gets ahead of one under the new view.
+            is_shut_out = not (fits or bound[key].active) and self._population.overdue
+            usable = (key in fixed and not is_shut_out) or (fits and not bound[key].ending)
             if usable and len(share) == 1 and not overlap(share, tuple(kept.values())):
                 kept[key] = share[0]
         # An heir in a rollout has the same share as its predecessor, so it is not useless.
