@@ -35,8 +35,8 @@ _HARM = {
         "writes into another member's namespaces are refused, so that work would never finish."
     ),
     Reason.OTHER_NAMESPACES: (
-        "A member does not see what lies in another member's namespaces, and takes it to be "
-        "missing. Its writes there are refused."
+        "A member does not see the objects in another member's namespaces, and assumes that they "
+        "do not exist. Its writes there are refused."
     ),
     Reason.SERVES_REQUESTS: (
         "Each request would reach one member, which knows only its own namespaces, and so gives "

@@ -16,10 +16,12 @@ tested:
       - publications.postgresql.cnpg.io
       - scheduledbackups.postgresql.cnpg.io
       - subscriptions.postgresql.cnpg.io
-    outcome: The same as unsharded, with a failover during scaling.
+    outcome: >-
+      Six PostgreSQL clusters became healthy, with the same 98 objects. A failover during scaling
+      succeeded.
     rules:
-      # It owns a Lease beside each Cluster, and takes the Cluster of any Lease that it sees but
-      # cannot find for deleted.
+      # It owns a Lease beside each Cluster. A member that saw another member's Lease would assume
+      # that the Cluster had been deleted.
       leases.coordination.k8s.io: {shardBy: namespace}
     harmless:
       - reason: serves-webhooks
@@ -54,7 +56,12 @@ tested:
       - daskautoscalers.kubernetes.dask.org
       - daskjobs.kubernetes.dask.org
       - daskworkergroups.kubernetes.dask.org
-    outcome: Each of 48 DaskClusters got its three Deployments.
+    outcome: Twelve DaskClusters got the same 72 objects. Their schedulers and workers were not run.
+
+  - name: Kubeflow MPI operator
+    version: 2026-07
+    types: [mpijobs.kubeflow.org]
+    outcome: Twelve MPIJobs succeeded, and left the same 72 objects. Their Pods ran no MPI program.
 
 # No --accept overrides these. `read` means that the harm was found in the source, and not by a run.
 wrong:
@@ -115,8 +122,8 @@ wrong:
     types: [workflows.argoproj.io, workflowtasksets.argoproj.io]
     basis: read
     harm: >-
-      The limit `parallelism` counts for each member. With offloading, each member deletes the
-      stored nodes of the workflows that it cannot see.
+      Each member applies the limit `parallelism` separately, so the total exceeds it. With
+      offloading, each member deletes the stored nodes of the workflows that it cannot see.
 
   - name: sealed-secrets
     version: 2026-04

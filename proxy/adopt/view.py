@@ -17,7 +17,7 @@ def default_view(
     rules: dict[str, Any] = {"*": {"sharedNamespaces": [namespace]}}
     rules |= {f"*.{group}": {"sharedNamespaces": []} for group in sorted(set(own_groups))}
     # `by-namespace` shows every Lease. An operator that keeps a Lease beside each of its objects
-    # would see the Leases of other members' objects, and take those objects for deleted.
+    # would see the Leases of other members' objects, and assume that those were deleted.
     rules[LEASES] = {"shardBy": "namespace"}
     view: dict[str, Any] = {"extends": "by-namespace", "resources": rules}
     if listed := sorted(f"{namespace}/{name}" for name in set(leases)):
