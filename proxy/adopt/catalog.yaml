@@ -46,8 +46,9 @@ tested:
       - pipelines.tekton.dev
       - stepactions.tekton.dev
       - tasks.tekton.dev
-      - verificationpolicies.tekton.dev
-    outcome: Every run succeeded, with no Pod made twice.
+    outcome: >-
+      Twelve PipelineRuns succeeded, with the same 24 TaskRuns and 24 Pods. Six more succeeded after
+      its `buckets` setting was changed to 3.
 
   - name: dask-kubernetes
     version: 2026.3.0
