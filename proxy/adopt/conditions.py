@@ -7,7 +7,7 @@ from kubernetes_asyncio.client import V1Pod
 from proxy.adopt.api import Api
 from proxy.adopt.edits import Object
 from proxy.adopt.injection import HOST_VARIABLE
-from proxy.adopt.stored import state_of, working_members
+from proxy.adopt.stored import has_state_of_members, working_members
 from proxy.adopt.workload import Workload, is_member
 from proxy.kube.status import ApiError, SetupError
 from proxy.members.core.state import MAX_SHARES
@@ -51,7 +51,8 @@ async def members_work(api: Api, workload: Workload) -> str:
 
 
 async def forgotten(api: Api, workload: Workload) -> str:
-    return "it still has their Leases" if await state_of(api, workload) else ""
+    """The proxy keeps an empty ring for a while, in case members come back. That does not count."""
+    return "it still has their Leases" if await has_state_of_members(api, workload) else ""
 
 
 def _check_address(pod: V1Pod, template: Object) -> None:

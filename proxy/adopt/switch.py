@@ -78,13 +78,13 @@ class Switch:
         """Call this once the template has no view. It returns when nothing of them is left."""
         api, workload = self.api, self.workload
         await self._wait("the members to stop", partial(conditions.no_members, api, workload))
+        await leftovers.release_gate(api, workload)
         # Let the proxy remove its own Leases while it still has its rights. If it is down, we do.
         forgotten = partial(conditions.forgotten, api, workload)
         with suppress(SetupError):
             await self._wait("the proxy to forget the members", forgotten, _FORGETTING_SECONDS)
         for lease in await state_of(api, workload):
             await api.delete(lease)
-        await leftovers.release_gate(api, workload)
 
     async def _change_workload(self, change: Change) -> None:
         api, live = self.api, await self.workload.read(self.api)
@@ -131,7 +131,8 @@ class Switch:
 def _can_roll(manifest: Object) -> bool:
     """A StatefulSet replaces no Pod under OnDelete, nor while one of its Pods is not ready."""
     spec = manifest["spec"]
-    if is_stopped(manifest):
+    # With no grace period, nothing would show when it is safe to release a Pod's Lease.
+    if is_stopped(manifest) or spec["template"]["spec"]["terminationGracePeriodSeconds"] == 0:
         return False
     return manifest["kind"] == "Deployment" or bool(
         spec["updateStrategy"]["type"] == "RollingUpdate"

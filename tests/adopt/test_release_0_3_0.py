@@ -12,6 +12,7 @@ from proxy.refusals import Reason
 from tests.adopt import shapes
 from tests.adopt.test_switching import fields_of_enable, is_as_before, is_member
 from tests.adopt.test_verdicts import view
+from tests.support import objects
 from tests.support.waiting import eventually
 
 STORED = (Path(__file__).parents[1] / "stored/0.3.0/enabled.yaml").read_text()
@@ -25,7 +26,7 @@ async def enabled_by_the_release(install, replica, namespace):
     """Only the namespace, and the proxy's port and CA, differ from what was stored."""
     operator = await install(shapes.Judges, replica, namespace=namespace, vouched=False)
     await operator.finish_work("first")
-    before = await operator.snapshot()
+    before, [unsharded] = await operator.snapshot(), operator.working
     here = [(CA, operator.cluster.ca_file.read_text()), (PORT, replica.url.rpartition(":")[2])]
     async with operator.connect() as api:
         for each in yaml.safe_load_all(STORED.replace("stored", namespace)):
@@ -34,6 +35,8 @@ async def enabled_by_the_release(install, replica, namespace):
                 await api.edit(each, lambda live, new=each: new | {"metadata": merged(live, new)})
             else:
                 await api.create(each)
+    await eventually(lambda: unsharded not in operator.programs.values())
+    await objects.leases(operator.direct, namespace).patch("lock", spec={"holderIdentity": ""})
     await eventually(lambda: len(operator.programs), equals=3)
     await eventually(lambda: [is_member(each) for each in operator.working], equals=[True])
     return operator, before
