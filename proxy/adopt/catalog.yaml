@@ -31,7 +31,7 @@ tested:
   - name: RabbitMQ cluster operator
     version: 2.22.3
     types: [rabbitmqclusters.rabbitmq.com]
-    outcome: The same objects as unsharded.
+    outcome: Twelve RabbitmqClusters got the same 132 objects. Their brokers were not run.
     harmless:
       - reason: serves-webhooks
         subjects: [rabbitmqclusters.rabbitmq.com]
@@ -58,6 +58,17 @@ tested:
       - daskjobs.kubernetes.dask.org
       - daskworkergroups.kubernetes.dask.org
     outcome: Twelve DaskClusters got the same 72 objects. Their schedulers and workers were not run.
+
+  - name: Dragonfly operator
+    version: 1.6.1
+    types: [dragonflies.dragonflydb.io]
+    outcome: >-
+      Eight instances each got one master and one replica, and the same 56 objects in all. Redis
+      stood in for the Dragonfly server, and the operator's metrics sidecar was not run.
+    harmless:
+      - reason: other-namespaces
+        subjects: [.spec.tlsSecretRef.namespace]
+        because: It never reads that field, and mounts the Secret from the instance's namespace.
 
   - name: Kubeflow MPI operator
     version: 2026-07
