@@ -1,4 +1,4 @@
-"""Fills a sandbox with Pods, far faster than the API server could create them.
+"""Fills a sandbox with Pods and updates them, far faster than an API server could.
 
 The first Pod of each app is written through the API server by three managers, as in a real
 cluster. The other Pods are copies of the bytes that the API server stored for it, each with its
@@ -7,8 +7,11 @@ revision each, and the API server reads them from there as it does another API s
 """
 
 import asyncio
+import re
+import secrets
 from base64 import b64decode, b64encode
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 import aiohttp
 import orjson
@@ -18,7 +21,43 @@ from bench import pods
 from proxy.sandbox.api import Api, in_parallel
 from proxy.sandbox.cluster import Cluster
 
+UPDATED_ANNOTATION = "cni.example/containerID"
+
+_UPDATED_VALUE = re.compile(rb"(?<=%b\x12\x40)[0-9a-f]{64}" % UPDATED_ANNOTATION.encode())
+"""In protobuf, the tag and the length of a map's value follow its key."""
 _WRITERS = 8
+
+
+class StoredPods:
+    """The Pods as etcd holds them, in protobuf."""
+
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+
+    async def read(self, pod: int) -> bytes:
+        [found] = (await self._call("range", key=_key(pod)))["kvs"]
+        return b64decode(found["value"])
+
+    async def write(self, pod: int, stored: bytes) -> int:
+        """Return the Pod's new resourceVersion."""
+        return int((await self._call("put", key=_key(pod), value=stored))["header"]["revision"])
+
+    async def update(self, pod: int) -> int:
+        """Give one annotation a new value of the same length."""
+        new = secrets.token_hex(32).encode()
+        return await self.write(pod, _UPDATED_VALUE.sub(new, await self.read(pod)))
+
+    async def _call(self, verb: str, **fields: bytes) -> pods.Object:
+        body = orjson.dumps({name: b64encode(each).decode() for name, each in fields.items()})
+        async with self._session.post(f"/v3/kv/{verb}", data=body, raise_for_status=True) as reply:
+            return dict(orjson.loads(await reply.read()))
+
+
+@asynccontextmanager
+async def stored_pods(cluster: Cluster) -> AsyncIterator[StoredPods]:
+    url, connector = f"http://127.0.0.1:{cluster.etcd_port}", aiohttp.TCPConnector(limit=_WRITERS)
+    async with aiohttp.ClientSession(url, connector=connector) as session:
+        yield StoredPods(session)
 
 
 async def fill(
@@ -26,18 +65,12 @@ async def fill(
 ) -> list[str]:
     """Make the namespaces and Pods 0 to `count` - 1, and return the Pods' UIDs."""
     await in_parallel(api.create_namespace, map(pods.namespace_of, range(pods.NAMESPACES)))
-    async with aiohttp.ClientSession(f"http://127.0.0.1:{cluster.etcd_port}") as session:
-
-        async def etcd(verb: str, **fields: bytes) -> pods.Object:
-            body = orjson.dumps({name: b64encode(each).decode() for name, each in fields.items()})
-            async with session.post(f"/v3/kv/{verb}", data=body, raise_for_status=True) as reply:
-                return dict(orjson.loads(await reply.read()))
+    async with stored_pods(cluster) as etcd:
 
         async def create(pod: int) -> tuple[pods.Traits, bytes]:
             uid = await _create_through_api_server(api, pod)
-            [stored] = (await etcd("range", key=_key(pod)))["kvs"]
             on_pod()
-            return pods.traits_of(pod)._replace(uid=uid), b64decode(stored["value"])
+            return pods.traits_of(pod)._replace(uid=uid), await etcd.read(pod)
 
         originals = await in_parallel(create, range(min(count, pods.APPS)), at_once=_WRITERS)
         uids = [traits.uid for traits, _ in originals] + [""] * (count - len(originals))
@@ -48,7 +81,7 @@ async def fill(
                 own, (original, stored) = pods.traits_of(pod), originals[pod % pods.APPS]
                 for old, new in zip(_as_stored(original), _as_stored(own), strict=True):
                     stored = stored.replace(old, new)
-                await etcd("put", key=_key(pod), value=stored)
+                await etcd.write(pod, stored)
                 uids[pod] = own.uid
                 on_pod()
 

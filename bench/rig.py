@@ -1,7 +1,6 @@
 """The sandbox with its Pods, the writes that make events, and the reading of CPU clocks."""
 
 import asyncio
-import copy
 import itertools
 import socket
 import subprocess
@@ -14,8 +13,8 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from bench.filling import fill
-from bench.pods import ACCOUNT, NAMESPACES, name_of, namespace_of, path_of
+from bench.filling import fill, stored_pods
+from bench.pods import ACCOUNT, NAMESPACES, name_of, namespace_of
 from proxy.load.progress import ProgressBar
 from proxy.sandbox.api import Api, in_parallel
 from proxy.sandbox.binaries import control_plane, etcd_reports_progress
@@ -142,30 +141,23 @@ class Rig:
         return await in_parallel(issue, itertools.islice(itertools.cycle(callers), count))
 
     async def churn(self, events: int = _CHURN_EVENTS) -> list[Write]:
-        """Update Pods in turn at a steady rate, and return the writes in the order of their RVs."""
+        """Update Pods in etcd at a steady rate, and return the writes in the order of their RVs."""
         started = time.perf_counter()
 
-        async def write(turn: int) -> Write:
-            pod, sent_at = turn % self.pods, time.perf_counter()
-            change = {"metadata": {"annotations": {"turn": str(turn)}}}
-            written = await self.writer.patch(path_of(pod), change)
-            return Write(pod, int(written["metadata"]["resourceVersion"]), sent_at)
+        async def write(pod: int) -> Write:
+            sent_at = time.perf_counter()
+            return Write(pod, await etcd.update(pod), sent_at)
 
-        writes = []
-        for number in range(self.scaled(events)):
-            await asyncio.sleep(started + number / EVENTS_A_SECOND - time.perf_counter())
-            writes.append(asyncio.create_task(write(next(self._turns))))
-        return sorted(await asyncio.gather(*writes), key=lambda each: each.rv)
+        async with stored_pods(self.cluster) as etcd, asyncio.TaskGroup() as group:
+            writes = []
+            for number in range(self.scaled(events)):
+                await asyncio.sleep(started + number / EVENTS_A_SECOND - time.perf_counter())
+                writes.append(group.create_task(write(next(self._turns) % self.pods)))
+        return sorted((each.result() for each in writes), key=lambda each: each.rv)
 
     async def churn_in_a_thread(self, events: int) -> list[Write]:
         """Then the CPU of the caller's thread is that of its watchers alone."""
-
-        async def churn() -> list[Write]:
-            own, admin = copy.copy(self), self.cluster.tokens["admin"]
-            async with Api(self.writer.url, self.cluster.ca_file, admin) as own.writer:
-                return await own.churn(events)
-
-        return await asyncio.to_thread(uvloop.run, churn())
+        return await asyncio.to_thread(uvloop.run, self.churn(events))
 
     async def collect_garbage(self) -> None:
         """One collection of the API server's heap costs as much as thousands of deliveries."""

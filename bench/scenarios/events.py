@@ -5,6 +5,7 @@ from typing import Any
 
 from bench.clients import check_delivery, watching
 from bench.clocks import Meter
+from bench.filling import UPDATED_ANNOTATION
 from bench.rig import Rig
 from bench.table import Round, Row, Scenario
 from proxy.sandbox.replica import Replica
@@ -12,7 +13,7 @@ from proxy.sandbox.replica import Replica
 _FILTERS: dict[str, dict[str, Any]] = {
     "plain": {},
     "paused": {"paused": "exclude"},
-    "onChange": {"onChange": "metadata.annotations.turn"},
+    "onChange": {"onChange": f"metadata.annotations['{UPDATED_ANNOTATION}']"},
     "exists": {},
 }
 """Each has a proxy of its own, and one watcher that every update passes."""
