@@ -3,7 +3,7 @@
 apiVersion: v1
 type: postrenderer/v1
 name: shardwatch
-version: 0.3.0
+version: 0.4.0
 runtime: subprocess
 runtimeConfig:
   platformCommand:
