@@ -217,7 +217,7 @@ def _record(write: _Write, resource: Resource) -> Record:
     if info.subresource in _WHOLE_OBJECT_REPLIES and not write.fenced:
         with suppress(WireError):
             if (record := reader_for(resource, write.encoding).single(write.body)).uid:
-                return msgspec.structs.replace(record, body=b"")
+                return msgspec.structs.replace(record, stored=b"", size=0)
     namespace = info.namespace if resource.namespaced else ""
     return Record(object_key(namespace, info.name), namespace, info.name, "", "", {}, "", (), b"")
 
