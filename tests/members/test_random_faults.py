@@ -82,7 +82,11 @@ def thaw(world):
             pod.process.frozen = False
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATED_RUNS", 16))))
+RUNS = int(os.environ.get("SIMULATED_RUNS", 16))
+SEEDS_THAT_FOUND_FAULTS = (121, 157, 440, 917)
+
+
+@pytest.mark.parametrize("seed", sorted({*range(RUNS), *SEEDS_THAT_FOUND_FAULTS}))
 def test_under_any_faults_each_object_has_one_worker_and_never_two(seed):
     world = World(seed, objects=100, **list(KINDS.values())[seed % 4]).start(3)
     faults, deployment = faults_for(world), world.deployment

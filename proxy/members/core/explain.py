@@ -100,10 +100,10 @@ def _about(draft: Draft, key: str, member: Member) -> str:
         return f"is refused its Lease until it restarts{cause}" + (obstacle and f", and {obstacle}")
     if member.phase is Phase.GONE:
         return f"has gone{cause}" + (obstacle and f", and {obstacle}")
-    if member.phase is Phase.WAITING:
-        return _about_waiting(draft, key, member)
     if draft.signs(key).blind_for:
         return "has watches that hang on a replica of the proxy that has died"
+    if member.phase is Phase.WAITING:
+        return _about_waiting(draft, key, member)
     if member.stays:
         return f"does not exit without its Lease, and {obstacle or 'must be replaced'}"
     return obstacle

@@ -126,7 +126,9 @@ def _is_failing(draft: Draft, key: str, patience: float) -> bool:
 
 
 def _shows_life(draft: Draft, key: str) -> bool:
-    return not draft.restarting(key) and draft.quiet(key) < draft.ring.timeout(draft.members[key])
+    if draft.restarting(key) or draft.signs(key).blind_for >= durations.BLIND:
+        return False
+    return draft.quiet(key) < draft.ring.timeout(draft.members[key])
 
 
 def _has_takers(draft: Draft, *, besides: list[str]) -> bool:
