@@ -14,7 +14,9 @@ def may_watch(ring: Ring, member: Member) -> bool:
     """A member that elects no leader acts on whatever it is sent, so it reads only when active."""
     if member.predates_view:
         return False
-    return member.has_read and (member.active or ring.elects(member))
+    # Unless it comes back from a silence to a share that is free: it must catch up before it works.
+    catches_up = member.has_watched and bool(member.free_since) and not member.draining
+    return member.has_read and (member.active or ring.elects(member) or catches_up)
 
 
 def may_list(ring: Ring, member: Member) -> bool:

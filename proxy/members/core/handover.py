@@ -37,10 +37,17 @@ def _hand_over(draft: Draft, key: str) -> None:
         # Watches that were current before the last write landed must be checked anew.
         again = draft.ring.serial if member.has_read else member.free_since
         draft.change(key, free_since=again, draining=False)
-    elif not draft.signs(key).between_watches:
+    elif _is_watching(draft, key):
         settled = draft.lasted(Timer.CLEARED, key, member.free_since)
         if settled >= draft.definition_of(member).settle and draft.ready(key):
             draft.move(key, Change.HANDED_OVER)
+
+
+def _is_watching(draft: Draft, key: str) -> bool:
+    """A process with no Lease to wait for would act at once on a cache from before its silence."""
+    member, signs = draft.members[key], draft.signs(key)
+    has_old_cache = member.has_watched and not draft.ring.elects(member)
+    return not signs.between_watches and (signs.watches or not has_old_cache)
 
 
 def _all_replicas_cleared(draft: Draft, key: str) -> bool:

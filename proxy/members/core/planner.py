@@ -44,12 +44,12 @@ class Planner:
             gathered = population.unchanged_for >= min(self._definition.delay, durations.GATHER)
             return self._cut(kept, fixed, count) if population.counted or gathered else plan
         unplaced = any(not self._members[key].share for key in population.present)
-        if holes(plan):
-            # (a) Shares that could not be changed left a hole. Try again if anything can move.
-            due = unplaced or count < len(plan) or len(fixed) < len(kept)
-        elif any((share,) not in plan for share in fixed):
-            # (b) The plan needs the end of a member that turns out to be impossible to end.
+        if any((share,) not in plan for share in fixed):
+            # (a) The plan needs the end of a member that turns out to be impossible to end.
             due = True
+        elif holes(plan):
+            # (b) Shares that could not be changed left a hole. Try again if anything can move.
+            due = unplaced or count < len(plan) or len(fixed) < len(kept)
         elif count == len(plan):
             # (c) The number of shares is right, but they may have grown uneven.
             return self._rebalanced(kept, fixed)

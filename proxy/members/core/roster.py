@@ -76,9 +76,10 @@ def _follow_process(draft: Draft, key: str) -> None:
     has_old_share = has_new_identity and signs.watches and not exited
     starts_afresh = member.predates_view or ((was_ended or member.sidelined) and not has_old_share)
     if was_ended or exited or starts_afresh:
-        draft.move(key, Change.RESTARTED, crashed=member.crashed or (exited and not refused))
+        crashed = member.crashed or (exited and not refused)
+        draft.move(key, Change.RESTARTED, crashed=crashed, has_watched=False)
     if starts_afresh:
-        draft.change(key, share=(), has_read=False, has_watched=False)
+        draft.change(key, share=(), has_read=False)
     holder = holder if has_new_identity and not starts_afresh else ""
     draft.change(key, epoch=draft.ring.serial, holder=holder, stays=False)
 
