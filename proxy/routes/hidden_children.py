@@ -25,8 +25,10 @@ from proxy.wire.formats import reader_for
 
 async def refuse_hidden_child(call: Call, viewpoint: Viewpoint, forwarder: Forwarder) -> None:
     info = call.info
-    creates = info.verb == "create" or call.is_apply
-    if info.subresource or not creates or not (terms := _label_terms(info, viewpoint)):
+    if info.subresource or info.verb not in ("create", "patch"):
+        return
+    terms = _label_terms(info, viewpoint)
+    if not (terms and (info.verb == "create" or call.is_apply)):
         return
     # Most writes can be cleared by their body. For the others only a dry run can tell, since
     # admission may add the label, and an apply may be for an object that exists.
@@ -49,7 +51,9 @@ async def refuse_hidden_child(call: Call, viewpoint: Viewpoint, forwarder: Forwa
 
 def _label_terms(info: RequestInfo, viewpoint: Viewpoint) -> list[LabelTerm | ShardTerm]:
     rule = viewpoint.view.rule_for(info.resource)
-    terms: list[LabelTerm | ShardTerm] = [*parse_labels(rule.label_selector)]
+    terms: list[LabelTerm | ShardTerm] = []
+    if rule.label_selector:
+        terms += parse_labels(rule.label_selector)
     # The fence already keeps a member from writing outside its share.
     if (rule.shard_by or "").startswith("label:") and not viewpoint.member:
         resource = Resource(info.group, info.version, info.plural, "", "", bool(info.namespace))
