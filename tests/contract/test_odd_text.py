@@ -63,7 +63,7 @@ async def first_events(client, path, count, **parameters):
 
 @pytest.mark.parametrize("route", ["cache", "relay"])
 async def test_odd_json_is_served_as_by_the_api_server(
-    route, start_replica, connect, direct, claims
+    route, start_replica, connect, direct, claims, etcd_reports_progress
 ):
     denied = ["resourceclaims.resource.k8s.io"] if route == "relay" else []
     proxied = connect(await start_replica(cache={"deny": denied}))
@@ -83,8 +83,11 @@ async def test_odd_json_is_served_as_by_the_api_server(
     assert [row["object"]["spec"] for row in table["rows"]] == [
         each["spec"] for each in (await listed(direct, claims))[1]["items"]
     ]
-    _, theirs = await first_events(direct, claims, 5, resourceVersion=last, **STREAMING_LIST)
-    ours = await first_events(proxied, claims, 5, resourceVersion=last, **STREAMING_LIST, **WHOLE)
+    # With an old etcd the API server has no streaming lists, so a plain watch gives the objects.
+    streaming = {"resourceVersion": last, **STREAMING_LIST}
+    initial = streaming if etcd_reports_progress else {"resourceVersion": 0}
+    _, theirs = await first_events(direct, claims, 5, **initial)
+    ours = await first_events(proxied, claims, 5, **initial, **WHOLE)
     assert ours[0] == route
     assert sorted(ours[1], key=str) == sorted(theirs, key=str)
 
