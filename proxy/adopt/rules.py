@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from proxy.adopt.view import LEASES, default_view
 from proxy.adopt.workload import Workload, view_of
 from proxy.config.document import Value, parse_document, read_document
 from proxy.config.views import read_carried_view
+from proxy.kube.patterns import matches
 
 _KNATIVE_BUCKET = re.compile(r"\.\d+-of-\d+$")
 """Knative, and so Tekton, ends a Lease's name in `.00-of-01`, and a setting changes the count."""
@@ -34,7 +34,7 @@ class Rules:
 
     def lists(self, lease: str) -> bool:
         """Whether the view gives members copies of this Lease in the workload's namespace."""
-        return any(fnmatchcase(lease, each.partition("/")[2]) for each in self.leases)
+        return any(matches(each.partition("/")[2], lease) for each in self.leases)
 
     def describe_election(self) -> str:
         text = ", ".join(self.leases) or "none, so it is taken to elect no leader"

@@ -12,6 +12,7 @@ from cryptography import x509
 from cryptography.x509.oid import NameOID
 from multidict import MultiMapping
 
+from proxy.kube.names import ACCOUNT_PREFIX
 from proxy.kube.status import forbidden, unauthorized
 
 _TOKEN_SUBPROTOCOL = "base64url.bearer.authorization.k8s.io."
@@ -28,7 +29,7 @@ class User(msgspec.Struct, frozen=True, cache_hash=True):
     @property
     def tenant(self) -> str:
         """Whom a limit counts. Whoever can make one ServiceAccount in a namespace can make many."""
-        is_account = self.name.startswith("system:serviceaccount:")
+        is_account = self.name.startswith(ACCOUNT_PREFIX)
         return self.name.rpartition(":")[0] + ":*" if is_account else self.name
 
 

@@ -10,6 +10,7 @@ from proxy.cli.options import ConfigFile, examples, flag
 from proxy.config.load import find_view, load_config
 from proxy.filters.shard import Shard
 from proxy.filters.views import View
+from proxy.kube.names import ACCOUNT_PREFIX
 from proxy.kube.status import SetupError
 
 EXAMPLES = examples(
@@ -19,7 +20,6 @@ EXAMPLES = examples(
 )
 
 _RBAC = "rbac.authorization.k8s.io"
-_SERVICE_ACCOUNT = "system:serviceaccount:"
 _VERBS = ("get", "list", "watch", "update", "patch")
 
 Subject = dict[str, str]
@@ -72,7 +72,7 @@ def _service_account(text: str) -> Subject:
 
 def _subjects_of(view: View) -> Iterator[Subject]:
     for user in view.users:
-        account = user.removeprefix(_SERVICE_ACCOUNT)
+        account = user.removeprefix(ACCOUNT_PREFIX)
         if "*" not in user:
             yield _user(user) if account == user else _service_account(account)
         elif account != user and "*" not in (namespace := account.removesuffix(":*")):

@@ -1,7 +1,6 @@
 """Reading the config file. Any mistake in it stops the start."""
 
 import difflib
-import fnmatch
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import islice
@@ -16,7 +15,7 @@ from proxy.filters.parameters import DEFAULT_LIMITS, SelectorLimits
 from proxy.filters.paused import DEFAULT_PAUSE_RULES, PauseRule
 from proxy.filters.views import View
 from proxy.kube.labels import check_label_key
-from proxy.kube.patterns import parse_pattern
+from proxy.kube.patterns import matches, parse_pattern
 from proxy.kube.status import SetupError
 from proxy.kube.units import parse_duration, parse_size
 
@@ -37,7 +36,9 @@ def find_view(config: Config, name: str) -> View:
 
 def unmatched_patterns(config: Config, resources: Collection[str]) -> Iterator[str]:
     """Describe the patterns that match nothing in a cluster. Their CRDs may yet come."""
-    unmatched = (each for each in config.patterns if not fnmatch.filter(resources, each[1]))
+    unmatched = (
+        each for each in config.patterns if not any(matches(each[1], name) for name in resources)
+    )
     for place, pattern in islice(unmatched, _MAX_WARNINGS):
         close = [name for name in sorted(resources) if name.startswith(f"{pattern}.")]
         close += difflib.get_close_matches(pattern, resources, n=1, cutoff=0.8)

@@ -27,6 +27,7 @@ from proxy.filters.views import (
 from proxy.kube.fields import parse_fields
 from proxy.kube.labels import is_subdomain, parse_labels
 from proxy.kube.media import parse_dropped_field
+from proxy.kube.names import ACCOUNT_PREFIX
 from proxy.kube.patterns import overlap, parse_pattern
 from proxy.kube.status import SetupError
 
@@ -40,7 +41,6 @@ MAX_CARRIED_BYTES = 16 * 2**10
 _MAX_CARRIED_WRITTEN_OUT = 2 * MAX_CARRIED_BYTES
 
 _LONGEST_NAME = 63
-_SERVICE_ACCOUNT = "system:serviceaccount:"
 
 Declared = Mapping[str, Mapping[str, Any]]
 """Each view's own keys, before `extends` is applied."""
@@ -275,12 +275,12 @@ def _users(value: Value) -> dict[str, Value]:
 
 def _parse_user(text: str) -> str:
     if not text or text != text.strip():
-        raise ValueError(f"{text!r} is not a user name such as {_SERVICE_ACCOUNT}NAMESPACE:NAME")
+        raise ValueError(f"{text!r} is not a user name such as {ACCOUNT_PREFIX}NAMESPACE:NAME")
     if text.startswith("system:serviceaccounts"):
-        raise ValueError(f"{text!r} is a group; for its users write {_SERVICE_ACCOUNT}NAMESPACE:*")
-    account = text.removeprefix(_SERVICE_ACCOUNT)
+        raise ValueError(f"{text!r} is a group; for its users write {ACCOUNT_PREFIX}NAMESPACE:*")
+    account = text.removeprefix(ACCOUNT_PREFIX)
     if account != text and "*" not in account and not re.fullmatch(r"[^:/]+:[^:/]+", account):
-        raise ValueError(f"{text!r} is not of the form {_SERVICE_ACCOUNT}NAMESPACE:NAME")
+        raise ValueError(f"{text!r} is not of the form {ACCOUNT_PREFIX}NAMESPACE:NAME")
     return text
 
 

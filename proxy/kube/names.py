@@ -2,6 +2,9 @@
 
 from proxy.kube.labels import is_subdomain
 
+ACCOUNT_PREFIX = "system:serviceaccount:"
+"""A ServiceAccount's user name is this, its namespace, a colon and its name."""
+
 
 def parse_name(text: str) -> str:
     if not is_subdomain(text):

@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from proxy.config.model import Config
+from proxy.kube.names import ACCOUNT_PREFIX
 
 EVERYWHERE = ""
 """The namespace of a right that a ClusterRole gives."""
@@ -56,7 +57,7 @@ def chart_rights(
         electing = {where for where, _ in view.leases}
         for where in electing:
             rights[where].append(Right(_LEASES, "leases", "get"))
-        accounts = {u.split(":")[2] for u in view.users if u.startswith("system:serviceaccount:")}
+        accounts = {u.split(":")[2] for u in view.users if u.startswith(ACCOUNT_PREFIX)}
         running = electing | {EVERYWHERE if "*" in each else each for each in accounts}
         for where in running if view.takes_members else ():
             rights[where] += MEMBER_RIGHTS

@@ -8,6 +8,7 @@ from proxy.auth.identity import User
 from proxy.auth.reviews import CannotReview, Reviewer
 from proxy.config.model import Config
 from proxy.filters.views import MAX_NAME, SELF, View, Viewpoint, shortened
+from proxy.kube.names import ACCOUNT_PREFIX
 from proxy.kube.status import ApiError, bad_request, forbidden, unauthorized, unavailable
 from proxy.members.core.state import Member, Pod
 from proxy.members.core.witness import Applicant
@@ -15,7 +16,6 @@ from proxy.members.ring.definition import Defined, define, view_of
 from proxy.members.ring.loop import RingLoop
 from proxy.members.ring.rings import Rings
 from proxy.members.serving.profiles import (
-    ACCOUNT_PREFIX,
     Profile,
     Profiles,
     namespace_of,

@@ -14,6 +14,7 @@ from proxy.config.views import (
     parse_carried_view,
 )
 from proxy.filters.views import View
+from proxy.kube.names import ACCOUNT_PREFIX
 from proxy.kube.status import ApiError, SetupError, bad_request, unauthorized, unavailable
 from proxy.kube.workloads import ROLE_ANNOTATION
 from proxy.members.core.state import Pod
@@ -23,8 +24,6 @@ from proxy.upstream.client import Client
 from proxy.upstream.memo import Memo
 from proxy.upstream.mirror import Object
 from proxy.waiting import VITAL
-
-ACCOUNT_PREFIX = "system:serviceaccount:"
 
 _POD_NAME = "authentication.kubernetes.io/pod-name"
 _POD_UID = "authentication.kubernetes.io/pod-uid"
