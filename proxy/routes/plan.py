@@ -75,7 +75,8 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
     if not reason:
         return Plan(Route.CACHE, Reason.CACHEABLE, output, wanted, settles=output != best)
     if not read.filtered:
-        if best and best.drops_managed_fields and _can_drop_in_a_relay(read, no_protobuf):
+        improves = best and (best.drops_managed_fields or _gets_a_wrong_token(read))
+        if improves and _is_readable(read, no_protobuf):
             return Plan(Route.RELAY, reason, best, wanted.without_fields())
         return Plan(Route.FORWARD, reason)
     if read.undiscovered and (read.options.watch or not read.selection.namespace):
@@ -97,8 +98,14 @@ def plan_read(read: Read, known: Circumstances) -> Plan:
     return Plan(Route.RELAY, reason, relayed, wanted.without_fields())
 
 
-def _can_drop_in_a_relay(read: Read, no_protobuf: Reason | None) -> bool:
-    """A server may ignore `drop` in Accept, so a type that may be unreadable is forwarded."""
+def _gets_a_wrong_token(read: Read) -> bool:
+    """Whether the API server's continue token would skip objects: see `paging.with_namespace`."""
+    is_paged = read.options.limit and not read.options.watch
+    return bool(is_paged and read.selection.filter.namespace and not read.selection.namespace)
+
+
+def _is_readable(read: Read, no_protobuf: Reason | None) -> bool:
+    """A read with no filter is not worth the risk that its relay fails."""
     return read.resource.origin is not Origin.AGGREGATED and no_protobuf is not Reason.UNREADABLE
 
 

@@ -13,7 +13,6 @@ from hashring import hash_name
 from proxy.kube.media import JSON, PROTOBUF
 from proxy.sandbox.api import in_parallel
 from tests.support.client import name, version
-from tests.support.waiting import eventually
 
 HALF = {"shard": "0-of-2", "shardBy": "name"}
 AS_MASTER = {"Impersonate-User": "a", "Impersonate-Group": "system:masters"}
@@ -40,11 +39,17 @@ def paging_of(reply):
     return token, reply.body["metadata"].get("remainingItemCount")
 
 
-async def read_pages(servers, path, **options):
-    """Take each page from the next server in turn."""
+def not_older_than(rv):
+    """A cache that has reached this RV answers. For a consistent LIST that is not certain, since
+    any write to another type, even the API server's own, puts the cluster ahead of a quiet feed."""
+    return {"resourceVersion": rv, "resourceVersionMatch": "NotOlderThan"}
+
+
+async def read_pages(servers, path, *, start={}, **options):
+    """Take each page from the next server in turn. `start` is for the first page only."""
     pages = []
     for server in itertools.cycle(servers):
-        token = {"continue": token_of(pages[-1])} if pages else {}
+        token = {"continue": token_of(pages[-1])} if pages else start
         pages.append(await server.ask(path, **token, **options))
         if not token_of(pages[-1]):
             return pages
@@ -59,16 +64,12 @@ async def caught_up(replicas, path, rv, **options):
 @pytest.mark.parametrize("mode", ["json", "protobuf"])
 async def test_each_page_is_the_api_servers_with_its_token_and_count(things, direct, proxied):
     for number, each in enumerate(NAMES[:7]):
-        await things.create(each, {"odd": str(number % 2)})
-
-    async def cached_pages(options):
-        """Any other write to the cluster puts the snapshot ahead of a quiet feed."""
-        await caught_up([proxied], things.path, version(await things.touch(NAMES[0])))
-        pages = await read_pages([proxied], things.path, limit=3, **options)
-        return {page.route for page in pages} == {"cache"} and pages
-
+        rv = version(await things.create(each, {"odd": str(number % 2)}))
+    await caught_up([proxied], things.path, rv)
     for options in ({}, {"labelSelector": "odd=0"}):
-        pages = await eventually(partial(cached_pages, options))
+        start = not_older_than(rv)
+        pages = await read_pages([proxied], things.path, start=start, limit=3, **options)
+        assert {page.route for page in pages} == {"cache"}
         exact = {"resourceVersion": pages[0].rv, "resourceVersionMatch": "Exact"}
         assert len(pages) == (2 if options else 3)
         for ours, before in zip(pages, [None, *pages], strict=False):
@@ -135,18 +136,20 @@ async def test_a_snapshot_from_before_the_history_is_read_upstream(direct, proxi
 
 
 async def test_a_namespace_chosen_by_a_field_is_paged_whole(config_maps, direct, proxied):
-    """The API server's own first token for this is wrong, and a relay must not rely on it."""
+    """The API server's own first token for this is wrong, and would end the list early."""
     rv = max(map(version, await in_parallel(config_maps.create, NAMES)))
     await caught_up([proxied], config_maps.path, rv)
     here = {"fieldSelector": f"metadata.namespace={config_maps.namespace}", "limit": 5}
-    relayed = {"shard": "0-of-1", "headers": AS_MASTER}
-    for servers, options, route in (
-        ([proxied, direct], {}, "cache"),
-        ([proxied], relayed, "relay"),
+    for options, route in (
+        ({"start": not_older_than(rv)}, "cache"),
+        ({}, "relay"),
+        ({"headers": AS_MASTER}, "relay"),
+        ({"headers": AS_MASTER, "shard": "0-of-1"}, "relay"),
     ):
-        pages = await read_pages(servers, config_maps.everywhere, **here, **options)
-        assert [each for page in pages for each in page.names] == NAMES
-        assert pages[0].route == route
+        for servers in ([proxied], [proxied, direct]):
+            pages = await read_pages(servers, config_maps.everywhere, **here, **options)
+            assert [each for page in pages for each in page.names] == NAMES
+            assert pages[0].route == route
 
 
 async def test_an_unusual_token_gets_the_api_servers_answer(config_maps, direct, proxied):
@@ -163,18 +166,22 @@ async def test_an_unusual_token_gets_the_api_servers_answer(config_maps, direct,
 
 
 async def test_a_client_that_takes_only_protobuf_gets_one_answer_cold_and_warm(
-    start_replica, connect, config_maps
+    start_replica, connect, direct, config_maps
 ):
     rv = max(map(version, await in_parallel(config_maps.create, NAMES)))
     client = connect(await start_replica())
-    answers = {}
-    for route in ("relay", "cache"):
-        pages = await read_pages([client], config_maps.path, accept=PROTOBUF, limit=3, **HALF)
-        assert {(p.route, p.headers["Content-Type"]) for p in pages} == {(route, PROTOBUF)}
-        answers[route] = [item for page in pages for item in page.items]
-        await caught_up([client], config_maps.path, 0, accept=PROTOBUF)
-    assert answers["relay"] == answers["cache"]
-    assert [*map(name, answers["cache"])] == [n for n in NAMES if hash_name(n) < 2**63]
+    read = partial(read_pages, [client], config_maps.path, accept=PROTOBUF, limit=3, **HALF)
+    cold = await read()
+    await caught_up([client], config_maps.path, rv, accept=PROTOBUF)
+    warm = await read(start=not_older_than(rv))
+    await direct.create_namespace(f"{config_maps.namespace}-b")
+    ahead_of_the_feed = await read()
+    assert [{page.route for page in pages} for pages in (cold, warm)] == [{"relay"}, {"cache"}]
+    items = [item for page in cold for item in page.items]
+    assert [*map(name, items)] == [n for n in NAMES if hash_name(n) < 2**63]
+    for pages in (cold, warm, ahead_of_the_feed):
+        assert {page.headers["Content-Type"] for page in pages} == {PROTOBUF}
+        assert [item for page in pages for item in page.items] == items
     refused = await client.ask(
         config_maps.path, accept=PROTOBUF, resourceVersion=rv, fieldSelector="spec.x=1", **HALF
     )
@@ -188,8 +195,8 @@ async def test_writes_in_another_namespace_do_not_change_the_count(config_maps, 
     await elsewhere.create("a")
     rv = max(map(version, await in_parallel(config_maps.create, NAMES)))
     await caught_up([proxied], config_maps.path, rv)
-    not_older = {"resourceVersion": rv, "resourceVersionMatch": "NotOlderThan"}
-    token = {"continue": token_of(await proxied.ask(config_maps.path, limit=2, **not_older))}
+    first = await proxied.ask(config_maps.path, limit=2, **not_older_than(rv))
+    token = {"continue": token_of(first)}
     await caught_up([proxied], config_maps.path, version(await elsewhere.touch("a")))
     second = await proxied.ask(config_maps.path, limit=2, **token)
     assert (second.route, paging_of(second)[1]) == ("cache", len(NAMES) - 4)

@@ -65,8 +65,9 @@ async def test_filtered_bytes_cover_every_read_that_sent_bytes_cover(
     start_replica, connect, config_maps, metric
 ):
     replica = await start_replica()
-    client, start = connect(replica), await config_maps.create("first")
-    await client.watch(config_maps.path, labelSelector="none")  # This starts the feed.
+    client = connect(replica)
+    await client.watch(config_maps.path, labelSelector="none")  # This starts the feed's history.
+    start = await config_maps.create("first")
     for name in ("a", "c", "e"):
         await config_maps.create(f"{name}-hidden", data={"filler": "x" * 50_000})
         last = await config_maps.create(f"{name}-shown", {"a": ""})
