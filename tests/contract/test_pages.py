@@ -142,7 +142,6 @@ async def test_a_namespace_chosen_by_a_field_is_paged_whole(config_maps, direct,
     here = {"fieldSelector": f"metadata.namespace={config_maps.namespace}", "limit": 5}
     for options, route in (
         ({"start": not_older_than(rv)}, "cache"),
-        ({}, "relay"),
         ({"headers": AS_MASTER}, "relay"),
         ({"headers": AS_MASTER, "shard": "0-of-1"}, "relay"),
     ):
@@ -150,6 +149,9 @@ async def test_a_namespace_chosen_by_a_field_is_paged_whole(config_maps, direct,
             pages = await read_pages(servers, config_maps.everywhere, **here, **options)
             assert [each for page in pages for each in page.names] == NAMES
             assert pages[0].route == route
+    await direct.create_namespace(f"{config_maps.namespace}-b")
+    ahead_of_the_feed = await read_pages([proxied], config_maps.everywhere, **here)
+    assert [each for page in ahead_of_the_feed for each in page.names] == NAMES
 
 
 async def test_an_unusual_token_gets_the_api_servers_answer(config_maps, direct, proxied):
