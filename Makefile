@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Many tests mostly wait for Leases, so there are more workers than a small machine has cores.
-# GOGC trades the API servers' memory for CPU.
-PYTEST := GOGC=400 $(BIN)/pytest --numprocesses=6 --dist=loadfile --no-loadscope-reorder --ignore=tests/e2e
+# GOGC and GOMAXPROCS save the API servers CPU: they collect less often, and no idle thread spins.
+PYTEST := GOGC=400 GOMAXPROCS=1 $(BIN)/pytest --numprocesses=6 --dist=loadfile --no-loadscope-reorder --ignore=tests/e2e
 # The tests start hundreds of proxies, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 

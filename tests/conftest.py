@@ -1,6 +1,7 @@
 """One control plane for each test process, and proxies in front of it as real processes."""
 
 import asyncio
+import gc
 from contextlib import AsyncExitStack, ExitStack
 
 import pytest
@@ -48,6 +49,10 @@ views:
       "*.example.com": {labelSelector: colour=blue, paused: exclude}
       pods: {fieldSelector: spec.nodeName=blue}
 """
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The modules and tests live to the end, and would lengthen every full collection.
 
 
 def check_log(replica):
