@@ -173,3 +173,17 @@ def test_no_share_is_kept_for_a_waiting_member_of_an_earlier_view_that_cannot_be
     deleted.delete()
     world.run(90)
     assert (world.unworked, old.name in world.shares) == (0, False)
+
+
+def test_once_a_range_is_to_be_moved_no_other_missing_pod_is_waited_for_again():
+    world = World().start(3)
+    crasher, deleted, _ = world.pods
+    world.deployment.budget = -9
+    afflict_next(world, freeze_before_asking, 1)
+    crash(crasher)
+    world.run(20)
+    deleted.delete()
+    while not any(each.sidelined for each in world.ring.members.values()):
+        world.run(1)
+    world.run(16)
+    assert (world.unworked, len(world.shares)) == (0, 1)

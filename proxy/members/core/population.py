@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from proxy.members.core.draft import Draft, Timer
-from proxy.members.core.repair import longest_gap
-from proxy.members.core.state import MAX_SHARES
+from proxy.members.core.repair import longest_gap, remedy_for
+from proxy.members.core.state import MAX_SHARES, Remedy
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +34,11 @@ def take_stock(draft: Draft, patience: float) -> Population:
     expected = expected if counted else max(expected, len(draft.ring.plan))
     unchanged_for = draft.lasted(Timer.POPULATION, desired, frozenset(present))
     missing = max(min(expected, MAX_SHARES) - len(present), 0)
-    # A sidelined member has been waited for already. And Pods that come and go must not put off
-    # the takeover of a range for ever.
-    all_sidelined = 0 < missing <= sum(each.sidelined for each in draft.members.values())
+    # A sidelined member has been waited for already, and so has the range that it failed in.
+    sidelined = sum(each.sidelined for each in draft.members.values())
+    must_move = any(remedy_for(draft, (each,)) is Remedy.MOVE for each in draft.ring.unowned())
+    has_waited = bool(missing and sidelined) and (missing <= sidelined or must_move)
+    # Pods that come and go must not put off the takeover of a range for ever.
     gap_is_overdue = longest_gap(draft) >= 2 * patience
     return Population(
         present=frozenset(present),
@@ -45,7 +47,7 @@ def take_stock(draft: Draft, patience: float) -> Population:
         missing=missing,
         changing=any(each.rolling or len(each.pods) > each.desired for each in workloads.values()),
         unchanged_for=unchanged_for,
-        overdue=unchanged_for >= patience or all_sidelined or gap_is_overdue,
+        overdue=unchanged_for >= patience or has_waited or gap_is_overdue,
     )
 
 
