@@ -1,10 +1,13 @@
 """The CPU time and memory of other processes, on Linux."""
 
+import asyncio
 import re
 import time
 from pathlib import Path
 
 from proxy.sandbox.process import Process
+
+_IDLE_SHARE_OF_A_CORE = 0.05
 
 
 class Meter:
@@ -19,6 +22,15 @@ class Meter:
     @property
     def total(self) -> float:
         return sum(self[process] for process in self._started)
+
+
+async def until_idle(*processes: Process) -> None:
+    """Wait for a second in which these processes use hardly any CPU."""
+    while True:
+        meter = Meter(*processes)
+        await asyncio.sleep(1)
+        if meter.total < _IDLE_SHARE_OF_A_CORE * len(processes):
+            return
 
 
 def cpu_seconds(process: Process) -> float:

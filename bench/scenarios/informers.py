@@ -45,6 +45,7 @@ async def _informers(
     servers = f"{side}, servers"
     return figures | {
         f"{side}, sync": to_sync[servers],
+        f"{side}, API server's sync": to_sync[f"{side}, API server"],
         f"{side}, updates": figures[servers] - to_sync[servers],
         f"{side}, sent": sum(each.bytes for each in watchers) / 1e6,
     }
@@ -148,6 +149,7 @@ NATIVE = Scenario(
             at_most=0.7,
             charted_as="16 shards, against native sharding: sync, cold proxy",
         ),
+        Row("The same: the API server's part", "s", "cold, API server's sync", "direct, sync"),
         Row(
             "The same on a warm proxy",
             *("s", "warm, sync", "direct, sync"),

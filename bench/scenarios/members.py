@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import ExitStack, closing
 from functools import partial
 
-from bench.clocks import Meter
+from bench.clocks import Meter, until_idle
 from bench.connections import Connection, Dialer
 from bench.fleet import fleet_of
 from bench.probes import TENANTS, all_observed, scale_up, workloads
@@ -18,7 +18,7 @@ _RATE_LIMIT = ("--kube-api-qps=10", "--kube-api-burst=3")
 """Low, so that it limits four members before two cores do, and a burst gives them little free."""
 _PODS_A_TENANT = 3
 _AT_ONCE = 8
-_TURNS = 8
+_TURNS = 16
 _WAYS = {"first": (0,), "second": (1,), "both": (0, 1)}
 """The replicas over which the writers' connections are spread."""
 
@@ -47,6 +47,8 @@ async def _writes(rig: Rig) -> Round:
                 senders[who, way] = list(zip(held, paths, strict=True))
                 await take_turn(senders[who, way], patch=True, count=3)
             del senders["forwarded", "both"]
+            # Otherwise the members' first sync would be counted as the cost of their writes.
+            await until_idle(*(each.process for each in fleet.replicas), *fleet.members.values())
             for _, (who, way) in itertools.product(range(turns := rig.scaled(_TURNS)), senders):
                 meters = [Meter(each.process) for each in fleet.replicas]
                 sent = len(await take_turn(senders[who, way], patch=True))
@@ -90,7 +92,6 @@ WRITES = Scenario(
             at_most=0.6,
         ),
     ],
-    rounds=1,
 )
 BACKLOG = Scenario(
     "backlog",

@@ -45,11 +45,11 @@ def not_older_than(rv):
     return {"resourceVersion": rv, "resourceVersionMatch": "NotOlderThan"}
 
 
-async def read_pages(servers, path, *, start={}, **options):
+async def read_pages(servers, path, *, start=(), **options):
     """Take each page from the next server in turn. `start` is for the first page only."""
     pages = []
     for server in itertools.cycle(servers):
-        token = {"continue": token_of(pages[-1])} if pages else start
+        token = {"continue": token_of(pages[-1])} if pages else dict(start)
         pages.append(await server.ask(path, **token, **options))
         if not token_of(pages[-1]):
             return pages
