@@ -187,3 +187,14 @@ def test_once_a_range_is_to_be_moved_no_other_missing_pod_is_waited_for_again():
         world.run(1)
     world.run(16)
     assert (world.unworked, len(world.shares)) == (0, 1)
+
+
+def test_a_crashing_pod_whose_eviction_is_refused_disturbs_the_others_only_once():
+    world = World().start(3)
+    world.deployment.budget = -9
+    crash(world.pods[0])
+    world.run(60)
+    assert (world.unworked, len(world.shares)) == (0, 2)
+    world.measure()
+    world.run(120)
+    assert (world.longest_pause, world.refused) == (0, [])

@@ -110,8 +110,10 @@ def _forget_repairs(draft: Draft, ranges: Share) -> None:
 
 def _is_failing(draft: Draft, key: str, patience: float) -> bool:
     member, signs = draft.members[key], draft.signs(key)
-    if member.phase is not Phase.WAITING or member.sidelined or not member.share:
+    if member.active or member.sidelined or not member.share:
         return False
+    if member.phase is Phase.GONE:  # If its eviction was refused, it would return with its share.
+        return member.crashed and bool(member.obstacle) and not draft.terminating(member)
     waited = draft.lasted(Timer.NOT_STEADY, key)
     if draft.restarting(key) and not member.crashed:
         return waited >= durations.SLOW_START  # The proxy ended it, and the kubelet backs off.
@@ -145,10 +147,10 @@ def _take_back_sidelined(draft: Draft, patience: float) -> None:
         member, plan_has_holes = draft.members[key], holes(draft.ring.plan)
         # A process with no share cannot fill its cache, and so may never ask for its Lease.
         has_started = draft.ready(key) or not member.bound
-        is_well = member.phase is Phase.WAITING and _shows_life(draft, key) and has_started
-        if not _has_takers(draft, besides=[]) or (plan_has_holes and is_well):
+        if not (member.phase is Phase.WAITING and _shows_life(draft, key) and has_started):
+            continue
+        probation = patience * durations.DELAYS_OF_PROBATION if member.crashed else 0
+        if plan_has_holes or not _has_takers(draft, besides=[]):
             draft.change(key, sidelined=False)  # An unreliable worker is better than none.
-        elif is_well:
-            probation = patience * durations.DELAYS_OF_PROBATION if member.crashed else 0
-            if draft.lasted(Timer.PROBATION, key, member.epoch) >= probation:
-                draft.change(key, sidelined=False, crashed=False)
+        elif draft.lasted(Timer.PROBATION, key, member.epoch) >= probation:
+            draft.change(key, sidelined=False, crashed=False)
