@@ -3,6 +3,7 @@
 import pytest
 
 from tests.members.simulation.kinds import every_kind
+from tests.members.simulation.process import BLIND_SECONDS
 from tests.members.simulation.world import World, definition
 
 ELECTING = pytest.mark.parametrize("syncs_first", [False, True])
@@ -198,3 +199,15 @@ def test_a_crashing_pod_whose_eviction_is_refused_disturbs_the_others_only_once(
     world.measure()
     world.run(120)
     assert (world.longest_pause, world.refused) == (0, [])
+
+
+def test_members_with_no_lease_work_again_once_they_notice_that_their_watches_hang():
+    world = World(elects=False).start(2)
+    world.deployment.budget = -9
+    for replica in list(world.replicas):
+        replica.kill(hangs=True)
+    world.add_replica()
+    world.run(BLIND_SECONDS - 5)
+    assert world.unworked == 1
+    world.run(15)
+    assert (world.unworked, world.evictions) == (0, 0)

@@ -19,7 +19,6 @@ def let_work(draft: Draft, placed: set[str]) -> None:
             or any(draft.blockers(member, member.share))
             or any(draft.clash(member, member.share, heir) for heir in heirs)
             or draft.outsiders(member)
-            or draft.signs(key).blind_for
         ):
             draft.change(key, free_since=0, draining=False)
         else:
@@ -47,7 +46,8 @@ def _is_watching(draft: Draft, key: str) -> bool:
     """A process with no Lease to wait for would act at once on a cache from before its silence."""
     member, signs = draft.members[key], draft.signs(key)
     has_old_cache = member.has_watched and not draft.ring.elects(member)
-    return not signs.between_watches and (signs.watches or not has_old_cache)
+    lacks_a_watch = signs.between_watches or signs.blind_for
+    return not lacks_a_watch and (signs.watches or not has_old_cache)
 
 
 def _all_replicas_cleared(draft: Draft, key: str) -> bool:

@@ -236,9 +236,12 @@ class Planner:
         return draft.lasted(Timer.LAST_READY, key) < self._definition.delay
 
     def _ways_to_end(self, key: str) -> list[Ending]:
-        """No Pod is evicted while new Pods do not come, and a crashing Pod is left to `repair`."""
+        """While new Pods do not come, only one that has lost its share may be evicted.
+
+        A crashing Pod is left to `repair`.
+        """
         member = self._members[key]
-        in_vain = self._population.missing and self._population.overdue
+        in_vain = self._population.missing and self._population.overdue and not member.sidelined
         evictable = member.evictable and not (in_vain or self._draft.restarting(key))
         return [Ending.EVICT] * evictable + [Ending.REFUSE] * self._draft.can_be_refused(member)
 
