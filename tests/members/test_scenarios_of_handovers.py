@@ -52,6 +52,15 @@ def test_an_heir_catches_up_only_after_the_last_write_has_landed_on_every_replic
     world.settle()
 
 
+def test_an_heir_whose_watch_hangs_on_a_dead_replica_does_not_work():
+    world = with_a_lagging_replica()
+    [heir] = world.pods
+    world.replicas[1].kill(hangs=True)
+    world.run(30)
+    assert not heir.process.leads
+    world.settle()
+
+
 def test_an_heir_lists_again_if_its_watch_cannot_be_proved_current():
     world = World(syncs_first=True).start(2)
     world.sends_bookmarks = False
