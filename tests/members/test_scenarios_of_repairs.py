@@ -47,6 +47,19 @@ def test_a_refused_member_is_seen_to_restart_beside_a_crashing_sidecar(syncs_fir
     assert world.evictions == 0 < world.restarts
 
 
+@every_kind
+def test_a_frozen_process_gets_no_new_share_because_its_sidecar_has_exited(habits):
+    world = World(**habits)
+    world.deployment.sidecars_crash = True
+    world.start(3).deployment.budget = -9
+    frozen = world.pods[0]
+    share = world.shares[frozen.name]
+    frozen.process.freeze()
+    world.run(150)
+    [member] = [each for each in world.ring.members.values() if each.name == frozen.name]
+    assert (member.share, member.has_read, member.active) == (share, True, False)
+
+
 @pytest.mark.parametrize("ailment", [crash, freeze_before_asking, freeze_once_working])
 def test_a_pod_that_fails_is_replaced_and_no_other_is_disturbed(ailment):
     world = World(syncs_first=True).start(3)

@@ -48,6 +48,8 @@ What is not guaranteed
   longer than its Lease may briefly act on the world outside the cluster when it thaws.
 - A replica whose machine vanishes cannot hang up. The planner outwaits the slow writes that the
   replica had reported, but not one that began in its last second and then takes over TRUST seconds.
+- Beside a sidecar, a member that is refused its Lease counts as restarted once it is silent and a
+  container has exited. If it only froze, and lists again when it thaws, it sees its next share.
 - A member that can neither be evicted nor be made to exit keeps its share, so it cannot take over
   another range.
 """

@@ -74,7 +74,11 @@ def _follow_process(draft: Draft, key: str) -> None:
     was_ended = refused or member.phase is Phase.GONE
     # A process that reads before it asks for the Lease may have been given the old share already.
     has_old_share = has_new_identity and signs.watches and not exited
-    starts_afresh = member.predates_view or ((was_ended or member.sidelined) and not has_old_share)
+    # A frozen process beside a sidecar that exits looks the same as a process that has exited.
+    has_sidecars = (pod := draft.pod(member)) and pod.containers > 1
+    may_be_frozen = has_sidecars and not (refused or has_new_identity)
+    keeps_its_share = has_old_share or may_be_frozen or not (was_ended or member.sidelined)
+    starts_afresh = member.predates_view or not keeps_its_share
     if was_ended or exited or starts_afresh:
         crashed = member.crashed or (exited and not refused)
         draft.move(key, Change.RESTARTED, crashed=crashed, has_watched=False)
