@@ -112,6 +112,18 @@ def test_members_whose_watches_hang_on_a_dead_machine_are_replaced_within_a_minu
     assert world.longest_pause <= 60
 
 
+def test_a_replica_that_dies_in_a_long_outage_is_not_forgotten_with_the_watches_it_held():
+    world = World(elects=False).start(4)
+    world.api_up = False
+    world.run(1)
+    world.replicas[0].kill(hangs=True)
+    world.run(50)
+    world.api_up = True
+    world.run(3)
+    assert "has watches that hang" in world.explanation
+    world.settle()
+
+
 def test_a_stale_replica_shows_no_process_the_share_of_the_one_before_it():
     world = World(syncs_first=True).start(2)
     world.deployment.budget, (fresh, stale) = 0, world.replicas

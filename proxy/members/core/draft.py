@@ -66,8 +66,10 @@ class Signs:
     watches: bool = False
     between_watches: bool = False
     """A watch of the process has just ended, and it has not opened that watch again."""
+    blind: bool = False
+    """A replica has died with watches that the process has not opened again."""
     blind_for: float = 0
-    """How long ago a replica died with watches that the process has not opened again."""
+    """For how long that has been so. An outage restarts this."""
     hint: str = ""
 
 
@@ -222,6 +224,7 @@ class Draft:
             resumes=any(sighting.resumes for sighting in living),
             watches=bool(watched),
             between_watches=any(not watched.issuperset(each.awaited) for each in living),
+            blind=bool(lost),
             blind_for=self._blind_for(key, epoch, min(lost)) if lost else 0,
             hint=max((sighting.hint for sighting in living), default=""),
         )

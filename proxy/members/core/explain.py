@@ -49,7 +49,7 @@ def explain(draft: Draft, population: Population) -> Explanation:
             moving = member.phase is Phase.LEAVING or (
                 member.phase is Phase.WAITING and member.share
             )
-            blind = member.active and bool(draft.signs(key).blind_for)
+            blind = member.active and draft.signs(key).blind
             notes[key] = Note(text, draft.in_phase(key) if moving else 0, blind)
 
     waits, unowned = [], draft.ring.unowned()
@@ -100,7 +100,7 @@ def _about(draft: Draft, key: str, member: Member) -> str:
         return f"is refused its Lease until it restarts{cause}" + (obstacle and f", and {obstacle}")
     if member.phase is Phase.GONE:
         return f"has gone{cause}" + (obstacle and f", and {obstacle}")
-    if draft.signs(key).blind_for:
+    if draft.signs(key).blind:
         return "has watches that hang on a replica of the proxy that has died"
     if member.phase is Phase.WAITING:
         return _about_waiting(draft, key, member)

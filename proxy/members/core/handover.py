@@ -46,7 +46,7 @@ def _is_watching(draft: Draft, key: str) -> bool:
     """A process with no Lease to wait for would act at once on a cache from before its silence."""
     member, signs = draft.members[key], draft.signs(key)
     has_old_cache = member.has_watched and not draft.ring.elects(member)
-    lacks_a_watch = signs.between_watches or signs.blind_for
+    lacks_a_watch = signs.between_watches or signs.blind
     return not lacks_a_watch and (signs.watches or not has_old_cache)
 
 

@@ -197,6 +197,6 @@ def _follow_idle(draft: Draft, key: str, *, silent: bool) -> None:
 def _has_hung_up(draft: Draft, key: str) -> bool:
     """Whether a process outside a Pod, whose exit no kubelet reports, has closed its watches."""
     member, signs = draft.members[key], draft.signs(key)
-    if draft.pod(member) or signs.watches or signs.blind_for:
+    if draft.pod(member) or signs.watches or signs.blind:
         return False
     return min(draft.lasted(Timer.HUNG_UP, key, member.epoch), signs.quiet) >= durations.HUNG_UP

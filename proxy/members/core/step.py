@@ -67,7 +67,7 @@ def _tidy(draft: Draft) -> None:
     longest = max([durations.FORGET, *map(ring.timeout, ring.members.values())])
     for name, peer in facts.peers.items():
         blinded = (key for key in peer.heartbeat.sightings if key in ring.members)
-        needless = peer.age > longest and not any(draft.signs(k).blind_for for k in blinded)
+        needless = peer.age > longest and not any(draft.signs(k).blind for k in blinded)
         if not peer.living and (needless or not ring.members):
             draft.effects.append(ForgetReplica(name))
     # The ring of a view in the config file outlives its members, so that `status` can miss them.
