@@ -18,6 +18,8 @@ class Planner:
     def __init__(self, draft: Draft, population: Population, definition: Definition) -> None:
         self.placed: set[str] = set()
         """The members whose share is in the plan. A bound member with another share is a misfit."""
+        self.is_about_to_cut = False
+        """The plan will change as soon as the objects have been counted."""
         self._draft, self._population, self._definition = draft, population, definition
         self._members = draft.members
         self._ended: list[str] = []
@@ -49,7 +51,7 @@ class Planner:
             due = True
         elif holes(plan):
             # (b) Shares that could not be changed left a hole. Try again if anything can move.
-            due = unplaced or count < len(plan) or len(fixed) < len(kept)
+            due = unplaced or count != len(plan) or len(fixed) < len(kept)
         elif count == len(plan):
             # (c) The number of shares is right, but they may have grown uneven.
             return self._rebalanced(kept, fixed)
@@ -89,6 +91,7 @@ class Planner:
         facts = self._draft.facts
         if facts.weights_age > durations.FRESH_COUNT:
             self._draft.effects.append(CountObjects())
+            self.is_about_to_cut = True
             return self._draft.ring.plan
         ranges = recut(kept, count, facts.weights, fixed=fixed, most_changes=most)
         return tuple((each,) for each in ranges)

@@ -40,7 +40,8 @@ def step(state: State, facts: Facts, now: float) -> tuple[State, list[Effect]]:
         planner = Planner(draft, population, draft.current)
         planner.plan()
         let_work(draft, planner.placed)
-        let_read(draft, planner.placed, draft.current)
+        # A newcomer that read a share of the outgoing plan would have to be ended at once.
+        let_read(draft, set() if planner.is_about_to_cut else planner.placed, draft.current)
     _evict(draft)
     _tidy(draft)
     explanation = explain(draft, population)
