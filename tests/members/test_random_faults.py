@@ -83,7 +83,10 @@ def thaw(world):
 
 
 RUNS = int(os.environ.get("SIMULATED_RUNS", 16))
-SEEDS_THAT_FOUND_FAULTS = (121, 157, 440, 917, 972, 1023, 1101, 1287, 1769, 1957, 2312, 3598)
+SEEDS_THAT_FOUND_FAULTS = (
+    *(121, 157, 440, 917, 972, 1023, 1101, 1287),
+    *(1769, 1957, 2312, 3598, 3875, 3975, 4021),
+)
 
 
 @pytest.mark.parametrize("seed", sorted({*range(RUNS), *SEEDS_THAT_FOUND_FAULTS}))

@@ -170,6 +170,19 @@ class Draft:
         """Its copies of the view's Leases. Those of a member that is not active are left over."""
         return [it for it in self.facts.copies if member.active and it.member == member.name]
 
+    def late_copies(self, key: str) -> list[Copy]:
+        """Copies that it took after it had stopped being active, and that have not yet run out.
+
+        A replica can grant one in the moment before it sees the new ring.
+        """
+        member = self.members[key]
+        # A StatefulSet's old and new Pod have one name, and so the same copies.
+        if any(each.active and each.name == member.name for each in self.members.values()):
+            return []
+        own = [it for it in self.facts.copies if it.member == member.name]
+        newer_than = min(self.in_phase(key), self.ring.timeout(member))
+        return [it for it in own if it.held and it.age < newer_than]
+
     def stays_in_ring(self, key: str) -> bool:
         """Whether the member is there to be given a share, now or after its container restarts."""
         member = self.members[key]

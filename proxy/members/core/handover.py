@@ -10,14 +10,16 @@ def let_work(draft: Draft, placed: set[str]) -> None:
     """`placed` are the members whose share is the one that the plan has for them."""
     members = draft.members
     waiting = [key for key, each in members.items() if each.phase is Phase.WAITING and each.share]
+    may_lead = [key for key in members if draft.late_copies(key)]
     for key in sorted(waiting, key=lambda key: (key not in placed, draft.outdated(members[key]))):
         member = members[key]
         # A member with an outdated share may as well work, unless it would be in an heir's way.
-        heirs = (members[other] for other in waiting if other in placed and key not in placed)
+        heirs = [other for other in waiting if other in placed and key not in placed]
+        rivals = (members[other] for other in (*heirs, *may_lead) if other != key)
         if (
             member.sidelined
             or any(draft.blockers(member, member.share))
-            or any(draft.clash(member, member.share, heir) for heir in heirs)
+            or any(draft.clash(member, member.share, rival) for rival in rivals)
             or draft.outsiders(member)
         ):
             draft.change(key, free_since=0, draining=False)

@@ -75,13 +75,14 @@ def _follow_process(draft: Draft, key: str) -> None:
     # A process that reads before it asks for the Lease may have been given the old share already.
     has_old_share = has_new_identity and signs.watches and not exited
     # A frozen process beside a sidecar that exits looks the same as a process that has exited.
-    has_sidecars = (pod := draft.pod(member)) and pod.containers > 1
+    has_sidecars = bool((pod := draft.pod(member)) and pod.containers > 1)
     may_be_frozen = has_sidecars and not (refused or has_new_identity)
     keeps_its_share = has_old_share or may_be_frozen or not (was_ended or member.sidelined)
     starts_afresh = member.predates_view or not keeps_its_share
     if was_ended or exited or starts_afresh:
         crashed = member.crashed or (exited and not refused)
-        draft.move(key, Change.RESTARTED, crashed=crashed, has_watched=False)
+        has_old_cache = member.has_watched and may_be_frozen
+        draft.move(key, Change.RESTARTED, crashed=crashed, has_watched=has_old_cache)
     if starts_afresh:
         draft.change(key, share=(), has_read=False)
     holder = holder if has_new_identity and not starts_afresh else ""
@@ -116,9 +117,11 @@ def _follow_requests(draft: Draft, key: str) -> None:
 
 
 def _follow_eviction(draft: Draft, key: str) -> None:
+    had_obstacle = draft.members[key].obstacle
     _note_obstacle(draft, key)
     member = draft.members[key]
-    if member.predates_view and member.evictable:
+    is_overdue = member.predates_view or (had_obstacle and member.cause is Cause.SILENT)
+    if is_overdue and member.evictable:
         draft.change(key, ending=Ending.EVICT)
     if member.evictable or member.ending is not Ending.EVICT or draft.terminating(member):
         return

@@ -64,7 +64,9 @@ def _evict(draft: Draft) -> None:
 def _tidy(draft: Draft) -> None:
     ring, facts = draft.ring, draft.facts
     active = {member.name for member in ring.members.values() if member.active}
-    draft.effects += [DeleteCopy(copy) for copy in facts.copies if copy.member not in active]
+    late = [copy for key in ring.members for copy in draft.late_copies(key)]
+    left_over = (it for it in facts.copies if it.member not in active and it not in late)
+    draft.effects += map(DeleteCopy, left_over)
     longest = max([durations.FORGET, *map(ring.timeout, ring.members.values())])
     for name, peer in facts.peers.items():
         blinded = (key for key in peer.heartbeat.sightings if key in ring.members)
