@@ -68,7 +68,8 @@ class Planner:
     def _keepable(self) -> tuple[list[HashRange], list[HashRange], int]:
         """The shares that a cut may keep, those that it must keep, and a number of members.
 
-        Those members cannot be ended, and their shares cannot be kept, so they do not count.
+        Those members cannot be ended, and their shares either cannot be kept or have gone to other
+        members. So they do not count.
         """
         bound = {k: m for k in sorted(self._population.present) if (m := self._members[k]).bound}
         fixed = {key for key in bound if not self._ways_to_end(key)}
@@ -82,7 +83,9 @@ class Planner:
             if usable and len(share) == 1 and not overlap(share, tuple(kept.values())):
                 kept[key] = share[0]
         # An heir in a rollout has the same share as its predecessor, so it is not useless.
-        useless = len(fixed - kept.keys() - self.placed)
+        taken = {self._members[key].share for key in self.placed}
+        spare = {key for key in fixed if not bound[key].active and bound[key].share in taken}
+        useless = len(((fixed - kept.keys()) | spare) - self.placed)
         return list(kept.values()), [kept[key] for key in fixed & kept.keys()], useless
 
     def _cut(
