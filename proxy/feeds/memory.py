@@ -26,6 +26,7 @@ _SHED_SECONDS = 0.5
 _LET_GO_SECONDS = 0.02
 """The wait after shedding. Memory is freed only once the tasks that held it have ended."""
 
+_C_LIBRARY = ctypes.CDLL(None)
 _STATM = Path("/proc/self/statm")
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 _NO_CGROUP_LIMIT = 2**60
@@ -61,8 +62,17 @@ def default_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 def give_back() -> None:
     """Return freed memory to the system. Left alone, glibc keeps what lies between live blocks."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if trim := getattr(_C_LIBRARY, "malloc_trim", None):
         trim(0)
+
+
+def give_back_pages(scratch: memoryview) -> None:
+    """Discard a buffer's contents, so that it takes no memory until it is written again."""
+    address = ctypes.addressof(ctypes.c_char.from_buffer(scratch))
+    skipped = -address % mmap.PAGESIZE
+    length = max(len(scratch) - skipped, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+    first_page = ctypes.c_void_p(address + skipped)
+    _C_LIBRARY.madvise(first_page, ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 class Memory:

@@ -18,6 +18,7 @@ from aiohttp.streams import EMPTY_PAYLOAD
 
 from proxy import metrics
 from proxy.auth.identity import Caller, Identifier
+from proxy.feeds.memory import give_back_pages
 from proxy.kube.media import JSON
 from proxy.kube.status import ApiError
 from proxy.routes.call import Call
@@ -38,6 +39,7 @@ _ACCEPTS_A_TURN = 32
 """Connections accepted in one turn of the event loop. It is high, since a leader that must renew
 its Lease can be told from the rest of a crowd only once its request has been read."""
 _ORDINARY_HEADER_BYTES = 64 * 1024
+_TLS_READ_BUFFER_BYTES = 256 * 1024
 _LINGER_SECONDS = 1
 """To close while a client is still sending would reset the connection, and lose our answer."""
 
@@ -143,6 +145,10 @@ class _Connection(web.RequestHandler):
         self._peer_check = PeerCheck(self.transport)
         tls = self.transport.get_extra_info("ssl_object")
         self.identifier = Identifier(tls and tls.getpeercert(binary_form=True))
+        # uvloop gives each connection a large buffer, of which a watch uses one page. If that
+        # memory has held a LIST before, all of it would stay resident for as long as the watch.
+        if layer := self.transport.get_extra_info("uvloop.sslproto"):
+            give_back_pages(layer.get_buffer(_TLS_READ_BUFFER_BYTES))
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._first_request.cancel()

@@ -118,3 +118,22 @@ async def test_one_user_can_have_only_so_many_paths_evaluated(proxied, pods):
     replies = [await open_watch(number) for number in (*range(8), 0, 8)]
     assert [reply.status for reply in replies] == [200] * 9 + [429]
     assert "256 onChange paths" in await replies[-1].text()
+
+
+async def test_a_watch_does_not_keep_the_memory_that_a_list_has_freed(
+    start_replica, connect, heavy, config_maps
+):
+    replica = await start_replica()
+
+    async def list_and_open_watches():
+        client = connect(replica)
+        await client.get(heavy.everywhere, shard="0-of-16", limit=8)
+        for _ in range(20):
+            await client.watch(config_maps.everywhere, labelSelector="none")
+
+    for _ in range(2):
+        await list_and_open_watches()
+    before = resident(replica)
+    for _ in range(12):
+        await list_and_open_watches()
+    assert (resident(replica) - before) / (12 * 20) < 150_000
