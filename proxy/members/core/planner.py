@@ -83,7 +83,7 @@ class Planner:
             if usable and len(share) == 1 and not overlap(share, tuple(kept.values())):
                 kept[key] = share[0]
         # An heir in a rollout has the same share as its predecessor, so it is not useless.
-        taken = {self._members[key].share for key in self.placed}
+        taken = self._taken_shares()
         spare = {key for key in fixed if not bound[key].active and bound[key].share in taken}
         useless = len(((fixed - kept.keys()) | spare) - self.placed)
         return list(kept.values()), [kept[key] for key in fixed & kept.keys()], useless
@@ -145,6 +145,9 @@ class Planner:
                 takers[share].append(member)
                 self.placed.add(key)
 
+    def _taken_shares(self) -> set[Share]:
+        return {self._members[key].share for key in self.placed}
+
     def _soonest(self, member: Member, choices: list[Share]) -> Share:
         """The share that needs the fewest others to be ended, and has work waiting."""
         unowned = tuple(self._draft.ring.unowned()) if choices else ()
@@ -188,7 +191,7 @@ class Planner:
             self._end_first(self._misfits())
 
     def _without_a_taker(self) -> list[Share]:
-        taken = {self._members[key].share for key in self.placed}
+        taken = self._taken_shares()
         unowned = tuple(self._draft.ring.unowned())
         return [s for s in self._draft.ring.plan if s not in taken and overlap(s, unowned)]
 
